@@ -1,0 +1,24 @@
+"""Build and refresh image and image-text training corpora.
+
+The public names are those in `__all__` here, in `prep_ops.torch`, `prep_ops.airflow` and
+`prep_ops.airflow.operators`. Every other module is internal and may change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from prep_ops.errors import CheckError, InputError, PrepOpsError, StoreError
+
+if TYPE_CHECKING:
+    from prep_ops.releases.release import Release, open_release
+
+__version__ = "0.1.0"
+__all__ = ["CheckError", "InputError", "PrepOpsError", "Release", "StoreError", "open_release"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use: DAG parsing and image workers import this package and need neither.
+    if name in ("Release", "open_release"):
+        from prep_ops.releases import release
+
+        return getattr(release, name)
+    raise AttributeError(f"module 'prep_ops' has no attribute {name!r}")

@@ -1,0 +1,4 @@
+from prep_ops.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""The arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="The corpus's YAML spec.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The corpus's name.")]
+Ref = Annotated[str, typer.Argument(metavar="REF", help="name, name@<release id> or name@<date>.")]
+StoreUrl = Annotated[
+    str | None,
+    typer.Option("--store", metavar="STORE", help="A folder or s3://bucket/prefix. Default: $PREP_OPS_STORE."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Date = Annotated[
+    str | None, typer.Option(metavar="YYYY-MM-DD", help="The as-of date for {date}. Default: today in UTC.")
+]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Try every transient failure again now.")]
+Refetch = Annotated[bool, typer.Option("--refetch", help="Ask every URL again, with its ETag or Last-Modified.")]

@@ -1,0 +1,89 @@
+"""What commands print: results on standard output; progress, logs and errors on standard error."""
+
+import functools
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from prep_ops.errors import PrepOpsError, disk_errors_explained
+from prep_ops.progress import Advance, use_display
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def as_text(line: str) -> str:
+    """Captions and URLs are strangers' text, and must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(result, indent=2) if as_json else "\n".join(map(as_text, lines)))
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + as_text(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """A known failure becomes one line and its exit status."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        logger = logging.getLogger("prep_ops")
+        logger.addHandler(handler := _StandardError())
+        logger.setLevel(logging.INFO)
+        if sys.stderr.isatty():
+            use_display(_Bars())
+        try:
+            with disk_errors_explained():
+                command(**arguments)
+        except PrepOpsError as error:
+            if arguments.get("as_json"):
+                show({"release": None, "published": False, "error": str(error)}, (), as_json=True)
+            print(f"error: {as_text(str(error))}", file=sys.stderr)
+            raise typer.Exit(error.exit_status) from None
+        finally:
+            logger.removeHandler(handler)
+
+    return run
+
+
+class _Bars:
+    def __init__(self) -> None:
+        import threading
+
+        from rich import progress
+        from rich.console import Console
+
+        self._lock = threading.Lock()
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    @contextmanager
+    def __call__(self, label: str, total: int | None) -> Iterator[Advance]:
+        with self._lock:
+            task = self._bars.add_task(as_text(label), total=total)
+            self._bars.start()
+        try:
+            yield functools.partial(self._bars.advance, task)
+        finally:
+            with self._lock:
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self._bars.stop()

@@ -1,0 +1,34 @@
+"""Images that are files in a folder or under an S3 prefix."""
+
+import os
+from collections.abc import Callable
+
+from prep_ops.concurrency import thread_map
+from prep_ops.errors import Drop, StoreError
+from prep_ops.fetch.containers import Members, Reading
+from prep_ops.fetch.locations import is_s3, join, on_s3
+
+
+def read_files(reading: Reading) -> Members:
+    if is_s3(reading.location):
+        yield from thread_map(_s3_reader(reading), reading.members, threads=16)
+        return
+    if not os.path.isdir(reading.location):
+        raise StoreError(f"{reading.location}: this machine has no such folder; every worker must see the source")
+    for member in reading.members:
+        try:
+            with open(join(reading.location, member), "rb", buffering=0) as file:
+                outcome = reading.over_cap(os.fstat(file.fileno()).st_size) or file.readall()
+        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            outcome = Drop("missing_file", error.strerror or "")
+        yield member, outcome
+
+
+def _s3_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
+    store, prefix = on_s3(reading.location)
+
+    def read(member: str) -> tuple[str, bytes | Drop]:
+        found = store.read(join(prefix, member).lstrip("/"))  # The plan has dropped what is over the cap.
+        return member, found[0] if found else Drop("missing_file", "no such key")
+
+    return read

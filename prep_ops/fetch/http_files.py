@@ -1,0 +1,134 @@
+"""Large files over HTTP, from hosts that the spec's author chose: lists, annotations and archives."""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import requests
+
+from prep_ops.errors import AbsentError, InputError, StoreError
+from prep_ops.fetch.urls import user_agent
+from prep_ops.fetch.validators import Validators
+from prep_ops.progress import progress
+from prep_ops.store.scratch import require_free_disk
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+_ATTEMPTS = 4
+_TIMEOUTS = (15, 60)
+_sessions = threading.local()
+
+
+def hub_endpoint() -> str:
+    return os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+
+
+def _authorization(url: str) -> dict[str, str]:
+    """The Hugging Face token, for the Hub alone. requests drops it when a redirect leaves the host."""
+    if urlsplit(url)[:2] != urlsplit(hub_endpoint())[:2]:
+        return {}
+    from huggingface_hub import get_token
+
+    token = get_token()
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def get(url: str, headers: dict[str, str] | None = None) -> requests.Response:
+    """A streamed reply that is not an error."""
+    if not hasattr(_sessions, "session"):
+        _sessions.session = requests.Session()
+    sent = {"User-Agent": user_agent(), "Accept-Encoding": "identity", **_authorization(url), **(headers or {})}
+    verify = os.environ.get("SSL_CERT_FILE") or True
+    reply: requests.Response = _sessions.session.get(url, headers=sent, stream=True, timeout=_TIMEOUTS, verify=verify)
+    if reply.status_code < 400 or reply.status_code == 416:
+        return reply
+    reply.close()
+    if reply.status_code in (401, 403) and url.startswith(hub_endpoint()):
+        page = url.partition("/resolve/")[0].replace("/api/", "/")
+        raise InputError(f"{url} is gated: accept its terms at {page}, then set $HF_TOKEN (or airflow.hf_conn_id)")
+    if reply.status_code in (404, 410):
+        raise AbsentError(f"{url}: not found (HTTP {reply.status_code})")
+    if reply.status_code < 500 and reply.status_code not in (408, 429):
+        raise InputError(f"{url}: refused (HTTP {reply.status_code})")
+    raise requests.ConnectionError(f"HTTP {reply.status_code}")
+
+
+def with_retries(url: str, call: Callable[[], Result], made_progress: Callable[[], int] = lambda: 0) -> Result:
+    failures = furthest = 0
+    while True:
+        try:
+            return call()
+        except requests.RequestException as error:
+            failures = 1 if (reached := made_progress()) > furthest else failures + 1
+            furthest = max(furthest, reached)
+            if failures >= _ATTEMPTS or isinstance(error, requests.exceptions.SSLError):
+                raise StoreError(f"cannot fetch {url}: {error}") from None
+            log.info("Fetching %s again after: %s", url, error)
+            time.sleep(0.2 * 2**failures)
+
+
+def download(url: str, target: Path, known: Validators) -> Validators | None:
+    """Fetch into `target`, going on from where an earlier attempt stopped. None means that `known` is current."""
+    return with_retries(url, lambda: _download(url, target, known), lambda: _size(target))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _download(url: str, target: Path, known: Validators) -> Validators | None:
+    note = target.with_suffix(".validators")
+    started = Validators(*json.loads(note.read_text() or "[]")) if note.exists() else Validators()
+    # If-Range takes only a strong validator. Without one, the halves could come from two versions.
+    anchor = started.etag if started.etag and not started.etag.startswith("W/") else started.last_modified
+    held = _size(target) if anchor else 0
+    headers = {"Range": f"bytes={held}-", "If-Range": anchor or ""} if held else {}
+    with get(url, {**known.conditions, **headers}) as reply:
+        if reply.status_code == 304:
+            return None
+        if reply.status_code == 416 and reply.headers.get("Content-Range") == f"bytes */{held}":
+            return started
+        resumed = reply.headers.get("Content-Range", "").startswith(f"bytes {held}-")
+        if reply.status_code != 200 and not resumed:
+            target.unlink(missing_ok=True)
+            raise requests.ConnectionError("the server answered with another range")
+        length = int(reply.headers.get("Content-Length") or 0)
+        require_free_disk(target.parent, length)
+        validators = started if resumed else Validators.of(reply.headers)
+        name = urlsplit(url).path.rpartition("/")[2]
+        with target.open("ab" if resumed else "wb") as file, progress(f"{name} (bytes)", length or None) as advance:
+            note.write_text(json.dumps(validators))
+            for chunk in reply.iter_content(2**16):
+                file.write(chunk)
+                advance(len(chunk))
+    return validators
+
+
+def describe_ranged(url: str) -> tuple[int, Validators] | None:
+    """The file's size and validators, if its server answers range requests."""
+
+    def ask() -> tuple[int, Validators] | None:
+        with get(url, {"Range": "bytes=0-0"}) as reply:
+            total = reply.headers.get("Content-Range", "").rpartition("/")[2]
+            return (
+                (int(total), Validators.of(reply.headers)) if reply.status_code == 206 and total.isdecimal() else None
+            )
+
+    return with_retries(url, ask)
+
+
+def read_range(url: str, offset: int, length: int) -> bytes:
+    def ask() -> bytes:
+        with get(url, {"Range": f"bytes={offset}-{offset + length - 1}"}) as reply:
+            if reply.status_code != 206:
+                raise StoreError(f"{url}: the server has stopped answering range requests")
+            return reply.content
+
+    return with_retries(url, ask)

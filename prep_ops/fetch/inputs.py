@@ -1,0 +1,146 @@
+"""The files that one source reads. Together they are its fingerprint."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from prep_ops.errors import InputError, StoreError
+from prep_ops.fetch.containers import Container
+from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, on_s3, ranged
+from prep_ops.fetch.staging import SHARED, Staged, Staging
+from prep_ops.store.base import file_sha256
+from prep_ops.store.documents import digest, new_id
+from prep_ops.store.repository import Repository
+
+
+class InputFile(NamedTuple):
+    location: str
+    size: int
+    version: str
+    local: Callable[[], Path]  # The whole file on this machine; fetched when first asked for.
+    open: Callable[[], IO[bytes]]  # Seekable, and read in place.
+    stored_at: str | None = None  # Its key in the store, if it is staged.
+
+    @property
+    def name(self) -> str:
+        return (self.location.partition("?")[0] if is_http(self.location) else self.location).rpartition("/")[2]
+
+    def container(self, kind: str, **options: Any) -> Container:
+        return Container(kind=kind, location=self.location, size=self.size, stored_at=self.stored_at, options=options)
+
+
+class Inputs:
+    def __init__(self, corpus: Repository, scratch: Path, locks: ExitStack, offline: bool, is_glance: bool) -> None:
+        self.scratch = scratch
+        self.offline = offline
+        self.store = corpus.store
+        self.locks = locks
+        self._is_glance = is_glance
+        self._own = Staging(corpus, locks, offline)
+        shared = Repository(corpus.store, SHARED)
+        shared.work = corpus.work
+        self._shared = Staging(shared, locks, offline)
+        self._noted: list[Any] = []
+        self._versions: dict[str, str] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self._noted)
+
+    @property
+    def records(self) -> list[str]:
+        return [staged.record.path for staged in self._own.staged.values()]
+
+    def note(self, *facts: Any) -> None:
+        self._noted.append(facts)
+
+    def commit(self) -> None:
+        self._own.commit()
+        self._shared.commit()
+
+    def require_unchanged(self) -> None:
+        for location, version in self._versions.items():
+            if not (found := find_file(location)) or found.version != version:
+                raise StoreError(f"{location} changed while it was being read; try again when it is complete")
+
+    def files(self, pattern: str, by_content: bool = True) -> list[InputFile]:
+        if not (locations := expand(pattern)):
+            raise InputError(f"{pattern}: no such file")
+        return [self.file(location, by_content) for location in locations]
+
+    def file(self, location: str, by_content: bool = True) -> InputFile:
+        """A user's own file. A local one is known by its hash, or else by its size and time."""
+        if is_http(location):
+            return self._from_staging(location, self._own, self._own.stage(location, may_change=True))
+        if not (found := find_file(location)):
+            raise InputError(f"{location}: no such file")
+        self._versions[location] = found.version
+        if is_s3(location):
+            file = InputFile(
+                location, found.size, found.version, lambda: self._from_s3(location), ranged(location, found.size).open
+            )
+        else:
+            if not os.access(location, os.R_OK):
+                raise InputError(f"{location}: permission denied")
+            version = file_sha256(location) if by_content else found.version
+            file = InputFile(location, found.size, version, lambda: Path(location), lambda: open(location, "rb"))  # noqa: SIM115
+        self.note(file.name, file.version)
+        return file
+
+    def peek(self, url: str) -> InputFile:
+        """A remote file that only says where the others are. It is kept for offline use, but is no part of the source."""
+        file = self.file(url)
+        self._noted.pop()
+        return file
+
+    def fixed(self, url: str) -> InputFile:
+        """A user's remote file whose URL names its content, so that it is never asked for again."""
+        return self._from_staging(url, self._own, self._own.stage(url, may_change=False))
+
+    def upstream(self, url: str, *, may_change: bool, checksum: str | None = None, by_range: bool = False) -> InputFile:
+        """A published file, staged once for all corpora. With `by_range`, a trial reads it where it is."""
+        if by_range and self._is_glance and not self.offline and not self._shared.held(url):
+            from prep_ops.fetch.http_files import describe_ranged
+
+            if described := describe_ranged(url):
+                size, validators = described
+                version = digest(size, validators) if any(validators) else new_id()
+                self.note(url, version)
+                return InputFile(url, size, version, _never_local, ranged(url, size).open)
+        return self._from_staging(url, self._shared, self._shared.stage(url, may_change=may_change, checksum=checksum))
+
+    def _from_staging(self, url: str, staging: Staging, staged: Staged) -> InputFile:
+        repository, blob = staging.repository, staged.blob
+        key = repository.key(blob.path)
+
+        def local() -> Path:
+            return staging.staged[url].download or repository.local(blob, self.scratch)
+
+        def open_in_place() -> IO[bytes]:
+            download = staging.staged[url].download
+            return download.open("rb") if download else ranged(repository.store.describe(key), blob.size).open()
+
+        file = InputFile(url, blob.size, blob.sha256, local, open_in_place, key)
+        self.note(file.name, file.version)
+        return file
+
+    def _from_s3(self, location: str) -> Path:
+        target = self.scratch / digest(location)
+        if not target.exists():
+            store, key = on_s3(location)
+            store.download(key, target)
+        return target
+
+
+def _never_local() -> Path:
+    raise RuntimeError("a file that is read by range has no local copy")
+
+
+@contextmanager
+def open_inputs(
+    corpus: Repository, scratch: Path, *, offline: bool = False, is_glance: bool = False
+) -> Iterator[Inputs]:
+    with ExitStack() as locks:
+        yield Inputs(corpus, scratch, locks, offline, is_glance)

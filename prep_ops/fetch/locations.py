@@ -1,0 +1,175 @@
+"""Files on disk and on S3 that a source names: finding them, and reading any part of one."""
+
+import fnmatch
+import glob
+import io
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+from prep_ops.errors import InputError
+from prep_ops.store.base import Store, open_store
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Found(NamedTuple):
+    name: str  # Relative to the folder that was walked, or else the whole location.
+    size: int
+    version: str
+
+
+def is_http(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def on_s3(location: str) -> tuple[Store, str]:
+    bucket, _, key = location.removeprefix("s3://").partition("/")
+    return open_store(f"s3://{bucket}"), key.rstrip("/")
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}"
+
+
+def stays_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
+
+
+def _found(name: str, status: os.stat_result) -> Found:
+    return Found(name, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
+
+
+def find_file(location: str) -> Found | None:
+    if is_s3(location):
+        store, key = on_s3(location)
+        entry = store.stat(key) if key else None
+        return Found(location, entry.size, entry.version) if entry else None
+    try:
+        status = os.stat(location)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"{location}: {error.strerror}") from None
+    return _found(location, status) if stat.S_ISREG(status.st_mode) else None
+
+
+def walk(folder: str, hidden: bool = False) -> Iterator[Found]:
+    """Every file under a folder, ordered as their relative paths sort. A broken link has no version."""
+    if is_http(folder):
+        raise InputError(f"{folder}: a folder cannot be listed over HTTP; use a path or s3://")
+    if is_s3(folder):
+        store, prefix = on_s3(folder)
+        found = (Found(key[len(prefix) :].lstrip("/"), size, version) for key, size, version in store.entries(prefix))
+        # Some servers list by folder, not by byte.
+        yield from sorted(file for file in found if hidden or not any(map(is_clutter, file.name.split("/"))))
+    elif os.path.isdir(folder):
+        yield from _walk_disk(folder, "", hidden, frozenset())
+    else:
+        raise InputError(f"{folder}: no such folder")
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _walk_disk(folder: str, prefix: str, hidden: bool, above: frozenset[str]) -> Iterator[Found]:
+    if (real := os.path.realpath(folder)) in above:  # A link back to a folder that is being walked.
+        return
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted(
+                entry.name + "/" * entry.is_dir() for entry in entries if hidden or not is_clutter(entry.name)
+            )
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None
+    for name in names:
+        if name.endswith("/"):
+            yield from _walk_disk(f"{folder}/{name[:-1]}", prefix + name, hidden, above | {real})
+            continue
+        try:
+            status = os.stat(f"{folder}/{name}")
+        except OSError:
+            yield Found(prefix + name, 0, "")
+        else:
+            if stat.S_ISREG(status.st_mode):
+                yield _found(prefix + name, status)
+
+
+def expand(pattern: str) -> list[str]:
+    """The files that a location names: itself, what its wildcards match, or what is in it."""
+    if is_http(pattern) or find_file(pattern):
+        return [pattern]
+    if is_s3(pattern) and (wildcard := _WILDCARD.search(pattern)):
+        folder = pattern[: wildcard.start()].rpartition("/")[0]
+        everything = (join(folder, file.name) for file in walk(folder))
+        depth_is_free = "**" in pattern
+        return [
+            location
+            for location in everything
+            if fnmatch.fnmatchcase(location, pattern.replace("**/", "*"))
+            and (depth_is_free or location.count("/") == pattern.count("/"))
+        ]
+    if is_s3(pattern) or os.path.isdir(pattern):
+        return [join(pattern, file.name) for file in walk(pattern)]
+    return sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))
+
+
+class Ranged(NamedTuple):
+    """A file that can be read anywhere, from any thread."""
+
+    name: str
+    size: int
+    read: Callable[[int, int], bytes]
+    is_remote: bool
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_RangedStream(self), 4 * 2**20 if self.is_remote else 2**16)
+
+
+def ranged(location: str, size: int) -> Ranged:
+    if is_http(location):
+        from prep_ops.fetch.http_files import read_range
+
+        return Ranged(location, size, lambda offset, length: read_range(location, offset, length), True)
+    if is_s3(location):
+        store, key = on_s3(location)
+        return Ranged(location, size, lambda offset, length: store.read_range(key, offset, length), True)
+
+    def read(offset: int, length: int) -> bytes:
+        with open(location, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), length, offset)
+
+    return Ranged(location, size, read, False)
+
+
+class _RangedStream(io.RawIOBase):
+    def __init__(self, file: Ranged) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._file.size - self._position)
+        data = self._file.read(self._position, length) if length > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

@@ -1,0 +1,224 @@
+"""Fetching many URLs at once: redirects, retries, and a fair share of connections for each host."""
+
+import asyncio
+import random
+import resource
+import threading
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urljoin
+
+from yarl import URL
+
+from prep_ops.errors import TRANSIENT_REASONS, Drop, StoreError
+from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.web import robots
+from prep_ops.fetch.web.addresses import Dns
+from prep_ops.fetch.web.client import Client, Reply, parse_url
+from prep_ops.fetch.web.host import MAX_RETRY_AFTER, Host, HostGivenUp
+from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in, retry_after, status_failure
+from prep_ops.spec.sections import Download
+
+_FIRST_BACKOFF = 0.25
+_FREE_RETRIES = 4  # After a 429 that our own pace may have caused.
+_DONE_BEFORE_THE_NEXT_LIST = 0.9
+
+
+class Fetched(NamedTuple):
+    body: bytes | None  # None when the server says that our copy is current.
+    validators: Validators
+
+
+Sink = Callable[[int, Fetched | Drop], None]
+
+
+class _Crowded(Drop):
+    pass
+
+
+class _ComeBackLater(Drop):
+    pass
+
+
+class Downloader:
+    """Runs its own event loop. Several threads may `fetch`; they share the limits, and go in order of arrival."""
+
+    def __init__(self, settings: Download, spool: Path) -> None:
+        self._settings = settings
+        self._spool = spool
+        self._dns = Dns()
+        self._robots = robots.Robots()
+        self._proxies = urllib.request.getproxies()
+        self._hosts: dict[URL, Host] = {}
+        self._per_host = min(settings.per_host, settings.connections)
+        self._connections = asyncio.Semaphore(settings.connections)
+        self._open_hosts = asyncio.Semaphore(settings.connections)
+        self._floor = asyncio.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def __enter__(self) -> Self:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65_536, hard) if hard > 0 else 10_240), hard))
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        async def cancel_the_rest() -> None:
+            tasks = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        asyncio.run_coroutine_threadsafe(cancel_the_rest(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._dns.close()
+
+    def fetch(self, requests: Sequence[tuple[str, Validators]], sink: Sink) -> None:
+        """Give `sink` each request's number and outcome, once, as it finishes."""
+        if self._loop.is_closed():
+            raise StoreError("the downloader was stopped")
+        try:
+            asyncio.run_coroutine_threadsafe(self._fetch_all(requests, sink), self._loop).result()
+        except BaseExceptionGroup as group:
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+
+    async def _fetch_all(self, requests: Sequence[tuple[str, Validators]], sink: Sink) -> None:
+        nearly_done, finished = asyncio.Event(), 0
+
+        def report(number: int, outcome: Fetched | Drop) -> None:
+            nonlocal finished
+            sink(number, outcome)
+            finished += 1
+            if finished >= len(requests) * _DONE_BEFORE_THE_NEXT_LIST:
+                nearly_done.set()
+
+        queues: dict[URL, list[tuple[int, URL, Validators]]] = defaultdict(list)
+        for number, (text, validators) in enumerate(requests):
+            try:
+                url = parse_url(text)
+                queues[url.origin()].append((number, url, validators))
+            except Drop as drop:
+                report(number, drop)
+        # A list's last few slow URLs overlap the next list, and do not leave the connections idle.
+        async with asyncio.TaskGroup() as tasks, self._floor:
+            for origin in sorted(queues, key=lambda origin: -len(queues[origin])):
+                await self._open_hosts.acquire()
+                tasks.create_task(self._drain(origin, queues[origin], report))
+            if requests:
+                await nearly_done.wait()
+
+    async def _drain(self, origin: URL, queue: list[tuple[int, URL, Validators]], report: Sink) -> None:
+        # Shuffled, so that a run of bad URLs in the list is not taken for a dead host.
+        random.Random(0).shuffle(queue)
+        client = Client(self._settings, self._dns, self._proxies, self._spool)
+
+        async def work() -> None:
+            while queue:
+                number, url, validators = queue.pop()
+                report(number, await self._image(client, url, validators))
+
+        try:
+            with self._host(origin):
+                async with asyncio.TaskGroup() as workers:
+                    # More workers than turns, so that those in a backoff leave no turn unused.
+                    for _ in range(min(len(queue), 2 * self._per_host)):
+                        workers.create_task(work())
+        finally:
+            self._open_hosts.release()
+            await client.close()
+
+    async def _image(self, client: Client, url: URL, validators: Validators) -> Fetched | Drop:
+        try:
+            reply = await self._with_retries(client, url, validators.conditions, is_image=True)
+        except Drop as drop:
+            return Drop(drop.reason, drop.detail)  # Without the traceback, which holds buffers.
+        if directive := opt_out_in(reply.headers.getall("X-Robots-Tag", ()), self._settings.opt_out):
+            return Drop("opt_out", f"X-Robots-Tag: {directive}")
+        return Fetched(reply.body if reply.status == 200 else None, Validators.of(reply.headers))
+
+    @contextmanager
+    def _host(self, origin: URL) -> Iterator[Host]:
+        if origin not in self._hosts:
+            self._hosts[origin] = Host(self._per_host)
+        host = self._hosts[origin]
+        host.users += 1
+        try:
+            yield host
+        finally:
+            host.users -= 1
+            if not host.users:
+                del self._hosts[origin]
+
+    async def _with_retries(self, client: Client, url: URL, headers: dict[str, str], is_image: bool) -> Reply:
+        retries = free_retries = 0
+        with self._host(url.origin()) as host:
+            while True:
+                try:
+                    return await self._follow(client, url, headers, is_image)
+                except (HostGivenUp, robots.RobotsUnreachable, _ComeBackLater):
+                    raise
+                except Drop as drop:
+                    if drop.reason not in TRANSIENT_REASONS:
+                        raise
+                    if isinstance(drop, _Crowded) and free_retries < _FREE_RETRIES:
+                        free_retries += 1
+                        continue
+                    if not host.worth_retrying(drop) or retries == self._settings.retries:
+                        host.failed(drop)
+                        raise
+                await asyncio.sleep(_FIRST_BACKOFF * 2**retries * random.uniform(1, 1.5))
+                retries += 1
+
+    async def _follow(self, client: Client, url: URL, headers: dict[str, str], is_image: bool) -> Reply:
+        async def robots_file(address: URL) -> bytes:
+            return (await self._with_retries(client, address, {}, is_image=False)).body
+
+        seconds_left = self._settings.timeout
+        for hop in range(self._settings.max_redirects + 1 if is_image else 6):
+            if is_image and is_placeholder(url, redirected=hop > 0):
+                raise Drop("placeholder", str(url))
+            if is_image and self._settings.robots:
+                await self._robots.check(url, url.origin(), robots_file)
+            reply, seconds = await self._ask(client, url, headers, seconds_left, is_image)
+            if reply.status == 200 or (reply.status == 304 and headers):
+                return reply
+            if reply.status not in REDIRECTS or "Location" not in reply.headers:
+                raise status_failure(reply.status)
+            try:
+                url = parse_url(urljoin(str(url), reply.headers["Location"]))
+            except ValueError:
+                raise Drop("http_error", f"a redirect to {reply.headers['Location']}") from None
+            seconds_left -= seconds
+        raise Drop("http_error", "too many redirects")
+
+    async def _ask(
+        self, client: Client, url: URL, headers: dict[str, str], seconds: float, is_image: bool
+    ) -> tuple[Reply, float]:
+        """One request and the time that it took. Waiting for a turn does not count against the deadline."""
+        cap = self._settings.max_bytes if is_image else robots.MAX_BYTES
+        with self._host(url.origin()) as host:
+            async with host.turn(), self._connections:
+                asked_at = time.monotonic()
+                reply = await client.get(url, headers, seconds, cap, cut_at_cap=not is_image)
+                wait = retry_after(reply.headers.get("Retry-After")) if reply.status in (429, 503) else None
+                if reply.status == 429 or wait is not None:
+                    drop = status_failure(reply.status)
+                    crowded = host.throttled(asked_at, wait, drop)
+                    if wait and wait > MAX_RETRY_AFTER:
+                        raise _ComeBackLater(drop.reason, f"{drop.detail}, Retry-After {wait:.0f} s")
+                    raise _Crowded(drop.reason, drop.detail) if crowded and reply.status == 429 else drop
+                if reply.status < 500 and reply.status != 408:
+                    host.answered()
+                return reply, time.monotonic() - asked_at

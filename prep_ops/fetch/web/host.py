@@ -1,0 +1,89 @@
+"""The pace of requests to one host."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from prep_ops.errors import Drop
+
+# A host earns more with each success, so one that is slow or dead never holds many connections.
+_FIRST_LIMIT = 8
+_SUCCESSES_BEFORE_RAISING_A_CUT_LIMIT = 200
+_FAILURES_BEFORE_A_PAUSE = 16
+_FAILURES_BEFORE_GIVING_UP = 64
+MAX_RETRY_AFTER = 60.0
+
+
+class Host:
+    def __init__(self, most: int) -> None:
+        self.users = 0
+        self._most = self._ceiling = most
+        self._limit = min(most, _FIRST_LIMIT)
+        self._active = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._paused_until = self._last_cut = 0.0
+        self._successes = self._failures = self._timeouts = self._long_waits = 0
+        self._given_up: Drop | None = None
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        while self._active >= self._limit:
+            self._waiting.append(waiter := asyncio.get_running_loop().create_future())
+            await waiter
+        self._active += 1
+        try:
+            while not self._given_up and (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            if self._given_up:
+                raise HostGivenUp(self._given_up.reason, f"not asked: the host kept failing ({self._given_up.detail})")
+            yield
+        finally:
+            self._active -= 1
+            for _ in range(min(self._limit - self._active, len(self._waiting))):
+                if not (waiter := self._waiting.popleft()).done():
+                    waiter.set_result(None)
+
+    def answered(self) -> None:
+        self._failures = self._timeouts = self._long_waits = 0
+        self._successes += 1
+        if self._successes % _SUCCESSES_BEFORE_RAISING_A_CUT_LIMIT == 0:
+            self._ceiling = min(self._most, self._ceiling + 1)
+        self._limit = min(self._ceiling, self._limit + 1)
+
+    def throttled(self, asked_at: float, retry_after: float | None, drop: Drop) -> bool:
+        """Slow down. True means that the fault may have been our pace, so the request deserves another go."""
+        was_crowded = asked_at <= self._last_cut or self._limit > 1
+        if asked_at > self._last_cut:  # Refusals of requests that were sent together count once.
+            self._last_cut = time.monotonic()
+            self._limit = self._ceiling = max(1, self._limit // 2)
+            self._successes = 0
+        if retry_after is not None and retry_after > MAX_RETRY_AFTER:
+            self._long_waits += 1
+            if self._long_waits >= 3:
+                self._given_up = drop
+            retry_after = None
+        self.pause(0.5 if retry_after is None else retry_after)
+        return was_crowded
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def worth_retrying(self, drop: Drop) -> bool:
+        """Retries of a host that answers nothing would only multiply the wait."""
+        self._timeouts += drop.reason == "timeout"
+        return self._timeouts < _FAILURES_BEFORE_A_PAUSE
+
+    def failed(self, drop: Drop) -> None:
+        """Note a URL that has used up its attempts."""
+        pauses = self._failures // _FAILURES_BEFORE_A_PAUSE
+        self._failures += 2 if drop.reason in ("timeout", "rate_limited") else 1
+        if self._failures >= max(_FAILURES_BEFORE_GIVING_UP, 4 * self._most):
+            self._given_up = drop
+        elif self._failures // _FAILURES_BEFORE_A_PAUSE > pauses:
+            self.pause(min(0.5 * 2**pauses, 8))
+
+
+class HostGivenUp(Drop):
+    """The URL was left for a later build."""

@@ -1,0 +1,1 @@
+"""Internal. The stored formats, each with its writer and its reader."""

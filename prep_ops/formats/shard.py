@@ -1,0 +1,93 @@
+"""Shards in the layout of `datasets.Dataset.save_to_disk`.
+
+They are written with pyarrow alone: importing `datasets` would cost more than a small refresh does.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+DATA_FILE = "data-00000-of-00001.arrow"
+# Far below Arrow's 2 GB limit on one column of one batch.
+BATCH_BYTES = 8 * 2**20
+_BATCH_ROWS = 1_000
+_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+
+
+class Example(NamedTuple):
+    id: str
+    image: bytes
+    text: str | None
+    meta: str
+    label: int | None
+
+
+class Layout(NamedTuple):
+    source: str
+    has_labels: bool
+    classes: tuple[str, ...]
+
+    @property
+    def features(self) -> dict[str, Any]:
+        text = {"dtype": "string", "_type": "Value"}
+        features: dict[str, Any] = {"image": {"_type": "Image"}, "text": text, "source": text, "meta": text}
+        if self.has_labels:
+            named = {"names": list(self.classes), "_type": "ClassLabel"}
+            features["label"] = named if self.classes else {"dtype": "int64", "_type": "Value"}
+        return features
+
+    @property
+    def schema(self) -> pa.Schema:
+        types = {name: {"image": _IMAGE, "label": pa.int64()}.get(name, pa.string()) for name in self.features}
+        return pa.schema(types, metadata={"huggingface": json.dumps({"info": {"features": self.features}})})
+
+
+def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.RecordBatch]:
+    schema = layout.schema
+
+    def to_arrow(batch: list[Example]) -> pa.RecordBatch:
+        _, images, texts, metas, labels = zip(*batch, strict=True)
+        image = pa.StructArray.from_arrays(
+            [pa.array(images, pa.binary()), pa.nulls(len(batch), pa.string())], type=_IMAGE
+        )
+        columns = [image, texts, [layout.source] * len(batch), metas, labels]
+        return pa.record_batch(columns[: len(schema)], schema=schema)
+
+    batch: list[Example] = []
+    size = 0
+    for example in examples:
+        batch.append(example)
+        size += len(example.image)
+        if size >= BATCH_BYTES or len(batch) == _BATCH_ROWS:
+            yield to_arrow(batch)
+            batch, size = [], 0
+    if batch:
+        yield to_arrow(batch)
+
+
+def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, identity: str) -> None:
+    """`identity` must differ between shards that differ: `datasets` keys its caches on it."""
+    folder.mkdir(parents=True)
+    with pa.OSFile(str(folder / DATA_FILE), "wb") as file, pa.ipc.new_stream(file, layout.schema) as writer:
+        for batch in example_batches(examples, layout):
+            writer.write_batch(batch)
+    state: dict[str, Any] = {
+        "_data_files": [{"filename": DATA_FILE}],
+        "_fingerprint": hashlib.sha256(identity.encode()).hexdigest()[:16],
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": None,
+    }
+    (folder / "state.json").write_text(json.dumps(state))
+    (folder / "dataset_info.json").write_text(json.dumps({"features": layout.features}))
+
+
+def count_rows(data_file: Path) -> int:
+    with pa.memory_map(str(data_file)) as file:
+        return sum(batch.num_rows for batch in pa.ipc.open_stream(file))

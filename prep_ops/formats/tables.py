@@ -1,0 +1,198 @@
+"""The Parquet tables of a store, and how a long one is cut into segments."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+ROW_GROUP = 32_768
+_KEY = pa.uuid()
+_TEXT = pa.string()
+
+# One line for each source row.
+LISTING = pa.schema(
+    {
+        "position": pa.int64(),
+        "ref": _TEXT,
+        "text": _TEXT,
+        "meta": _TEXT,
+        "split": _TEXT,
+        "label": pa.int64(),
+        "attributes": _TEXT,
+        "container": _TEXT,
+        "member": _TEXT,
+        "version": _TEXT,
+        "size": pa.int64(),
+        "crop": _TEXT,
+        "expected_hash": _TEXT,
+        "reason": _TEXT,
+        "detail": _TEXT,
+        "content": _KEY,
+        "picture": _KEY,
+        "image": _KEY,  # Null when the picture is the whole image.
+    }
+)
+# One line for each picture that a part is to fetch, with what the ledgers knew of it.
+WANTED = pa.schema(
+    {
+        "picture": _KEY,
+        "image": _KEY,
+        "ref": _TEXT,
+        "crop": _TEXT,
+        "container": _TEXT,
+        "member": _TEXT,
+        "version": _TEXT,
+        "expected_hash": _TEXT,
+        "attempts": pa.int32(),
+        "checked_at": pa.float64(),
+        "sha256": pa.binary(),
+        "etag": _TEXT,
+        "last_modified": _TEXT,
+    }
+)
+# One line for each picture of a pack.
+LEDGER = pa.schema(
+    {
+        "picture": _KEY,
+        "ref": _TEXT,
+        "crop": _TEXT,
+        "reason": _TEXT,
+        "detail": _TEXT,
+        "attempts": pa.int32(),
+        "checked_at": pa.float64(),
+        "sha256": pa.binary(),
+        "offset": pa.int64(),
+        "length": pa.int64(),
+        "etag": _TEXT,
+        "last_modified": _TEXT,
+    }
+)
+# The ledger after decoding, line for line. With `converted_sha256`, the place is in the converted pack.
+PICTURES = pa.schema(
+    {
+        "picture": _KEY,
+        "reason": _TEXT,
+        "detail": _TEXT,
+        "checked_at": pa.float64(),
+        "sha256": pa.binary(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "slot": pa.int32(),
+        "offset": pa.int64(),
+        "length": pa.int64(),
+        "converted_sha256": pa.binary(),
+    }
+)
+# One line for each source row of a release.
+INDEX = pa.schema(
+    {
+        "position": pa.int64(),
+        "id": _TEXT,
+        "ref": _TEXT,
+        "crop": _TEXT,
+        "fate": _TEXT,
+        "detail": _TEXT,
+        "split": _TEXT,
+        "sha256": _TEXT,
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "text": _TEXT,
+        "label": pa.int64(),
+        "attributes": _TEXT,
+        "meta": _TEXT,
+        "part": _TEXT,
+        "slot": pa.int32(),
+        "offset": pa.int64(),
+        "length": pa.int64(),
+        "converted_sha256": _TEXT,
+        "first": pa.bool_(),  # The picture's first kept row in its split.
+    }
+)
+_REPEATING_COLUMNS = ("split", "container", "reason", "fate", "part")
+
+
+def conform(table: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    """The schema's columns, in its types. DuckDB gives keys as plain binary."""
+    columns = []
+    for field in schema:
+        column = table[field.name]
+        if field.type == _KEY and column.type != _KEY:
+            column = column.cast(pa.binary(16))
+        columns.append(column.cast(field.type))
+    return pa.table(columns, schema=schema)
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    repeating = [name for name in _REPEATING_COLUMNS if name in schema.names]
+    return pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=repeating, write_statistics=False)
+
+
+def write_table(path: Path, table: pa.Table) -> Path:
+    return write_stream(path, [table.combine_chunks()], table.schema)
+
+
+def write_stream(path: Path, tables: Iterable[pa.Table | pa.RecordBatch], schema: pa.Schema) -> Path:
+    with _writer(path, schema) as writer:
+        for table in tables:
+            writer.write(table, ROW_GROUP)
+    return path
+
+
+def to_lines(table: pa.Table) -> list[dict[str, Any]]:
+    """Rows as dictionaries, with keys as bytes."""
+    plain = pa.schema([(field.name, pa.binary(16) if field.type == _KEY else field.type) for field in table.schema])
+    lines: list[dict[str, Any]] = table.cast(plain).to_pylist()
+    return lines
+
+
+def read_table(path: str | Path, columns: list[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns)
+
+
+def read_batches(paths: Iterable[str | Path], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    for path in paths:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, columns).to_batches()
+
+
+class RowStream:
+    """Hands out a stream of batches in tables of any length."""
+
+    def __init__(self, batches: Iterable[pa.Table | pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
+        self._rest: pa.Table | None = None
+
+    def take(self, count: int) -> pa.Table | None:
+        pieces = [] if self._rest is None else [self._rest]
+        held = sum(map(len, pieces))
+        while held < count and (batch := next(self._batches, None)) is not None:
+            pieces.append(pa.table(batch))
+            held += len(batch)
+        if not held:
+            return None
+        table = pa.concat_tables(pieces)
+        self._rest = table.slice(count)
+        return table.slice(0, count).combine_chunks()
+
+
+def write_segments(folder: Path, name: str, batches: Iterable[pa.Table], schema: pa.Schema) -> list[Path]:
+    """Cut at fixed row numbers, so that appending rows leaves the bytes of all but the last segment as they were.
+
+    Segments grow with the table: the first opens at once, and 70 million rows need about 120.
+    """
+    stream, written = RowStream(batches), 0
+    paths: list[Path] = []
+    while True:
+        left = max(2_000, min(1_000_000, written // 8))
+        if (group := stream.take(min(left, ROW_GROUP))) is None:
+            return paths
+        paths.append(path := folder / f"{name}-{len(paths)}.parquet")
+        with _writer(path, schema) as writer:
+            while group is not None:
+                writer.write_table(group)
+                written, left = written + len(group), left - len(group)
+                group = stream.take(min(left, ROW_GROUP)) if left else None

@@ -1,0 +1,1 @@
+"""Internal. Decode, normalise, resize and encode, in worker processes."""

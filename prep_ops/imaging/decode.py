@@ -1,0 +1,123 @@
+"""Proving that bytes are a picture, and giving its upright pixels."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from prep_ops.errors import Drop
+from prep_ops.imaging.colour import to_eight_bit
+from prep_ops.imaging.settings import DecodeSettings
+from prep_ops.imaging.signatures import PILLOW_FORMATS, extension_of
+
+_TRANSPOSES = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# libjpeg only warns of these, and fills the rest of the picture with grey.
+_LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+
+
+class Pixels(NamedTuple):
+    array: np.ndarray  # Height x width x (1 or 3 or 4); a fourth channel is padding.
+    reduction: int = 1  # The picture is this many times larger than the array.
+    profile: bytes | None = None
+
+
+@contextmanager
+def _undecodable_on_error() -> Iterator[None]:
+    try:
+        yield
+    except (Drop, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise Drop("too_many_pixels", str(error)) from None
+    except Image.UnidentifiedImageError:
+        raise Drop("undecodable", "the header is damaged, or is of a variant that Pillow does not read") from None
+    except Exception as error:  # Decoders raise nearly anything on damaged input.
+        raise Drop("undecodable", str(error) or type(error).__name__) from None
+
+
+class Original:
+    """An encoded image whose header has been read."""
+
+    def __init__(self, data: bytes, settings: DecodeSettings) -> None:
+        self._data = data
+        self._settings = settings
+        self.is_jpeg = extension_of(data) == "jpg"
+        with _undecodable_on_error():
+            self._image = image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
+            if image.width * image.height > settings.max_pixels:
+                raise Drop("too_many_pixels", f"{image.width} x {image.height} is over {settings.max_pixels:,} pixels")
+            arguments = image.tile[0].args if image.tile else ""
+            self._raw_mode = str(arguments[0] if isinstance(arguments, tuple) else arguments)
+            if image.format == "PNG":  # Its EXIF may follow the pixels, and a failed load must not pass as bad EXIF.
+                image.load()
+            self._orientation = self._read_orientation()
+            self.will_do = self._is_plain()
+        # Pillow reports a TIFF's upright size, and turns its pixels on loading.
+        self._transpose = None if image.format == "TIFF" else _TRANSPOSES.get(self._orientation or 1)
+        turned = self._transpose is not None and self._orientation in (5, 6, 7, 8)
+        self.width, self.height = image.size[::-1] if turned else image.size
+
+    def _read_orientation(self) -> int | None:
+        """None means that the EXIF cannot be read, which would crash readers that apply it."""
+        try:
+            orientation = self._image.getexif().get(ExifTags.Base.Orientation, 1)
+            return int(orientation) if orientation in _TRANSPOSES else 1
+        except Exception:
+            return None
+
+    def _is_plain(self) -> bool:
+        """Whether every reader will see the right picture in these very bytes."""
+        image = self._image
+        return (
+            self._orientation == 1
+            and image.mode in ("RGB", "L", "P", "1")
+            and not image.has_transparency_data
+            and ";16" not in self._raw_mode
+            and (self.is_jpeg or not getattr(image, "is_animated", False))
+            and not (self._settings.to_srgb and image.mode != "L" and image.info.get("icc_profile"))
+        )
+
+    def prove(self) -> None:
+        """Decode every byte, as cheaply as can be."""
+        if not (self.is_jpeg and self.will_do and self._decode_jpeg("GRAY", 8) is not None):
+            with _undecodable_on_error():
+                self._image.load()
+
+    def pixels(self, reduction: int = 1) -> Pixels:
+        """`reduction` (1, 2, 4 or 8) allows a smaller array, where the format makes that cheaper."""
+        if self.is_jpeg and self.will_do:
+            array = self._decode_jpeg("GRAY" if self._image.mode == "L" else "RGBX", reduction)
+            if array is not None:
+                return Pixels(array, reduction, self._image.info.get("icc_profile"))
+        elif self.is_jpeg:
+            self._decode_jpeg("CMYK" if self._image.mode == "CMYK" else "GRAY", 8)
+        with _undecodable_on_error():
+            self._image.load()
+            image = to_eight_bit(self._image, self._raw_mode, self._settings.to_srgb)
+            if self._transpose is not None:
+                image = image.transpose(self._transpose)
+            return Pixels(np.atleast_3d(np.asarray(image)), 1, image.info.get("icc_profile"))
+
+    def _decode_jpeg(self, colourspace: str, reduction: int) -> np.ndarray | None:
+        """None means an oddity that loses no data, on which Pillow has the last word."""
+        width, height = (-(-side // reduction) for side in self._image.size)
+        smallest = {"min_width": width, "min_height": height} if reduction > 1 else {}
+        try:
+            array: np.ndarray = simplejpeg.decode_jpeg(self._data, colourspace, **smallest)
+        except (ValueError, KeyError) as error:
+            if any(sign in str(error).lower() for sign in _LOST_DATA):
+                raise Drop("undecodable", str(error)) from None
+            return None
+        return array if array.shape[:2] == (height, width) else None

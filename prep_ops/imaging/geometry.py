@@ -1,0 +1,77 @@
+"""Which region of a picture becomes an output, and at what size."""
+
+from typing import NamedTuple
+
+from prep_ops.errors import Drop
+from prep_ops.imaging.settings import Box
+
+# The Ming aspect-ratio buckets at base size 512, as (height, width), up to the square; the rest mirror them.
+_WIDE_BUCKETS = (
+    (256, 1024), (256, 992), (256, 960), (256, 928), (288, 896), (288, 864), (288, 832), (320, 800), (320, 768),
+    (352, 736), (352, 704), (352, 672), (384, 672), (384, 640), (416, 608), (416, 576), (448, 576), (448, 544),
+    (480, 544), (480, 512), (512, 512),
+)  # fmt: skip
+# The published table has no tall twin of 352 x 672, and is keyed by ratios rounded to two places.
+_BUCKETS = sorted(
+    (round(height / width, 2), height, width)
+    for height, width in {*_WIDE_BUCKETS, *(bucket[::-1] for bucket in _WIDE_BUCKETS)} - {(672, 352)}
+)
+# Keeps one sliver of a picture from asking for an output of gigabytes.
+_MAX_KEPT_RATIO = 16
+
+
+class Placement(NamedTuple):
+    region: tuple[float, float, float, float]  # Left, top, width and height in the picture.
+    size: tuple[int, int]  # What the region is resized to.
+    canvas: tuple[int, int]  # The output; larger than `size` only when padding.
+
+
+def bucket_for(width: int, height: int, base: int) -> tuple[int, int]:
+    """The bucket's width and height. A tie goes to the wider bucket."""
+    _, bucket_height, bucket_width = min(_BUCKETS, key=lambda bucket: abs(bucket[0] - height / width))
+    return max(1, round(bucket_width * base / 512)), max(1, round(bucket_height * base / 512))
+
+
+def place(width: int, height: int, size: int | str, shape: str, upscale: bool) -> Placement:
+    whole = (0.0, 0.0, float(width), float(height))
+    if isinstance(size, str):
+        return Placement(whole, (width, height), (width, height))
+    if shape == "pad":
+        return Placement(
+            whole, fit_within(width, height, size if upscale else min(size, max(width, height))), (size, size)
+        )
+    if shape == "bucket":
+        target = bucket_for(width, height, size)
+        if not upscale and (shrink := min(width / target[0], height / target[1])) < 1:
+            target = max(1, round(target[0] * shrink)), max(1, round(target[1] * shrink))
+        return _cover(width, height, *target)
+    side = size if upscale else min(size, width, height)
+    if shape == "keep_ratio":
+        longer = min(side * max(width, height) // min(width, height), side * _MAX_KEPT_RATIO)
+        return _cover(width, height, *((side, longer) if width <= height else (longer, side)))
+    return _cover(width, height, side, side)
+
+
+def fit_within(width: int, height: int, side: int) -> tuple[int, int]:
+    scale = side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _cover(width: int, height: int, out_width: int, out_height: int) -> Placement:
+    """Resize to cover the output and crop the centre, rounding exactly as torchvision does."""
+    if out_height * width > out_width * height:
+        full_width, full_height = width * out_height // height, out_height
+    else:
+        full_width, full_height = out_width, height * out_width // width
+    left, top = round((full_width - out_width) / 2), round((full_height - out_height) / 2)
+    across, down = width / full_width, height / full_height
+    region = (left * across, top * down, out_width * across, out_height * down)
+    return Placement(region, (out_width, out_height), (out_width, out_height))
+
+
+def clip(crop: Box, width: int, height: int) -> Box:
+    left, top = max(crop[0], 0), max(crop[1], 0)
+    right, bottom = min(crop[0] + crop[2], width), min(crop[1] + crop[3], height)
+    if right <= left or bottom <= top:
+        raise Drop("empty_crop", f"the box {crop} has no pixel inside the {width} x {height} image")
+    return left, top, right - left, bottom - top

@@ -1,0 +1,50 @@
+"""What is sent to image workers and what comes back. Plain tuples, so that workers start quickly."""
+
+from typing import NamedTuple
+
+Box = tuple[int, int, int, int]  # Left, top, width, height.
+
+
+class DecodeSettings(NamedTuple):
+    to_srgb: bool = False
+    max_pixels: int = 80_000_000
+    max_side: int | None = None
+    reencode: str = "auto"
+
+
+class ResizeSettings(NamedTuple):
+    sizes: tuple[int | str, ...]
+    format: str = "jpeg"
+    quality: int = 95
+    resample: str = "lanczos"
+    shape: str = "crop"
+    upscale: bool = True
+    keep_grey: bool = False
+
+
+class Recipe(NamedTuple):
+    decode: DecodeSettings
+    resize: ResizeSettings | None
+    convert: bool  # Whether to make new bytes for an original that will not do.
+
+
+class Job(NamedTuple):
+    """One encoded image, and the pictures to take from it."""
+
+    name: str
+    path: str
+    offset: int
+    length: int
+    sha256: bytes | None = None
+    crops: tuple[Box | None, ...] = (None,)
+
+
+class Picture(NamedTuple):
+    """With both a width and a reason, the picture decodes but could not be resized as asked."""
+
+    width: int = 0
+    height: int = 0
+    converted: bytes | None = None
+    resized: tuple[bytes, ...] = ()
+    reason: str | None = None
+    detail: str | None = None

@@ -1,0 +1,40 @@
+"""The raster formats that are opened, and how to tell them by their first bytes."""
+
+import re
+
+from prep_ops.errors import Drop
+
+# Pillow opens MPO, the JPEG of many cameras, through its JPEG plugin.
+PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+_SIGNATURES = {
+    "jpg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG",
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8",
+    "bmp": rb"BM",
+    "tif": rb"II[*+]\x00|MM\x00[*+]",
+    "avif": rb"....ftyp(?:avi[fs]|mif1|msf1)",
+    "jp2": rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
+    "ppm": rb"P[1-6]\s",
+}
+_ANY = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), start) for name, start in _SIGNATURES.items()), re.DOTALL)
+
+# Formats that are not opened are listed too, so that such a file is a counted drop and is not passed over.
+_EXTENSIONS = "jpg jpeg jpe jfif mpo png apng webp gif bmp tif tiff avif jp2 j2k ppm pgm pbm pnm heic heif jxl ico svg"
+IMAGE_EXTENSIONS = frozenset(_EXTENSIONS.split())
+
+
+def has_image_extension(name: str) -> bool:
+    _, dot, extension = name.rpartition(".")
+    return bool(dot) and extension.lower() in IMAGE_EXTENSIONS
+
+
+def extension_of(data: bytes) -> str:
+    """The usual extension of an encoded image. Anything else is dropped."""
+    if (match := _ANY.match(data)) and match.lastgroup:
+        return match.lastgroup
+    if not data:
+        raise Drop("undecodable", "empty file")
+    if data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        raise Drop("undecodable", "an HTML or XML page, not an image")
+    raise Drop("undecodable", f"not one of the formats {', '.join(PILLOW_FORMATS)}")

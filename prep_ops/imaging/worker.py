@@ -1,0 +1,64 @@
+"""An image worker: takes batches of jobs on a socket, and exits when its parent goes away."""
+
+import ctypes
+import hashlib
+import os
+import signal
+import sys
+import threading
+import warnings
+from multiprocessing.connection import Connection
+
+from PIL import Image
+
+from prep_ops.errors import CheckError
+from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.settings import Job, Picture, Recipe
+
+
+def _run(job: Job, recipe: Recipe) -> list[Picture]:
+    try:
+        with open(job.path, "rb", buffering=0) as file:
+            data = os.pread(file.fileno(), job.length, job.offset)
+    except OSError as error:
+        if job.sha256:  # Our own pack, so the fault is not the picture's.
+            raise
+        return [Picture(reason="missing_file", detail=error.strerror)] * len(job.crops)
+    if job.sha256 and hashlib.sha256(data).digest() != job.sha256:
+        raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256")
+    return process(data, job.crops, recipe)
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # The parent never writes; this returns when its end closes.
+    os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each picture's buffers to the system, and then pays page faults to get them back."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 32 * 2**20)
+        mallopt(trim_threshold, 128 * 2**20)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _keep_freed_memory()
+    warnings.simplefilter("ignore")  # Pillow warns of every odd tag in every stranger's file.
+    connection = Connection(int(sys.argv[1]))
+    try:
+        while True:
+            jobs, recipe = connection.recv()
+            Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
+            try:
+                connection.send([_run(job, recipe) for job in jobs])
+            except (CheckError, OSError) as error:
+                connection.send(error)
+    except (EOFError, ConnectionError):
+        return
+
+
+if __name__ == "__main__":
+    main()

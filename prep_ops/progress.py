@@ -1,0 +1,59 @@
+"""Progress of long loops: periodic log lines, unless the command line installs bars."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 10.0
+
+Advance = Callable[[int], None]
+Display = Callable[[str, int | None], AbstractContextManager[Advance]]
+
+
+def progress_line(label: str, done: int, total: int | None, seconds: float) -> str:
+    rate = done / max(seconds, 1e-6)
+    if total is None:
+        return f"{label}: {done:,} done, {rate:,.0f}/s"
+    left = timedelta(seconds=round(max(total - done, 0) / rate)) if rate else "unknown time"
+    return f"{label}: {done:,}/{total:,} done, {rate:,.0f}/s, {left} left"
+
+
+@contextmanager
+def _log_lines(label: str, total: int | None) -> Iterator[Advance]:
+    started = reported = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, reported
+        done += count
+        if (now := time.monotonic()) - reported >= SECONDS_BETWEEN_LINES:
+            reported = now
+            log.info("%s", progress_line(label, done, total, now - started))
+
+    yield advance
+    if done:
+        log.info("%s", progress_line(label, done, total, time.monotonic() - started))
+
+
+_display: Display = _log_lines
+
+
+def use_display(display: Display) -> None:
+    global _display
+    _display = display
+
+
+def progress(label: str, total: int | None = None) -> AbstractContextManager[Advance]:
+    return _display(label, total)
+
+
+def human_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"

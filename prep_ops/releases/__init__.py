@@ -1,0 +1,1 @@
+"""Internal. Releases: their manifests, the pointer to the latest, and reading what they hold."""

@@ -1,0 +1,121 @@
+"""Finding releases: by the pointer, by id and by date."""
+
+import os
+import re
+from collections.abc import Callable
+
+from prep_ops.errors import CheckError, InputError, StoreError, suggestion
+from prep_ops.releases.model import DateMark, Manifest, Pointer, Tombstone
+from prep_ops.spec.base import NAME_PATTERN
+from prep_ops.store.base import Store, open_store
+from prep_ops.store.documents import new_id
+from prep_ops.store.repository import Repository
+
+POINTER = "latest.json"
+SWAP_ATTEMPTS = 50
+_DATE = re.compile(r"\d{4}-\d{2}-\d{2}")
+
+
+def corpus_names(store: Store) -> list[str]:
+    return [name for name in store.folders() if re.fullmatch(NAME_PATTERN, name)]
+
+
+def open_corpus(name: str, store: Store | str | os.PathLike[str] | None) -> Repository:
+    """A corpus that must already exist."""
+    store = store if isinstance(store, Store) else open_store(store)
+    corpus = Repository(store, name)
+    if not re.fullmatch(NAME_PATTERN, name) or not (store.stat(corpus.key(POINTER)) or name in corpus_names(store)):
+        raise InputError(f"{store.url} has no corpus named {name!r}{suggestion(name, corpus_names(store))}")
+    return corpus
+
+
+def resolve(ref: str, store: Store | str | os.PathLike[str] | None) -> tuple[Repository, Manifest]:
+    name, at, which = ref.partition("@")
+    corpus = open_corpus(name, store)
+    if not at or which == "latest":
+        if manifest := latest(corpus):
+            return corpus, manifest
+        raise InputError(f"{name} has no latest release in {corpus.store.url}; see `prep-ops releases {name}`")
+    release = which
+    if _DATE.fullmatch(which):
+        if not (marked := release_on(corpus, which)):
+            earlier = [date for date in marked_dates(corpus) if date < which]
+            hint = f"; the nearest earlier date is {earlier[-1]}" if earlier else ""
+            raise InputError(f"{name} has no release for {which}{hint}")
+        release = marked
+    if re.fullmatch(r"[\w-]+", release) and (manifest := load_manifest(corpus, release)):
+        return corpus, manifest
+    raise InputError(
+        f"{name} has no release {release!r}: it never had, or it was retired; see `prep-ops releases {name}`"
+    )
+
+
+def manifest_path(release: str) -> str:
+    return f"releases/{release}.json"
+
+
+def load_manifest(corpus: Repository, release: str) -> Manifest | None:
+    return corpus.load(Manifest, manifest_path(release))
+
+
+def load_pointer(corpus: Repository) -> Pointer | None:
+    return corpus.load(Pointer, POINTER)
+
+
+def pointed_at(corpus: Repository, pointer: Pointer) -> Manifest:
+    if manifest := load_manifest(corpus, pointer.release):
+        return manifest
+    raise CheckError(f"{corpus.describe(manifest_path(pointer.release))} is missing, and it is the latest release")
+
+
+def latest(corpus: Repository) -> Manifest | None:
+    pointer = load_pointer(corpus)
+    return pointed_at(corpus, pointer) if pointer else None
+
+
+def swap_pointer(corpus: Repository, pointer: Pointer, version: str | None) -> bool:
+    return corpus.save(POINTER, pointer.model_copy(update={"revision": new_id()}), if_version=version)
+
+
+def update_pointer(corpus: Repository, change: Callable[[Pointer], dict[str, object]]) -> Pointer:
+    """Apply a change to the pointer. It is worked out again whenever another writer comes between."""
+    for _ in range(SWAP_ATTEMPTS):
+        if not (found := corpus.load_versioned(Pointer, POINTER)):
+            raise InputError(f"{corpus.name} has no latest release")
+        pointer = found[0].model_copy(update=change(found[0]))
+        if swap_pointer(corpus, pointer, found[1]):
+            return pointer
+    raise StoreError(f"{corpus.describe(POINTER)} keeps changing; try again")
+
+
+def mark_date(corpus: Repository, date: str, planned: str, release: str) -> None:
+    """Marks sort by when their build was planned, so a slow build of an older list does not win."""
+    if release_on(corpus, date) != release or corpus.names(f"dates/{date}")[-1] < planned:
+        corpus.save(f"dates/{date}/{planned}_{new_id()}.json", DateMark(release=release))
+
+
+def release_on(corpus: Repository, date: str) -> str | None:
+    marks = corpus.names(f"dates/{date}")
+    mark = corpus.load(DateMark, f"dates/{date}/{marks[-1]}.json") if marks else None
+    return mark.release if mark else None
+
+
+def marked_dates(corpus: Repository) -> dict[str, str]:
+    """The name of each date's last mark, in order of date."""
+    return {name.partition("/")[0]: name for name in corpus.names("dates")}
+
+
+def move_marks(corpus: Repository, old: str, new: str) -> None:
+    for date, name in marked_dates(corpus).items():
+        if (mark := corpus.load(DateMark, f"dates/{name}.json")) and mark.release == old:
+            mark_date(corpus, date, name.partition("/")[2].partition("_")[0], new)
+
+
+def load_tombstones(corpus: Repository, names: list[str]) -> Tombstone:
+    """Several tombstones as one."""
+    found = [corpus.load(Tombstone, f"tombstones/{name}.json") for name in names]
+    stones = list(filter(None, found))
+    return Tombstone(
+        refs=sorted({ref for stone in stones for ref in stone.refs}),
+        hashes=sorted({sha256 for stone in stones for sha256 in stone.hashes}),
+    )

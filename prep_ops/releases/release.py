@@ -1,0 +1,103 @@
+"""The public view of a release."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from prep_ops.errors import InputError
+from prep_ops.formats.tables import read_batches
+from prep_ops.progress import human_bytes
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import resolve
+
+if TYPE_CHECKING:
+    import datasets
+    import pyarrow
+
+_INDEX_COLUMNS = ["id", "ref", "crop", "fate", "detail", "split", "sha256", "width", "height", "text", "label", "meta"]
+
+
+class Release:
+    """One immutable build of a corpus. Get it from `open_release`; later builds do not change it."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    def __repr__(self) -> str:
+        return f"<Release {self._contents.ref}: {self._contents.manifest.rows.kept:,} rows>"
+
+    @property
+    def name(self) -> str:
+        return self._contents.corpus.name
+
+    @property
+    def id(self) -> str:
+        return self._contents.manifest.id
+
+    @property
+    def date(self) -> str:
+        """The as-of date, as YYYY-MM-DD."""
+        return self._contents.manifest.date
+
+    @property
+    def content_digest(self) -> str:
+        return self._contents.manifest.content_digest
+
+    @property
+    def rows(self) -> dict[str, Any]:
+        """The counts `source` and `kept`, and `dropped` by reason."""
+        return self._contents.manifest.rows.model_dump()
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of rows in each split."""
+        return {name: counts.rows for name, counts in self._contents.manifest.splits.items()}
+
+    @property
+    def sizes(self) -> list[int | str]:
+        """The sizes in its LMDBs."""
+        return self._contents.sizes
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names, by label. Empty where the source names none."""
+        return list(self._contents.manifest.traits.classes)
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(self._contents.manifest.traits.attributes)
+
+    def index(self) -> Iterator["pyarrow.RecordBatch"]:
+        """A line for each source row, kept or dropped, in source order."""
+        contents = self._contents
+        return read_batches(
+            (contents.corpus.table(segment.file) for segment in contents.manifest.index), _INDEX_COLUMNS
+        )
+
+    def to_datasets(self) -> "datasets.DatasetDict":
+        """The shards, memory-mapped. Rows come part by part, and each part's in the order that they were first built."""
+        import datasets
+
+        contents, corpus = self._contents, self._contents.corpus
+        if contents.manifest.spec.shards is None:
+            raise InputError(f"{contents.ref} was built with `shards: null`; use prep_ops.torch or an export")
+        shards = {
+            split: [shard for part in contents.parts() for shard in part.shards.get(split, ())]
+            for split in contents.manifest.splits
+        }
+        size = sum(blob.size for some in shards.values() for shard in some for blob in shard.files)
+        if corpus.is_remote and size > corpus.cache.capacity * 0.9:
+            raise InputError(
+                f"the shards of {contents.ref} ({human_bytes(size)}) do not fit the local cache; "
+                "raise $PREP_OPS_CACHE_GB, or `prep-ops pull` the release to a folder"
+            )
+        loaded = {}
+        for split, some in shards.items():
+            folders = [[corpus.local(blob) for blob in shard.files][0].parent for shard in some]  # noqa: RUF015
+            loaded[split] = datasets.concatenate_datasets([datasets.load_from_disk(str(folder)) for folder in folders])
+        return datasets.DatasetDict(loaded)
+
+
+def open_release(ref: str, store: str | os.PathLike[str] | None = None) -> Release:
+    """Open `name`, `name@<release id>` or `name@<date>` in a folder or `s3://` store (else `$PREP_OPS_STORE`)."""
+    return Release(Contents(*resolve(ref, store)))

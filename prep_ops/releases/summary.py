@@ -1,0 +1,81 @@
+"""What a build found, worked out once so that pages and logs need not read the index."""
+
+from typing import Any
+
+from prep_ops.errors import DELIBERATE_REASONS
+from prep_ops.formats.sql import Database
+
+_HOSTS = 20
+_EXAMPLES = 5
+_URLS_FOR_ONE_IMAGE = 5
+# Each bin starts at its edge.
+_HISTOGRAMS = {
+    "shorter_side": ("least(width, height)", "first", (0, 64, 128, 256, 384, 512, 768, 1024, 2048)),
+    "aspect_ratio": ("width / height", "first", (0, 0.5, 0.7, 0.9, 1.1, 1.4, 1.6, 2, 3)),
+    "caption_length": ("length(text)", "text IS NOT NULL", (0, 10, 25, 50, 100, 200, 400, 800)),
+}
+
+
+def summarise(db: Database, any_dropped: bool, split_count: int) -> dict[str, Any]:
+    """Reads the view `release_index`."""
+    return {
+        "hosts": _hosts(db) if any_dropped else [],
+        "examples": _examples(db) if any_dropped else {},
+        "histograms": {name: _histogram(db, *definition) for name, definition in _HISTOGRAMS.items()},
+        "warnings": _repeated_images(db) + (_leaks(db) if split_count > 1 else []),
+    }
+
+
+def _hosts(db: Database) -> list[dict[str, Any]]:
+    """The hosts that lost the most rows."""
+    found = db.rows(
+        f"""WITH counts AS (
+                SELECT lower(regexp_extract(ref, '^https?://(?:[^/?#]*@)?([^/?#]*)', 1)) AS host, fate, count(*) AS n
+                FROM release_index WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY ALL),
+            worst AS (
+                SELECT host, sum(n) AS total, sum(n) FILTER (fate != 'kept') AS lost FROM counts WHERE host != ''
+                GROUP BY host HAVING lost > 0 ORDER BY lost DESC, host LIMIT {_HOSTS})
+            SELECT host, total, fate, n FROM worst JOIN counts USING (host) WHERE fate != 'kept'
+            ORDER BY lost DESC, host, n DESC, fate"""
+    )
+    hosts: dict[str, dict[str, Any]] = {}
+    for host, total, fate, count in found:
+        hosts.setdefault(host, {"host": host[:200], "rows": total, "dropped": {}})["dropped"][fate] = count
+    return list(hosts.values())
+
+
+def _examples(db: Database) -> dict[str, list[dict[str, Any]]]:
+    example = "{'row': position + 1, 'ref': ref[:300], 'text': text[:200], 'detail': detail}"
+    query = f"""SELECT fate, min_by({example}, position, {_EXAMPLES}) FROM release_index
+                WHERE fate NOT IN ('kept', 'taken_down') GROUP BY fate ORDER BY fate"""
+    return dict(db.rows(query))
+
+
+def _histogram(db: Database, value: str, condition: str, edges: tuple[float, ...]) -> list[list[float]]:
+    bin_of = " + ".join(f"(value >= {edge})::INTEGER" for edge in edges[1:])
+    values = f"SELECT {value} AS value FROM release_index WHERE fate = 'kept' AND {condition}"
+    counts = dict(db.rows(f"SELECT {bin_of}, count(*) FROM ({values}) GROUP BY ALL"))
+    return [[edge, counts.get(at, 0)] for at, edge in enumerate(edges)] if counts else []
+
+
+def _repeated_images(db: Database) -> list[str]:
+    downloads = "release_index WHERE (first OR fate = 'duplicate') AND crop IS NULL AND starts_with(ref, 'http')"
+    # Grouping on a short hash first keeps the table small; only its few large groups are looked at closely.
+    found = db.rows(
+        f"""SELECT sha256, count(DISTINCT ref) AS urls, min(ref) FROM {downloads} AND hash(sha256) IN (
+                SELECT hash(sha256) FROM {downloads} GROUP BY ALL HAVING count(*) >= {_URLS_FOR_ONE_IMAGE}
+                ORDER BY count(*) DESC, 1 LIMIT 20)
+            GROUP BY sha256 HAVING urls >= {_URLS_FOR_ONE_IMAGE} ORDER BY urls DESC, sha256 LIMIT 3"""
+    )
+    return [
+        f"the same bytes came from {urls:,} URLs, such as {example[:200]}; if it is a placeholder, exclude {sha256}"
+        for sha256, urls, example in found
+    ]
+
+
+def _leaks(db: Database) -> list[str]:
+    count = db.value(
+        """SELECT count(*) FROM (SELECT 1 FROM release_index WHERE first
+           GROUP BY hash(sha256) HAVING min(hash(split)) != max(hash(split)))"""
+    )
+    return [f"the source puts {count:,} images in more than one split"] if count else []

@@ -1,0 +1,1 @@
+"""Internal. One module for each upstream format. Each yields rows and nothing else."""

@@ -1,0 +1,55 @@
+"""A list of URLs whose images are already in a folder, each under its URL's last segment."""
+
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from prep_ops.fetch.inputs import Inputs
+from prep_ops.sources.base import Row, Source, bad_row
+from prep_ops.sources.catalogues import FolderCatalogue, containers_of, scratch_database
+from prep_ops.sources.lists.columns import url_column
+from prep_ops.sources.lists.hub import list_files
+from prep_ops.sources.lists.reader import ListReader
+from prep_ops.sources.urls import listed_url
+from prep_ops.spec.sources import DownloadedSource
+
+
+def open_source(settings: DownloadedSource, inputs: Inputs) -> Source:
+    files, file_splits = list_files(settings, inputs)
+    reader = ListReader(files, settings, url_column(settings.url_column))
+    folder = FolderCatalogue(settings.images, inputs)
+
+    def placed() -> Iterator[tuple[Row, str]]:
+        for entry in reader.entries(source):
+            if isinstance(entry, Row):
+                yield entry, ""
+            elif (row := listed_url(entry, file_splits)).reason:
+                yield row, ""
+            else:
+                segment = entry.reference.strip().rpartition("/")[2]
+                spellings = (segment, unquote(segment.partition("?")[0]))
+                yield folder.place(row, next(filter(folder.find, spellings), segment)), entry.place
+
+    def rows() -> Iterator[Row]:
+        owners = scratch_database(inputs)
+        owners.execute("CREATE TABLE owners (name, url, PRIMARY KEY (name, url)) WITHOUT ROWID")
+        claims = ((ascii(row.member), ascii(row.ref)) for row, _ in placed() if not row.reason)
+        owners.executemany("INSERT OR IGNORE INTO owners VALUES (?, ?)", claims)
+        clashes = owners.execute("SELECT name FROM owners GROUP BY name HAVING count(*) > 1")
+        if first := clashes.fetchone():
+            count = 1 + sum(1 for _ in clashes)
+            source.warnings.append(
+                f"{count:,} file names clash, such as {first[0]}; the rows that share one are dropped"
+            )
+        for row, place in placed():
+            query = "SELECT url FROM owners WHERE name = ? AND url != ?"
+            # Nobody can tell which URL the file came from, so no row may have it.
+            if (
+                first
+                and not row.reason
+                and (other := owners.execute(query, (ascii(row.member), ascii(row.ref))).fetchone())
+            ):
+                row = bad_row(place, f"the file name {row.member!r} clashes with that of {other[0]}", row.ref)
+            yield row
+
+    source = Source(rows, containers_of(folder))
+    return source

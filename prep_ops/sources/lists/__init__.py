@@ -1,0 +1,1 @@
+"""Lists as people save them: any common format, compression and encoding."""

@@ -1,0 +1,210 @@
+"""CSV, TSV and plain lists.
+
+`csv.reader` over a whole file lets one stray quote swallow every later line, so records are gathered here.
+"""
+
+import csv
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from prep_ops.errors import InputError
+from prep_ops.imaging.signatures import has_image_extension
+from prep_ops.sources.lists.columns import UNREADABLE, Column, Line, canonical
+from prep_ops.sources.lists.text import MAX_LINE
+from prep_ops.spec.sources import Table
+
+Lines = Iterator[tuple[int, str | None]]
+
+_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|", "txt": "\t"}
+_LINES_BEFORE_A_HEADER = 50
+_LINES_IN_A_RECORD = 200
+_URL = re.compile(r'[\s"]*https?://', re.IGNORECASE)
+_ESCAPED_QUOTES = re.compile(r'"[^"]*(?:""[^"]*)+"')
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+
+class _Dialect(NamedTuple):
+    delimiter: str
+    names: list[str]
+    key_at: int
+    header_line: int = 0
+    is_spaced: bool = False  # A space follows each delimiter.
+    is_quoted: bool = True  # False for the usual TSV, whose quotes are just text.
+
+
+def read_delimited(lines: Lines, format: str, settings: Table, key: Column, location: str) -> Iterator[Line]:
+    head = list(
+        itertools.islice((line for line in lines if line[1] is None or line[1].strip()), _LINES_BEFORE_A_HEADER)
+    )
+    if not head:
+        return
+    # Blank lines matter inside a quoted cell, so those that were passed over are put back.
+    known = dict(head)
+    start = ((number, known.get(number, "")) for number in range(1, head[-1][0] + 1))
+    dialect = _find_dialect([(number, text) for number, text in head if text], format, settings, key, location)
+    body = itertools.islice(itertools.chain(start, lines), dialect.header_line, None)
+    yield from _Records(body, dialect, key).read()
+
+
+def _loose_cells(text: str, delimiter: str) -> list[str]:
+    try:
+        return (
+            text.split("\t")
+            if delimiter == "\t"
+            else next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        )
+    except csv.Error:
+        return text.split(delimiter)
+
+
+def _is_reference(cell: str, key: Column) -> bool:
+    return bool(_URL.match(cell)) or (key.setting != "url_column" and has_image_extension(cell.strip(' "')))
+
+
+def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key: Column, location: str) -> _Dialect:
+    delimiters = settings.delimiter or _DELIMITERS[format]
+    for at, (number, text) in enumerate(head):
+        headers = []
+        for delimiter in settings.delimiter or dict.fromkeys(delimiters + ",;|"):
+            cells = _loose_cells(text, delimiter)
+            if key.among(cells) and not any(_is_reference(cell, key) for cell in cells):
+                headers.append((delimiter, cells))
+        if headers and not settings.columns:
+            delimiter, cells = max(headers, key=lambda header: len(header[1]))
+            return _with_header(delimiter, cells, number, head[at:], key)
+        if any(_is_reference(cell, key) for cell in re.split(r"[,;\t|]", text)) and not text.startswith("#"):
+            return _without_header(head, at, delimiters, settings, key, location)
+    first = head[0][1] if head else ""
+    if not first.replace("\t", "").isprintable() or first.lstrip().lower().startswith(("<!doctype", "<html")):
+        raise InputError(f"{location}: not a txt, CSV, TSV, JSON or Parquet list")
+    widest = max((_loose_cells(first, delimiter) for delimiter in delimiters + ",;"), key=len)
+    key.require(settings.columns or widest, location)
+    return _without_header(head, 0, delimiters, settings, key, location)
+
+
+def _with_header(delimiter: str, cells: list[str], number: int, lines: list[tuple[int, str]], key: Column) -> _Dialect:
+    while not cells[-1].strip():
+        cells.pop()
+    names: list[str] = []
+    for at, cell in enumerate(cells, 1):
+        name = canonical(cell) or f"column_{at}"
+        names.append(f"{name}_{at}" if name in names else name)
+    header = lines[0][1]
+    is_spaced = header.count(f"{delimiter} ") == header.count(delimiter) > 0
+    if len(names) == 1 and header.count(delimiter) == 0:
+        delimiter = "\t"  # With one column, a comma is part of its URL.
+    is_quoted = delimiter != "\t" or '"' in header or len(names) == 1
+    return _Dialect(delimiter, names, names.index(key.among(names) or ""), number, is_spaced, is_quoted)
+
+
+def _without_header(
+    head: list[tuple[int, str]], at: int, delimiters: str, settings: Table, key: Column, location: str
+) -> _Dialect:
+    sample = [text for _, text in head[at:]]
+
+    def agreement(delimiter: str) -> tuple[bool, int]:
+        counts = [len(_loose_cells(text, delimiter)) for text in sample]
+        usual = max(counts, key=counts.count)
+        agreeing = counts.count(usual)
+        return usual > 1 and agreeing > len(sample) / 2, usual
+
+    # A tab is never part of a URL or of prose, so it outranks the others.
+    delimiter = next((d for d in sorted(delimiters, key="\t".__ne__) if agreement(d)[0]), settings.delimiter or "\t")
+    width = len(settings.columns or ()) or agreement(delimiter)[1]
+    rows = (_loose_cells(text, delimiter) for text in sample)
+    first = next((cells for cells in rows if len(cells) == width), [])
+    key_at = next((index for index, cell in enumerate(first) if _is_reference(cell, key)), 0)
+    is_quoted = delimiter != "\t" or width == 1 or (bool(first) and first[key_at].startswith('"'))
+    if settings.columns:
+        key.require(settings.columns, location)
+        names = list(settings.columns)
+        return _Dialect(delimiter, names, names.index(key.among(names) or ""), is_quoted=is_quoted)
+    if at and width > 1 and len(above := _loose_cells(head[at - 1][1], delimiter)) == width and all(above):
+        key.require(above, location)  # That line is a header, and lacks the column.
+    if width > 2:
+        raise InputError(
+            f"{location}: has {width} columns and no header that names them; list them in `source.columns`"
+        )
+    names = [settings.text_column or "caption"] * width
+    names[key_at] = key.given or key.usual[0]
+    return _Dialect(delimiter, names, key_at, is_quoted=is_quoted)
+
+
+class _Records:
+    def __init__(self, lines: Lines, dialect: _Dialect, key: Column) -> None:
+        self._lines = lines
+        self._dialect = dialect
+        self._key = key
+        self._put_back: deque[tuple[int, str | None]] = deque()
+
+    def _next(self) -> tuple[int, str | None] | None:
+        return self._put_back.popleft() if self._put_back else next(self._lines, None)
+
+    def read(self) -> Iterator[Line]:
+        names, delimiter = self._dialect.names, self._dialect.delimiter
+        blank = f'{delimiter} \t"\x1a\x00' + ",;" * (len(names) == 1)
+        while line := self._next():
+            number, text = line
+            if text is None:
+                yield Line(number, None, UNREADABLE)
+            elif text.strip(blank):
+                cells = self._quoted_cells(text) if '"' in text else self._split(text)
+                if cells is None:
+                    yield Line(number, None, "a quote is not closed")
+                elif len(cells) != len(names):
+                    yield Line(number, None, f"{len(cells)} fields where {len(names)} are expected")
+                else:
+                    yield Line(number, dict(zip(names, cells, strict=True)))
+
+    def _split(self, text: str) -> list[str]:
+        cells = text.split(self._dialect.delimiter)
+        return self._trimmed([cell.lstrip(" ") for cell in cells] if self._dialect.is_spaced else cells)
+
+    def _trimmed(self, cells: list[str]) -> list[str]:
+        while len(cells) > len(self._dialect.names) and not cells[-1].strip():
+            cells.pop()
+        return cells
+
+    def _parse(self, text: str) -> list[str]:
+        options = {"delimiter": self._dialect.delimiter, "skipinitialspace": self._dialect.is_spaced, "strict": True}
+        return self._trimmed(next(csv.reader([text], **options)))  # type: ignore[arg-type]
+
+    def _quoted_cells(self, text: str) -> list[str] | None:
+        literal = self._split(text)
+        try:
+            cells = self._parse(text)
+        except csv.Error as error:
+            if "unexpected end of data" not in str(error):
+                return literal  # As in: "Stop" he said
+            return self._join_lines(text) or (None if self._dialect.is_quoted else literal)
+        if self._dialect.is_quoted or len(literal) != len(self._dialect.names):
+            return cells
+        # Only a writer that quotes would double the quotes inside a quoted cell.
+        return [cell[1:-1].replace('""', '"') if _ESCAPED_QUOTES.fullmatch(cell) else cell for cell in literal]
+
+    def _join_lines(self, text: str) -> list[str] | None:
+        """The cells of a record whose quoted cell spans lines. It never takes in a line that is a row itself."""
+        taken: list[tuple[int, str | None]] = []
+        while len(taken) < _LINES_IN_A_RECORD and len(text) < MAX_LINE and (line := self._next()):
+            taken.append(line)
+            if line[1] is None or self._starts_a_row(line[1]):
+                break
+            text += f"\n{line[1]}"
+            try:
+                if len(cells := self._parse(text)) == len(self._dialect.names):
+                    return cells
+                break
+            except csv.Error as error:
+                if "unexpected end of data" not in str(error):
+                    break
+        self._put_back.extendleft(reversed(taken))
+        return None
+
+    def _starts_a_row(self, text: str) -> bool:
+        cells, at = self._split(text), self._dialect.key_at
+        # The last line of a quoted cell that comes before the URL looks like a row, but for its closing quote.
+        closes_a_cell = any(cell.endswith('"') and cell.count('"') % 2 for cell in cells[:at])
+        return len(cells) >= len(self._dialect.names) and _is_reference(cells[at], self._key) and not closes_a_cell

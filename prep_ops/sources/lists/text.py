@@ -1,0 +1,158 @@
+"""From a file's bytes to its lines of text, in bounded memory."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+from prep_ops.errors import InputError
+from prep_ops.fetch.inputs import InputFile
+from prep_ops.fetch.locations import is_clutter
+
+MAX_LINE = 4 * 2**20
+MAX_EXPANSION = 200
+_EXPANSION_ALLOWANCE = 64 * 2**20
+_ENCODING_SAMPLE = 64 * 2**20
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst|zip)$", re.IGNORECASE)
+
+
+class _Bounded(io.RawIOBase):
+    """Refuses a compressed file that expands without reason, and explains one that is damaged."""
+
+    def __init__(self, stream: IO[bytes], file: InputFile) -> None:
+        self._stream = stream
+        self._location = file.location
+        self._left = _EXPANSION_ALLOWANCE + MAX_EXPANSION * file.size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._stream.read(len(buffer))
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            raise InputError(f"{self._location}: the compressed file is damaged or cut short: {error}") from None
+        self._left -= len(data)
+        if self._left < 0:
+            raise InputError(
+                f"{self._location}: expands to over {MAX_EXPANSION} times its size; unpack it if that is right"
+            )
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def bounded(stream: IO[bytes], file: InputFile) -> IO[bytes]:
+    return io.BufferedReader(_Bounded(stream, file), 2**18)
+
+
+@contextmanager
+def decompressed(file: InputFile) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        raw = stack.enter_context(file.open())
+        start = raw.peek(8)[:8]  # type: ignore[attr-defined]
+        inner: Any = None
+        if start.startswith(b"\x1f\x8b"):
+            inner = gzip.GzipFile(fileobj=raw)
+        elif re.match(rb"BZh\d", start):
+            inner = bz2.BZ2File(raw)
+        elif start.startswith(b"\xfd7zXZ"):
+            inner = lzma.LZMAFile(raw)  # noqa: SIM115
+        elif start.startswith(b"\x28\xb5\x2f\xfd"):
+            import pyarrow as pa
+
+            inner = pa.CompressedInputStream(raw, "zstd")
+        elif start.startswith(b"PK\x03\x04"):
+            inner = _only_member(raw, file.location)
+        yield raw if inner is None else bounded(stack.enter_context(inner), file)
+
+
+def _only_member(raw: IO[bytes], location: str) -> IO[bytes]:
+    try:
+        archive = zipfile.ZipFile(raw)
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{location}: the zip is damaged or cut short: {error}") from None
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and not any(map(is_clutter, name.split("/")))
+    ]
+    if "[Content_Types].xml" in names or "mimetype" in names:
+        raise InputError(f"{location}: this is a spreadsheet; save it as CSV")
+    if len(names) != 1:
+        raise InputError(f"{location}: a zipped list must hold one file, and this holds {len(names)}")
+    return archive.open(names[0])
+
+
+def encoding_of_start(start: bytes) -> str | None:
+    for bom, encoding in _BOMS:
+        if start.startswith(bom):
+            return encoding
+    even, odd = start[0:200:2].count(0), start[1:200:2].count(0)
+    if max(even, odd) > min(len(start), 200) / 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def detect_encoding(file: InputFile) -> str:
+    """UTF-8, unless a mark says otherwise or most of what is not ASCII is not UTF-8."""
+    valid = invalid = long_runs = 0
+    with decompressed(file) as stream:
+        chunk = stream.read(2**16)
+        if encoding := encoding_of_start(chunk):
+            return encoding
+        for _ in range(_ENCODING_SAMPLE // 2**18):
+            chunk += stream.readline(2**16)  # Never end inside a character.
+            for run in () if chunk.isascii() else _NOT_ASCII.findall(chunk):
+                is_valid = "\ufffd" not in run.replace(b"\xef\xbf\xbd", b"").decode(errors="replace")
+                valid, invalid = valid + is_valid, invalid + (not is_valid)
+                long_runs += not is_valid and len(run) > 3
+            if valid + invalid > 200 or not (chunk := stream.read(2**18)):
+                break
+    if valid >= invalid:
+        return "utf-8"
+    if long_runs > invalid / 4:  # Whole words of high bytes are not a Western language.
+        raise InputError(f"{file.location}: neither UTF-8, UTF-16 nor Windows-1252 text; set `source.encoding`")
+    return "cp1252"
+
+
+def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None]]:
+    """Numbered lines without their ends. None stands for one that is too long or does not decode."""
+    with decompressed(file) as stream:
+        start = stream.peek(2**16)  # type: ignore[attr-defined]
+        newline = "\r" if b"\r" in start[:-2] and b"\n" not in start else "\n"
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
+        number = 0
+        try:
+            while line := text.readline(MAX_LINE):
+                number += 1
+                if len(line) < MAX_LINE or line.endswith(newline):
+                    is_text = line.isascii() or not _UNDECODED.search(line)
+                    yield number, line.rstrip("\r\n").removeprefix("\ufeff") if is_text else None
+                    continue
+                while (line := text.readline(MAX_LINE)) and not line.endswith(newline):
+                    pass
+                yield number, None
+        except UnicodeError as error:
+            raise InputError(f"{file.location}: not {encoding} text after line {number}: {error}") from None
+
+
+def decode_caption(data: bytes) -> str:
+    try:
+        text = data.decode(encoding_of_start(data) or "utf-8")
+    except UnicodeError:
+        text = data.decode("cp1252", errors="surrogateescape")
+    return text.replace("\r\n", "\n").strip()

@@ -1,0 +1,1 @@
+"""Internal. The corpus spec as validated data."""

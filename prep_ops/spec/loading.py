@@ -1,0 +1,93 @@
+"""Reading a spec from YAML, with errors that name the file and the field."""
+
+import os
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from prep_ops.errors import InputError, suggestion
+from prep_ops.spec.model import Spec
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would keep the last without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_spec(path: str | os.PathLike[str]) -> Spec:
+    try:
+        data = yaml.load(Path(path).read_bytes(), _StrictLoader)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the spec: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}: not valid YAML{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path}: not UTF-8 or UTF-16 text; save the spec as UTF-8") from None
+    except ValueError as error:  # An impossible date.
+        raise InputError(f"{path}: not valid YAML: {error}") from None
+    return parse_spec(data, origin=str(path), folder=os.path.dirname(os.path.abspath(path)))
+
+
+def parse_spec(data: Any, origin: str, folder: str = "") -> Spec:
+    if not isinstance(data, dict):
+        raise InputError(f"{origin}: a spec is a YAML mapping with at least `name` and `source`")
+    try:
+        return Spec.model_validate(data, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{origin}: {explain(error, data)}") from None
+
+
+def explain(error: ValidationError, data: Any) -> str:
+    """One clause for each wrong field. A field that allows several types reports its most specific fault."""
+    faults: dict[str, str] = {}
+    for details in error.errors():
+        faults.setdefault(_field(details, data), _fault(details))
+    deepest = {
+        field: fault for field, fault in faults.items() if not any(other.startswith(f"{field}.") for other in faults)
+    }
+    return "; ".join(f"{field}: {fault}" if field else fault for field, fault in deepest.items())
+
+
+def _field(details: ErrorDetails, data: Any) -> str:
+    """The error's path through the user's data, without the names that pydantic gives to union members."""
+    steps = []
+    for step in details["loc"]:
+        if (isinstance(data, dict) and step in data) or (isinstance(data, list) and isinstance(step, int)):
+            steps.append(str(step))
+            data = data[step]  # type: ignore[index]
+    if details["type"] == "missing":
+        steps.append(str(details["loc"][-1]))
+    elif details["type"] == "unknown_key":
+        steps.append(details["ctx"]["key"])
+    elif details["type"].startswith("union_tag"):
+        steps.append("kind")
+    return ".".join(steps)
+
+
+def _fault(details: ErrorDetails) -> str:
+    context = details.get("ctx", {})
+    if details["type"] in ("literal_error", "union_tag_invalid"):
+        choices = re.findall(r"\w[\w-]*", context.get("expected_tags") or context["expected"].replace(" or ", ","))
+        given = str(context.get("tag", details["input"]))
+        return f"{given!r} is not one of {', '.join(choices)}{suggestion(given, choices)}"
+    if details["type"] in ("missing", "union_tag_not_found"):
+        return "required"
+    if details["type"] in ("model_type", "model_attributes_type"):
+        return f"should be a mapping of keys, not {details['input']!r}"
+    if details["type"] in ("value_error", "unknown_key"):
+        return details["msg"].removeprefix("Value error, ")
+    return f"{details['msg'].removeprefix('Input ')} (got {details['input']!r})"

@@ -1,0 +1,131 @@
+"""The whole spec."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName
+from prep_ops.spec.sections import (
+    Airflow,
+    Download,
+    Export,
+    Filters,
+    Gates,
+    Images,
+    Lmdb,
+    Notify,
+    Retention,
+    Shards,
+    Watch,
+)
+from prep_ops.spec.sources import LOSSLESS_SOURCES, Source
+
+_LOCATION_KEYS = ("path", "mirror", "images")
+_CRON = re.compile(r"@(once|hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
+
+
+class Spec(Section):
+    """One corpus. Relative paths start at the spec's folder."""
+
+    name: Annotated[str, Field(pattern=NAME_PATTERN)]
+    """The corpus's name in the store, and in the DAG id `corpus_<name>`."""
+    source: Source
+    """Where the rows come from."""
+    description: str = ""
+    """Shown in Airflow and in data cards."""
+    license: str | None = None
+    """Shown in data cards. Known data sets bring their own."""
+    store: Location | None = None
+    """A folder or `s3://bucket/prefix`. Else `$PREP_OPS_STORE`."""
+    limit: Count | None = None
+    """Read only the first N rows."""
+    schedule: str | None = None
+    """A cron expression or a preset such as `@daily`."""
+    watch: Watch | bool | None = None
+    """Start a run when the source changes. `true` takes the defaults."""
+    splits: dict[SplitName, Annotated[float, Field(ge=0)]] | None = None
+    """Ratios that add up to 1. Else the source's own splits, else all `train`."""
+    part_size: Annotated[int, Field(gt=0, le=100_000)] = 10_000
+    """Pictures in one part."""
+    offline: bool = False
+    """Make no request to any source host: use only what the store and the disk have."""
+    dedupe: Literal["exact"] | None = None
+    """Keep only the first of the pictures with the same bytes, and each of its captions once."""
+    exclude: list[Location] = []
+    """Text files that list references or image SHA-256s to leave out, one a line."""
+    download: Download = Field(default_factory=Download)
+    """How images are fetched."""
+    images: Images = Field(default_factory=Images)
+    """How originals are checked and converted."""
+    filters: Filters = Field(default_factory=Filters)
+    """Which rows are dropped as `filtered`."""
+    shards: Shards | None = Field(default_factory=Shards)
+    """Hugging Face shards; `null` for none."""
+    lmdb: Lmdb | None = Field(default_factory=Lmdb)
+    """Resized pictures; `null` for none. Array data sets default to `{sizes: native}`."""
+    gates: Gates = Field(default_factory=Gates)
+    """When a build is refused."""
+    exports: list[Export] = []
+    """Destinations that are refreshed whenever `latest` moves."""
+    retention: Retention = Field(default_factory=Retention)
+    """Which releases `gc` keeps, beside `latest` and pinned ones."""
+    notify: Notify | None = None
+    """Called when a task fails for good."""
+    airflow: Airflow = Field(default_factory=Airflow)
+    """How the DAG runs."""
+
+    @field_validator("schedule")
+    @classmethod
+    def _cron(cls, schedule: str | None) -> str | None:
+        if schedule is not None and not _CRON.fullmatch(schedule):
+            raise ValueError(f"{schedule!r} is neither five cron fields nor a preset such as @daily")
+        return schedule
+
+    @field_validator("splits")
+    @classmethod
+    def _whole(cls, ratios: dict[str, float] | None) -> dict[str, float] | None:
+        if ratios is not None and not math.isclose(total := sum(ratios.values()), 1, abs_tol=1e-6):
+            raise ValueError(f"the ratios add up to {total:g}, not to 1")
+        return ratios
+
+    @model_validator(mode="after")
+    def _settle(self) -> Self:
+        if isinstance(self.source, LOSSLESS_SOURCES):
+            given = self.lmdb.model_dump(exclude_unset=True) if self.lmdb else None
+            if given is not None:
+                object.__setattr__(self, "lmdb", Lmdb(**{"sizes": "native", "format": "png", **given}))
+        if self.watch and self.watched_location is None:
+            raise ValueError("watch: this source has no path or mirror to watch; give `watch: {path: ...}`")
+        return self
+
+    @property
+    def _locations(self) -> dict[str, str]:
+        return {key: value for key in _LOCATION_KEYS if (value := getattr(self.source, key, None))}
+
+    @property
+    def is_dated(self) -> bool:
+        return any("{date}" in location for location in self._locations.values())
+
+    @property
+    def watched_location(self) -> str | None:
+        if isinstance(self.watch, Watch) and self.watch.path:
+            return self.watch.path
+        return next(iter(self._locations.values()), None)
+
+    def source_on(self, date: str) -> Source:
+        dated = {key: location.replace("{date}", date) for key, location in self._locations.items()}
+        return self.source.model_copy(update=dated)
+
+    def changed(self, **changes: Any) -> "Spec":
+        return Spec.model_validate({**self.model_dump(), **changes})
+
+    def storable(self) -> dict[str, Any]:
+        """What a run keeps of its spec: nothing about the deployment, where secrets could hide."""
+        return self.model_dump(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
+
+    @property
+    def source_label(self) -> str:
+        """The shards' `source` column."""
+        return getattr(self.source, "subset", self.name)

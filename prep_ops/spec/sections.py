@@ -1,0 +1,173 @@
+"""The sections of a spec, other than its source."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from prep_ops.spec.base import Count, Location, Section, Share, SplitName
+
+Size = Annotated[int, Field(gt=0, le=8192, strict=True)] | Literal["native"]
+ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb"]
+
+
+class Download(Section):
+    timeout: Annotated[float, Field(gt=0)] = 30
+    """Seconds for one attempt at one URL, redirects included."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+    """Further attempts, within one build, after a transient failure."""
+    retry_after_hours: Annotated[float, Field(ge=0)] = 20
+    """The wait before a later build tries a transient failure again. It doubles each time."""
+    max_attempts: Count = 5
+    """The builds that try one URL before it is left to `--retry-failed`."""
+    allow_private_hosts: bool = False
+    """Fetch from loopback, private and link-local addresses too."""
+    max_bytes: Annotated[int, Field(gt=0, le=2**30)] = 64 * 2**20
+    """The largest image file that is read, from any source."""
+    max_redirects: Annotated[int, Field(ge=0, le=30)] = 5
+    """Redirects followed for one URL."""
+    connections: Count = 256
+    """Requests in flight in one task."""
+    per_host: Count = 16
+    """Requests in flight to one host in one task."""
+    robots: bool = True
+    """Obey robots.txt."""
+    opt_out: list[str] = ["noai", "noimageai", "noindex", "noimageindex", "none"]
+    """The `X-Robots-Tag` directives that drop an image."""
+    contact: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = None
+    """An address or URL added to the user agent, so that site owners can reach you."""
+
+
+class Images(Section):
+    to_srgb: bool = False
+    """Convert RGB pictures that carry a colour profile to sRGB."""
+    max_pixels: Count = 80_000_000
+    """Pictures whose header claims more pixels are dropped unread."""
+    max_side: Count | None = None
+    """Shrink longer pictures to this side in the shards."""
+    reencode: Literal["auto", "jpeg", "png"] = "auto"
+    """The format of new bytes. `auto` is JPEG for an uncropped JPEG and PNG otherwise."""
+
+
+class Filters(Section):
+    min_side: Count | None = None
+    """Drop pictures whose shorter side is less."""
+    max_side: Count | None = None
+    """Drop pictures whose longer side is more."""
+    max_aspect_ratio: Annotated[float, Field(ge=1)] | None = None
+    """Drop pictures whose longer side over their shorter is more."""
+    min_text_length: Count | None = None
+    """Drop rows whose caption has fewer characters."""
+    max_text_length: Count | None = None
+    """Drop rows whose caption has more characters."""
+
+
+class Shards(Section):
+    max_rows: Count = 50_000
+    """Rows in one shard. A shard also ends with its part, and at 2 GB."""
+
+
+class Lmdb(Section):
+    sizes: Annotated[list[Size], Field(min_length=1)] | Size = [128, 256]
+    """Sizes in pixels. `native` is the picture's own size."""
+    format: Literal["jpeg", "png", "webp"] = "jpeg"
+    """PNG is lossless, and is the default when `sizes` is `native`."""
+    quality: Annotated[int, Field(ge=1, le=100)] = 95
+    """For JPEG and WebP."""
+    resample: Literal["lanczos", "bicubic", "bilinear", "box", "nearest"] = "lanczos"
+    """The resize filter."""
+    shape: Literal["crop", "keep_ratio", "pad", "bucket"] = "crop"
+    """Centre square; shorter side to the size; whole picture on a white square; or aspect-ratio bucket."""
+    upscale: bool = True
+    """Enlarge pictures that are smaller than the size."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _native_is_lossless(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("sizes") in ("native", ["native"]):
+            return {"format": "png", **data}
+        return data
+
+    @field_validator("sizes")
+    @classmethod
+    def _canonical_order(cls, sizes: Any) -> list[int | str]:
+        return sorted(set(sizes if isinstance(sizes, list) else [sizes]), key=lambda size: str(size).zfill(4))
+
+    @property
+    def size_list(self) -> list[int | str]:
+        return list(self.sizes) if isinstance(self.sizes, list) else [self.sizes]
+
+
+class Gates(Section):
+    min_yield: Share = 0.5
+    """The least share of rows that must be kept, not counting rows dropped on purpose."""
+    max_shrink: Share = 0.1
+    """The largest share of `latest`'s rows that a build may have fewer."""
+
+
+class Export(Section):
+    format: ExportFormat
+    """What to write."""
+    out: Location
+    """A path, or an `s3://` prefix."""
+    split: SplitName | None = None
+    """One split. When left out: `train` for the two LMDB formats, else all."""
+    size: Size | None = None
+    """Export this LMDB size, not the originals (for `lmdb`: not every size)."""
+    captions: bool = False
+    """For `lmdb`: also write each picture's captions."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.out.startswith(("http://", "https://")):
+            raise ValueError("`out` must be a path or an s3:// prefix")
+        if self.captions and self.format != "lmdb":
+            raise ValueError("`captions` is for the lmdb format; pmd, webdataset and parquet always hold captions")
+        return self
+
+
+class Retention(Section):
+    keep_last: Count = 5
+    """`gc` keeps this many of the newest releases."""
+    keep_days: Annotated[float, Field(ge=0)] = 30
+    """`gc` keeps every release made in this many days."""
+
+
+class Watch(Section):
+    interval: Annotated[float, Field(ge=1)] = 60
+    """Seconds between looks at the source."""
+    path: Location | None = None
+    """What to watch, such as a marker file, when it is not the source itself."""
+
+
+class Notify(Section):
+    notifier: Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
+    """The import path of an Airflow notifier class."""
+    arguments: dict[str, Any] = {}
+    """Its keyword arguments."""
+
+
+class Airflow(Section):
+    paused: bool | None = None
+    """Create the DAG paused. Airflow's own setting applies when left out."""
+    retries: Annotated[int, Field(ge=0)] = 3
+    """Retries of a failed task."""
+    retry_delay: Annotated[float, Field(ge=0)] = 60
+    """Seconds before the first retry. The wait doubles each time."""
+    timeout_hours: Annotated[float, Field(gt=0)] = 12
+    """The time limit of one try of one task."""
+    max_tasks: Annotated[int, Field(gt=0, le=1024)] = 256
+    """Mapped tasks for one step. More parts than this share tasks."""
+    max_downloads: Count = 4
+    """Download tasks that run at once. Each has its own per-host limit."""
+    aws_conn_id: str | None = None
+    """The Airflow connection for S3. Else `$PREP_OPS_AWS_CONN_ID`, else boto3's usual chain."""
+    hf_conn_id: str | None = None
+    """An Airflow connection whose password is a Hugging Face token. Else `$HF_TOKEN`."""
+    network_pool: str | None = None
+    """The pool of download tasks."""
+    network_queue: str | None = None
+    """The Celery queue of download tasks."""
+    cpu_pool: str | None = None
+    """The pool of all other tasks."""
+    cpu_queue: str | None = None
+    """The Celery queue of all other tasks."""

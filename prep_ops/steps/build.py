@@ -1,0 +1,79 @@
+"""A whole build in one process, without Airflow."""
+
+import queue
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from threading import Event
+
+from prep_ops.concurrency import in_background
+from prep_ops.imaging.pool import ImagePool
+from prep_ops.releases.leases import building
+from prep_ops.spec.model import Spec
+from prep_ops.steps.outcome import Outcome
+from prep_ops.steps.plan import Options, plan
+from prep_ops.steps.publish import publish
+from prep_ops.steps.run import Run
+from prep_ops.steps.select import Selection, select
+from prep_ops.steps.shard import shard, unsharded
+from prep_ops.steps.validate import validate
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import machine_folder, owned_folder, sweep
+
+
+def build(corpus: Repository, spec: Spec, options: Options, workers: int | None = None) -> Outcome:
+    with ExitStack() as stack:
+        run = plan(corpus, spec, options, lambda _: nullcontext(stack.enter_context(building(corpus))))
+        selection = make_outputs(corpus, run, workers)
+        validate(corpus, run, selection)
+        return publish(corpus, run, selection)
+
+
+def make_outputs(corpus: Repository, run: Run, workers: int | None = None) -> Selection:
+    """Every step between plan and validate."""
+    if run.unfinished:
+        from prep_ops.steps.convert import convert
+
+        with shared_pool(workers) as pool, closing(_downloaded(corpus, run, pool)) as keys:
+            pool.warm_up()
+            convert(corpus, run, keys, pool, with_lmdb=True, total=pictures_in(corpus, run, run.unfinished))
+    selection = select(corpus, run)
+    shard(corpus, run, selection, unsharded(corpus, run, selection), workers)
+    return selection
+
+
+def pictures_in(corpus: Repository, run: Run, keys: list[str]) -> int:
+    planned = {part.key: part.pictures for part in run.new_parts}
+    return sum(planned.get(key) or corpus.required_record("pack", key).counts["pictures"] for key in keys)
+
+
+@contextmanager
+def shared_pool(workers: int | None) -> Iterator[ImagePool]:
+    """Unless told how many workers to use, the pools of one machine split its cores evenly."""
+    register = machine_folder()
+    with owned_folder(register), ImagePool(workers, neighbours=lambda: sweep(register)) as pool:
+        yield pool
+
+
+def _downloaded(corpus: Repository, run: Run, pool: ImagePool) -> Generator[str, None, None]:
+    """Keys of parts as their packs arrive. Downloads run ahead, beside the resizing of earlier parts."""
+    from prep_ops.steps.download import download
+
+    arrived: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    abandoned = Event()
+
+    def fetch_all() -> None:
+        try:
+            with closing(download(corpus, run, run.unfinished, pool)) as keys:
+                for key in keys:
+                    arrived.put(key)
+                    if abandoned.is_set():
+                        return
+        finally:
+            arrived.put(None)
+
+    fetching = in_background(fetch_all)
+    try:
+        yield from iter(arrived.get, None)
+    finally:
+        abandoned.set()
+    fetching.result()

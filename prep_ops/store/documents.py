@@ -1,0 +1,89 @@
+"""The JSON documents of a store: versioned, and sealed with a checksum."""
+
+import hashlib
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from prep_ops.errors import CheckError, InputError
+
+FORMAT_VERSION = 1
+
+
+def digest(*values: Any) -> str:
+    """A name for JSON-like values: 128 bits of their SHA-256."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]
+
+
+def new_id() -> str:
+    """Unique, and sorts by time."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%dT%H%M%S}-{now.microsecond:06}-{secrets.token_hex(2)}"
+
+
+def id_time(identifier: str) -> datetime:
+    return datetime.strptime(identifier[:22], "%Y%m%dT%H%M%S-%f").replace(tzinfo=UTC)
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Blob(Data):
+    """A stored file. Its path is relative to its corpus."""
+
+    path: str
+    size: int
+    sha256: str
+
+    @field_validator("path")
+    @classmethod
+    def _stays_inside(cls, path: str) -> str:
+        if path.startswith("/") or ".." in path.split("/"):
+            raise ValueError("leaves the store")
+        return path
+
+
+class Document(Data):
+    format_version: int = FORMAT_VERSION
+
+    def to_bytes(self) -> bytes:
+        fields = self.model_dump(mode="json")
+        return json.dumps({**fields, "checksum": digest(fields)}, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, origin: str) -> Self:
+        try:
+            fields = json.loads(data)
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{origin} has format_version {version}, and this prep-ops reads up to {FORMAT_VERSION}; upgrade it"
+                )
+            if fields.pop("checksum") != digest(fields):
+                raise ValueError("wrong checksum")
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError, ValidationError):
+            raise CheckError(f"{origin} is damaged: it is cut short or does not match its checksum") from None
+
+
+class Record(Document):
+    """What one step made from one set of inputs. Its existence says that the step is done."""
+
+    step: str
+    key: str
+    created: str = Field(default_factory=new_id)
+    part: str | None = None
+    files: dict[str, Blob] = {}
+    counts: dict[str, int] = {}
+    facts: dict[str, Any] = {}
+
+    @property
+    def path(self) -> str:
+        return record_path(self.step, self.key)
+
+
+def record_path(step: str, key: str) -> str:
+    return f"records/{step}/{key}.json"

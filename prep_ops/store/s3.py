@@ -1,0 +1,192 @@
+"""A store under an S3 prefix."""
+
+import hashlib
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import urllib3
+from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig
+from botocore.exceptions import BotoCoreError, ClientError
+
+from prep_ops.errors import InputError, StoreError
+from prep_ops.store.base import Entry, Store
+from prep_ops.store.s3_client import s3_client
+
+Result = TypeVar("Result")
+
+_TRANSFER = TransferConfig(multipart_threshold=16 * 2**20, multipart_chunksize=16 * 2**20, max_concurrency=8)
+_ABSENT = ("404", "NoSuchKey")
+_BODY_ATTEMPTS = 3
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+class S3Store(Store):
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+        self._proved_writable = False
+        if not self._bucket:
+            raise InputError(f"{url}: an S3 location is s3://bucket/prefix")
+
+    def read(self, key: str) -> tuple[bytes, str] | None:
+        with self._explained("read", key):
+            try:
+                return self._get(key, lambda reply: (reply["Body"].read(), reply["ETag"]))
+            except ClientError as error:
+                if _code(error) in _ABSENT:
+                    return None
+                raise
+
+    def read_range(self, key: str, offset: int, length: int) -> bytes:
+        with self._explained("read", key):
+            return self._get(key, lambda reply: reply["Body"].read(), Range=f"bytes={offset}-{offset + length - 1}")
+
+    def write(self, key: str, data: bytes, *, if_version: str | None) -> bool:
+        self._prove_writable()
+        try:
+            if self._put(key, data, if_version):
+                return True
+        except StoreError:
+            if self._holds(key, data):
+                return True
+            raise
+        # A write can land and lose its answer; boto3's own retry is then refused because of that very write.
+        return self._holds(key, data)
+
+    def upload(self, key: str, path: Path, sha256: str) -> bool:
+        self._prove_writable()
+        size = path.stat().st_size
+        present = self._head(key)
+        if present and (present["ContentLength"], present["Metadata"].get("sha256")) == (size, sha256):
+            return False
+        with self._explained("write", key):
+            s3_client().upload_file(
+                str(path), **self._at(key), ExtraArgs={"Metadata": {"sha256": sha256}}, Config=_TRANSFER
+            )
+        stored = self.stat(key)
+        if not stored or stored.size != size:
+            self.delete([key])
+            raise StoreError(f"{self.describe(key)}: sent {size} bytes, but the server kept {stored and stored.size}")
+        return True
+
+    def download(self, key: str, path: Path) -> None:
+        with self._explained("read", key):
+            s3_client().download_file(**self._at(key), Filename=str(path), Config=_TRANSFER)
+
+    def sha256(self, key: str) -> str:
+        def digest(reply: Any) -> str:
+            hasher = hashlib.sha256()
+            for chunk in reply["Body"].iter_chunks(2**20):
+                hasher.update(chunk)
+            return hasher.hexdigest()
+
+        with self._explained("read", key):
+            return self._get(key, digest)
+
+    def stat(self, key: str) -> Entry | None:
+        head = self._head(key)
+        return Entry(key, head["ContentLength"], head["ETag"].strip('"')) if head else None
+
+    def entries(self, prefix: str) -> Iterator[Entry]:
+        for page in self._pages(f"{prefix}/" if prefix else ""):
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):
+                    yield Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["ETag"].strip('"'))
+
+    def folders(self) -> list[str]:
+        found = (item["Prefix"] for page in self._pages("", Delimiter="/") for item in page.get("CommonPrefixes", ()))
+        return sorted(prefix.removeprefix(self._prefix).rstrip("/") for prefix in found)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        # One at a time: DeleteObjects needs a checksum that not every compatible server accepts.
+        for key in keys:
+            with self._explained("delete", key):
+                s3_client().delete_object(**self._at(key))
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+    def _pages(self, prefix: str, **options: str) -> Iterator[Any]:
+        with self._explained("list", prefix):
+            paginator = s3_client().get_paginator("list_objects_v2")
+            yield from paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix, **options)
+
+    def _get(self, key: str, consume: Callable[[Any], Result], **options: str) -> Result:
+        """boto3 retries a request, but not a body that stalls or breaks off."""
+        attempt = 1
+        while True:
+            reply = s3_client().get_object(**self._at(key), **options)
+            try:
+                return consume(reply)
+            except (BotoCoreError, urllib3.exceptions.HTTPError):
+                if (attempt := attempt + 1) > _BODY_ATTEMPTS:
+                    raise
+
+    def _head(self, key: str) -> Any:
+        with self._explained("read", key):
+            try:
+                return s3_client().head_object(**self._at(key))
+            except ClientError as error:
+                if _code(error) in _ABSENT:
+                    return None
+                raise
+
+    def _holds(self, key: str, data: bytes) -> bool:
+        current = self.read(key)
+        return current is not None and current[0] == data
+
+    def _put(self, key: str, data: bytes, if_version: str | None) -> bool:
+        condition = {"IfMatch": if_version} if if_version else {"IfNoneMatch": "*"}
+        with self._explained("write", key):
+            for attempt in range(5):
+                try:
+                    s3_client().put_object(**self._at(key), Body=data, **condition)
+                    return True
+                except ClientError as error:
+                    if _code(error) in ("PreconditionFailed", *_ABSENT):
+                        return False
+                    if _code(error) != "ConditionalRequestConflict":
+                        raise
+                    time.sleep(0.1 * 2**attempt)
+        raise StoreError(f"{self.describe(key)}: other writers kept getting in the way")
+
+    def _prove_writable(self) -> None:
+        """Refuse a missing bucket, which some servers would create, and a server that ignores conditions."""
+        if self._proved_writable:
+            return
+        with self._explained("open", ""):
+            s3_client().head_bucket(Bucket=self._bucket)
+        probe = f".probes/{uuid.uuid4().hex}"
+        try:
+            self._put(probe, b"first", None)
+            ignored = self._put(probe, b"second", None) or self._put(probe, b"third", f'"{"0" * 32}"')
+            intact = self._holds(probe, b"first")
+        finally:
+            self.delete([probe])
+        if ignored:
+            raise StoreError(
+                f"{self.url}: this server ignores conditional writes (If-None-Match, If-Match), "
+                "so two builds could overwrite each other; it cannot be a store"
+            )
+        if not intact:
+            raise StoreError(f"{self.url}: this server does not give back the bytes that it was sent")
+        self._proved_writable = True
+
+    @contextmanager
+    def _explained(self, action: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error, urllib3.exceptions.HTTPError) as error:
+            code = _code(error) if isinstance(error, ClientError) else None
+            if code == "NoSuchBucket" or (code == "404" and action == "open"):
+                raise StoreError(f"{self.url}: the bucket {self._bucket!r} does not exist") from None
+            raise StoreError(f"cannot {action} {self.describe(key)}: {error}") from error

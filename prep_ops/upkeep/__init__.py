@@ -1,0 +1,1 @@
+"""Internal. Looking after releases: rollback, takedown, clean-up and copying."""
