@@ -1,7 +1,8 @@
-"""Start-up for processes that run only our steps: the command line, and a task's child."""
+"""Starting the processes that run only our code: the command line, a task's child and image workers."""
 
 import os
 import sys
+from pathlib import Path
 
 
 class _NoPandas:
@@ -13,5 +14,19 @@ class _NoPandas:
 
 
 def prepare_own_process() -> None:
-    sys.meta_path.insert(0, _NoPandas())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def module_command(module: str) -> list[str]:
+    # -P keeps the working folder off the path, where a user's own `numpy.py` or `airflow/` could lie.
+    return [sys.executable, "-P", "-m", module]
+
+
+def child_environment() -> dict[str, str]:
+    """Lets a child find this package even when it is used from a checkout and not installed."""
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    parent = Path(__file__).parents[1]
+    if parent.name not in ("site-packages", "dist-packages"):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(parent))))
+    return environment

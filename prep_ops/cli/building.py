@@ -8,6 +8,7 @@ import typer
 
 from prep_ops.cli.arguments import AsJson, Date, Refetch, RetryFailed, SpecPath, StoreUrl
 from prep_ops.cli.output import show
+from prep_ops.describe import describe_outcome, describe_plan
 from prep_ops.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +57,6 @@ def plan(
 
     Example: prep-ops plan cats.yaml --json
     """
-    from prep_ops.steps.outcome import describe_plan
     from prep_ops.steps.plan import Options, dry_run
 
     result = dry_run(*_open(spec, store), Options(date, retry_failed, refetch))
@@ -81,7 +81,7 @@ def build(
 
     from prep_ops.steps.build import build as run_steps
     from prep_ops.steps.export import refresh_exports
-    from prep_ops.steps.outcome import RefusedError, describe_outcome
+    from prep_ops.steps.outcome import RefusedError
     from prep_ops.steps.plan import Options
 
     try:

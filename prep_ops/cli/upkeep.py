@@ -107,8 +107,8 @@ def gc(
 
     result = collect(open_corpus(name, store), keep_last, keep_days, dry_run)
     line = (
-        f"{'Would have' if dry_run else 'Have'} merged {result['merged_parts']} parts, retired {len(result['retired'])} "
-        f"releases and deleted {result['files']:,} files ({human_bytes(result['bytes'])})"
+        f"{'Would have' if dry_run else 'Have'} merged {result['merged_parts']} parts, "
+        f"retired {len(result['retired'])} releases and deleted {result['files']:,} files ({human_bytes(result['bytes'])})"
     )
     show(result, [f"Stopped for a build: {result['yielded']}" if result["yielded"] else line], as_json)
 
@@ -131,6 +131,7 @@ def pull(
     result = copy_release(Contents(*resolve(ref, store)), open_store(to))
     line = (
         f"Pulled {result['release']} to {to}: copied {result['files_copied']:,} files "
-        f"({human_bytes(result['bytes_copied'])}); {result['files_present']:,} were there. Latest there: {result['latest']}"
+        f"({human_bytes(result['bytes_copied'])}); {result['files_present']:,} were there. "
+        f"Latest there: {result['latest']}"
     )
     show(result, [line], as_json)

@@ -90,7 +90,7 @@ class Inputs:
         return file
 
     def peek(self, url: str) -> InputFile:
-        """A remote file that only says where the others are. It is kept for offline use, but is no part of the source."""
+        """A remote file that only says where the others are. It is kept for offline use, but not fingerprinted."""
         file = self.file(url)
         self._noted.pop()
         return file

@@ -4,11 +4,9 @@
 """
 
 import logging
-import os
 import queue
 import socket
 import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,10 +17,11 @@ from typing import Self
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
 from prep_ops.imaging.settings import Job, Picture, Recipe
+from prep_ops.startup import child_environment, module_command
 
 log = logging.getLogger(__name__)
 
-WORKER_COMMAND = [sys.executable, "-m", "prep_ops.imaging.worker"]
+WORKER_COMMAND = module_command("prep_ops.imaging.worker")
 SECONDS_FOR_A_BATCH = 300.0
 _BATCH_BYTES = 2**20
 _BATCH_PIXELS = 8 * 2**20
@@ -42,7 +41,7 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env=child_environment(),
             )
         self._connection = Connection(ours.detach())
 

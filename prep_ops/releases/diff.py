@@ -15,7 +15,8 @@ def _count_changes(db: Database) -> dict[str, int]:
     """A reference that both lost and gained a row has changed."""
     added, changed, removed = db.rows(
         """SELECT sum(gained - least(gained, lost)), sum(least(gained, lost)), sum(lost - least(gained, lost))
-           FROM (SELECT sum(greatest(surplus, 0)) AS gained, sum(greatest(-surplus, 0)) AS lost FROM differing GROUP BY name)"""
+           FROM (SELECT sum(greatest(surplus, 0)) AS gained, sum(greatest(-surplus, 0)) AS lost
+                 FROM differing GROUP BY name)"""
     )[0]
     return {"added": added or 0, "changed": changed or 0, "removed": removed or 0}
 

@@ -75,7 +75,7 @@ class Release:
         )
 
     def to_datasets(self) -> "datasets.DatasetDict":
-        """The shards, memory-mapped. Rows come part by part, and each part's in the order that they were first built."""
+        """The shards, memory-mapped. Rows come part by part, in the order of their first build."""
         import datasets
 
         contents, corpus = self._contents, self._contents.corpus

@@ -23,7 +23,7 @@ from prep_ops.spec.sections import (
 from prep_ops.spec.sources import LOSSLESS_SOURCES, Source
 
 _LOCATION_KEYS = ("path", "mirror", "images")
-_CRON = re.compile(r"@(once|hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
+_CRON = re.compile(r"@(hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
 
 
 class Spec(Section):

@@ -1,8 +1,8 @@
 """A whole build in one process, without Airflow."""
 
 import queue
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Generator
+from contextlib import ExitStack, closing, nullcontext
 from threading import Event
 
 from prep_ops.concurrency import in_background
@@ -17,7 +17,6 @@ from prep_ops.steps.select import Selection, select
 from prep_ops.steps.shard import shard, unsharded
 from prep_ops.steps.validate import validate
 from prep_ops.store.repository import Repository
-from prep_ops.store.scratch import machine_folder, owned_folder, sweep
 
 
 def build(corpus: Repository, spec: Spec, options: Options, workers: int | None = None) -> Outcome:
@@ -31,7 +30,7 @@ def build(corpus: Repository, spec: Spec, options: Options, workers: int | None 
 def make_outputs(corpus: Repository, run: Run, workers: int | None = None) -> Selection:
     """Every step between plan and validate."""
     if run.unfinished:
-        from prep_ops.steps.convert import convert
+        from prep_ops.steps.convert import convert, pictures_in, shared_pool
 
         with shared_pool(workers) as pool, closing(_downloaded(corpus, run, pool)) as keys:
             pool.warm_up()
@@ -39,19 +38,6 @@ def make_outputs(corpus: Repository, run: Run, workers: int | None = None) -> Se
     selection = select(corpus, run)
     shard(corpus, run, selection, unsharded(corpus, run, selection), workers)
     return selection
-
-
-def pictures_in(corpus: Repository, run: Run, keys: list[str]) -> int:
-    planned = {part.key: part.pictures for part in run.new_parts}
-    return sum(planned.get(key) or corpus.required_record("pack", key).counts["pictures"] for key in keys)
-
-
-@contextmanager
-def shared_pool(workers: int | None) -> Iterator[ImagePool]:
-    """Unless told how many workers to use, the pools of one machine split its cores evenly."""
-    register = machine_folder()
-    with owned_folder(register), ImagePool(workers, neighbours=lambda: sweep(register)) as pool:
-        yield pool
 
 
 def _downloaded(corpus: Repository, run: Run, pool: ImagePool) -> Generator[str, None, None]:

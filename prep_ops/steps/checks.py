@@ -38,9 +38,7 @@ def check_part(corpus: Repository, run: Run, part: Part) -> None:
 def refuse_damaged(corpus: Repository, faults: dict[str, str]) -> None:
     if faults:
         forget(corpus, faults)
-        raise CheckError(
-            f"{'; '.join(list(faults.values())[:5])}. The next build will make {'them' if len(faults) > 1 else 'it'} again"
-        )
+        raise CheckError(f"{'; '.join(list(faults.values())[:5])}. The next build will make what is damaged again")
 
 
 def forget(corpus: Repository, paths: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from prep_ops.steps.packing import LedgerLine, read_ledger
 from prep_ops.steps.run import Run
 from prep_ops.store.documents import Record
 from prep_ops.store.repository import Repository
-from prep_ops.store.scratch import scratch_folder
+from prep_ops.store.scratch import machine_folder, owned_folder, scratch_folder, sweep
 
 Advance = Callable[[int], None]
 
@@ -34,6 +34,19 @@ def convert(
             pack = corpus.required_record("pack", key)
             if pack.counts["pictures"]:
                 _finish_part(corpus, run, pack, pool, run.resizing if with_lmdb else None, advance)
+
+
+def pictures_in(corpus: Repository, run: Run, keys: list[str]) -> int:
+    planned = {part.key: part.pictures for part in run.new_parts}
+    return sum(planned.get(key) or corpus.required_record("pack", key).counts["pictures"] for key in keys)
+
+
+@contextmanager
+def shared_pool(workers: int | None) -> Iterator[ImagePool]:
+    """Unless told how many workers to use, the pools of one machine split its cores evenly."""
+    register = machine_folder()
+    with owned_folder(register), ImagePool(workers, neighbours=lambda: sweep(register)) as pool:
+        yield pool
 
 
 def _finish_part(

@@ -23,7 +23,7 @@ from prep_ops.spec.loading import explain
 from prep_ops.spec.model import Spec
 from prep_ops.steps.cut import cut_parts, join_with_ledgers, resized_bytes
 from prep_ops.steps.joins import attach_outcomes, attach_rows, write_exclusions
-from prep_ops.steps.run import NewPart, Run
+from prep_ops.steps.run import NewPart, Run, unfinished_packs
 from prep_ops.steps.snapshot import Snapshot, take_snapshot
 from prep_ops.store.documents import FORMAT_VERSION, Record, digest, new_id
 from prep_ops.store.repository import Repository
@@ -190,15 +190,6 @@ class _Planner:
         stale = unfinished_packs(corpus, run, used)
         unfinished = [part.key for part in new_parts] + [pack.key for pack in stale]
         return run.model_copy(update={"unfinished": unfinished}), stale, [path for _, path in cut]
-
-
-def unfinished_packs(corpus: Repository, run: Run, packs: list[Record]) -> list[Record]:
-    converted, resized = set(corpus.names("records/convert")), set(corpus.names("records/lmdb"))
-    return [
-        pack
-        for pack in packs
-        if run.convert_key(pack) not in converted or (run.resizing and run.lmdb_key(pack) not in resized)
-    ]
 
 
 @contextmanager

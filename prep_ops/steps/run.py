@@ -7,7 +7,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError
 from prep_ops.fetch.containers import Container
 from prep_ops.releases.model import Basis
-from prep_ops.store.documents import FORMAT_VERSION, Blob, Data, Record, digest, new_id
+from prep_ops.store.documents import FORMAT_VERSION, Blob, Data, Record, digest, new_id, record_path
 from prep_ops.store.repository import Repository
 
 
@@ -78,3 +78,14 @@ def load_parts(corpus: Repository, run: Run, keys: Iterable[str]) -> list[PartRe
         return PartRecords(pack, corpus.required_record("convert", run.convert_key(pack)), lmdb)
 
     return sorted(filter(None, thread_map(load, keys, threads=16)), key=lambda part: part.pack.created)
+
+
+def unfinished_packs(corpus: Repository, run: Run, packs: list[Record]) -> list[Record]:
+    """The packs that are not yet converted and resized with this run's settings."""
+
+    def is_finished(pack: Record) -> bool:
+        last = record_path("lmdb", run.lmdb_key(pack)) if run.resizing else None
+        paths = filter(None, (record_path("convert", run.convert_key(pack)), last))
+        return not pack.counts["pictures"] or all(corpus.store.stat(corpus.key(path)) for path in paths)
+
+    return [pack for pack, done in zip(packs, thread_map(is_finished, packs, threads=16), strict=True) if not done]

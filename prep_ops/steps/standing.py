@@ -46,7 +46,8 @@ def _failed_gates(run: Run, selection: Selection, latest: Manifest | None) -> li
     failed = []
     if rows.kept_share < gates.min_yield:
         failed.append(
-            f"min_yield: kept {rows.kept:,} of {rows.eligible:,} rows ({rows.kept_share:.1%}), below {gates.min_yield:.1%}"
+            f"min_yield: kept {rows.kept:,} of {rows.eligible:,} rows ({rows.kept_share:.1%}), "
+            f"below {gates.min_yield:.1%}"
         )
     if latest and latest.rows.kept and (shrink := (latest.rows.kept - rows.kept) / latest.rows.kept) > gates.max_shrink:
         failed.append(

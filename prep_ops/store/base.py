@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prep_ops.errors import InputError
+from prep_ops.store.s3_client import ConnectionSource
 
 
 class Entry(NamedTuple):
@@ -63,14 +64,14 @@ class Store(ABC):
         return f"{self.url}/{key}"
 
 
-def open_store(location: str | os.PathLike[str] | None) -> Store:
+def open_store(location: str | os.PathLike[str] | None, connection: ConnectionSource | None = None) -> Store:
     url = os.fspath(location) if location else os.environ.get("PREP_OPS_STORE")
     if not url:
         raise InputError("no store was given: pass --store, set `store` in the spec, or set $PREP_OPS_STORE")
     if url.startswith("s3://"):
         from prep_ops.store.s3 import S3Store
 
-        return S3Store(url)
+        return S3Store(url, connection)
     if "://" in url:
         raise InputError(f"{url}: a store is a folder or s3://bucket/prefix")
     from prep_ops.store.folder import FolderStore

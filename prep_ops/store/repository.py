@@ -145,6 +145,8 @@ class Repository:
         return [str(paths[blob.path]) for blob in blobs]
 
     def download(self, blob: Blob, target: Path) -> None:
+        if fault := self.fault(blob, rehash=False):
+            raise CheckError(fault)
         for _ in range(2):  # Once more, in case the damage was done on the way.
             self.store.download(self.key(blob.path), target)
             if file_sha256(target) == blob.sha256:

@@ -15,7 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from prep_ops.errors import InputError, StoreError
 from prep_ops.store.base import Entry, Store
-from prep_ops.store.s3_client import s3_client
+from prep_ops.store.s3_client import ConnectionSource, s3_client
 
 Result = TypeVar("Result")
 
@@ -29,7 +29,8 @@ def _code(error: ClientError) -> str:
 
 
 class S3Store(Store):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connection: ConnectionSource | None = None) -> None:
+        self._connection = connection
         self.url = url.rstrip("/")
         self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
@@ -69,7 +70,7 @@ class S3Store(Store):
         if present and (present["ContentLength"], present["Metadata"].get("sha256")) == (size, sha256):
             return False
         with self._explained("write", key):
-            s3_client().upload_file(
+            self._client.upload_file(
                 str(path), **self._at(key), ExtraArgs={"Metadata": {"sha256": sha256}}, Config=_TRANSFER
             )
         stored = self.stat(key)
@@ -80,7 +81,7 @@ class S3Store(Store):
 
     def download(self, key: str, path: Path) -> None:
         with self._explained("read", key):
-            s3_client().download_file(**self._at(key), Filename=str(path), Config=_TRANSFER)
+            self._client.download_file(**self._at(key), Filename=str(path), Config=_TRANSFER)
 
     def sha256(self, key: str) -> str:
         def digest(reply: Any) -> str:
@@ -110,21 +111,25 @@ class S3Store(Store):
         # One at a time: DeleteObjects needs a checksum that not every compatible server accepts.
         for key in keys:
             with self._explained("delete", key):
-                s3_client().delete_object(**self._at(key))
+                self._client.delete_object(**self._at(key))
+
+    @property
+    def _client(self) -> Any:
+        return s3_client(self._connection)
 
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
     def _pages(self, prefix: str, **options: str) -> Iterator[Any]:
         with self._explained("list", prefix):
-            paginator = s3_client().get_paginator("list_objects_v2")
+            paginator = self._client.get_paginator("list_objects_v2")
             yield from paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix, **options)
 
     def _get(self, key: str, consume: Callable[[Any], Result], **options: str) -> Result:
         """boto3 retries a request, but not a body that stalls or breaks off."""
         attempt = 1
         while True:
-            reply = s3_client().get_object(**self._at(key), **options)
+            reply = self._client.get_object(**self._at(key), **options)
             try:
                 return consume(reply)
             except (BotoCoreError, urllib3.exceptions.HTTPError):
@@ -134,7 +139,7 @@ class S3Store(Store):
     def _head(self, key: str) -> Any:
         with self._explained("read", key):
             try:
-                return s3_client().head_object(**self._at(key))
+                return self._client.head_object(**self._at(key))
             except ClientError as error:
                 if _code(error) in _ABSENT:
                     return None
@@ -149,7 +154,7 @@ class S3Store(Store):
         with self._explained("write", key):
             for attempt in range(5):
                 try:
-                    s3_client().put_object(**self._at(key), Body=data, **condition)
+                    self._client.put_object(**self._at(key), Body=data, **condition)
                     return True
                 except ClientError as error:
                     if _code(error) in ("PreconditionFailed", *_ABSENT):
@@ -164,7 +169,7 @@ class S3Store(Store):
         if self._proved_writable:
             return
         with self._explained("open", ""):
-            s3_client().head_bucket(Bucket=self._bucket)
+            self._client.head_bucket(Bucket=self._bucket)
         probe = f".probes/{uuid.uuid4().hex}"
         try:
             self._put(probe, b"first", None)

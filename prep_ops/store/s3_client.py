@@ -10,7 +10,7 @@ from typing import Any
 ConnectionSource = Callable[[], dict[str, Any]]
 
 _connection: ConnectionSource | None = None
-_clients: dict[int, Any] = {}
+_clients: dict[tuple[int, ConnectionSource | None], Any] = {}
 _lock = threading.Lock()
 
 
@@ -18,26 +18,26 @@ def use_connection(connection: ConnectionSource | None) -> None:
     """Take credentials from a callback in place of boto3's chain. It is asked again every few minutes."""
     global _connection
     _connection = connection
-    _clients.clear()
 
 
-def s3_client() -> Any:
-    # Keyed by process: a forked child must not share its parent's sockets.
-    if (client := _clients.get(os.getpid())) is None:
+def s3_client(connection: ConnectionSource | None = None) -> Any:
+    # Keyed by process too: a forked child must not share its parent's sockets.
+    key = os.getpid(), connection or _connection
+    if (client := _clients.get(key)) is None:
         with _lock:
-            client = _clients.get(os.getpid()) or _clients.setdefault(os.getpid(), _new_client())
+            client = _clients.get(key) or _clients.setdefault(key, _new_client(key[1]))
     return client
 
 
-def _new_client() -> Any:
+def _new_client(connection: ConnectionSource | None) -> Any:
     import boto3
     import botocore.session
     from botocore.config import Config
 
     session = botocore.session.get_session()
-    settings = _connection() if _connection else {}
-    if _connection and settings.get("access_key"):
-        session._credentials = _refreshing_credentials(_connection)
+    settings = connection() if connection else {}
+    if connection and settings.get("access_key"):
+        session._credentials = _refreshing_credentials(connection)
     timeout = float(os.environ.get("PREP_OPS_S3_TIMEOUT") or 60)
     options: dict[str, Any] = {
         "connect_timeout": min(timeout, 10),

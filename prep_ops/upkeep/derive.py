@@ -7,8 +7,7 @@ from prep_ops.releases.history import manifest_path, move_marks, pointed_at, upd
 from prep_ops.releases.model import Basis, Manifest, Pointer
 from prep_ops.spec.model import Spec
 from prep_ops.steps.build import make_outputs
-from prep_ops.steps.plan import unfinished_packs
-from prep_ops.steps.run import Run
+from prep_ops.steps.run import Run, unfinished_packs
 from prep_ops.steps.validate import draft
 from prep_ops.store.documents import new_id
 from prep_ops.store.repository import Repository

@@ -3,7 +3,6 @@
 from typing import Any
 
 from prep_ops.concurrency import thread_map
-from prep_ops.errors import CheckError
 from prep_ops.progress import progress
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import POINTER, manifest_path, mark_date, swap_pointer, update_pointer
@@ -23,8 +22,6 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
 
     def copy(blob: Blob) -> int:
         with scratch_folder(needs=blob.size) as scratch:
-            if fault := source.fault(blob, rehash=False):
-                raise CheckError(fault)
             source.download(blob, scratch / "file")
             store.upload(target.key(blob.path), scratch / "file", blob.sha256)
         return blob.size

@@ -52,7 +52,8 @@ def _needed_by_runs(runs: list[Run], records: dict[str, Record]) -> tuple[set[st
     packs = {record.key: record for record in records.values() if record.step == "pack"}
     paths, files = set(), set()
     for run in runs:
-        paths |= {record_path("listing", run.listing), record_path("validate", run.id), *run.inputs}
+        paths |= {record_path("listing", run.listing), *run.inputs}
+        paths |= {record_path(step, run.id) for step in ("unsharded", "validate")}
         files |= {blob.path for blob in (run.exclusions, *(part.wanted for part in run.new_parts)) if blob}
         parts = set(run.all_parts)
         absent = parts - packs.keys()  # Salvage from an outage, or a purged copy, stands in for these.

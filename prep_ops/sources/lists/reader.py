@@ -95,7 +95,9 @@ class ListReader:
             Column("hash_column", hashes),
         )
         # JSON records need not all have the same keys.
-        self._roles: Callable[[tuple[str, ...]], list[Any]] = functools.lru_cache(256)(lambda names: [column.among(names) for column in self._columns])
+        self._roles: Callable[[tuple[str, ...]], list[Any]] = functools.lru_cache(256)(
+            lambda names: [column.among(names) for column in self._columns]
+        )
 
     def entries(self, source: Source) -> Iterator[Entry | Row]:
         """A record that cannot be read comes as its `bad_row`."""

@@ -1,0 +1,8 @@
+name: coco
+description: "COCO captions in Karpathy's splits: about 617,000 rows on 123,287 images, from 20 GB of archives."
+source:
+  kind: pmd
+  subset: coco
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

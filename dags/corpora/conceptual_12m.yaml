@@ -1,0 +1,8 @@
+name: conceptual_12m
+description: "Conceptual 12M: 12,423,374 URLs with captions."
+source:
+  kind: pmd
+  subset: conceptual_12m
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

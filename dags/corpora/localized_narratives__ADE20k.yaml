@@ -1,0 +1,8 @@
+name: localized_narratives__ADE20k
+description: "Localized Narratives on ADE20k: 22,529 narratives, from a 1 GB archive."
+source:
+  kind: pmd
+  subset: localized_narratives__ADE20k
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

@@ -1,0 +1,8 @@
+name: localized_narratives__coco
+description: "Localized Narratives on COCO: 142,845 narratives, less Karpathy's validation and test images."
+source:
+  kind: pmd
+  subset: localized_narratives__coco
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

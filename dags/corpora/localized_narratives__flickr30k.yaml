@@ -1,0 +1,8 @@
+name: localized_narratives__flickr30k
+description: "Localized Narratives on Flickr30k: 32,578 narratives. The images must be got by hand."
+source:
+  kind: pmd
+  subset: localized_narratives__flickr30k
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

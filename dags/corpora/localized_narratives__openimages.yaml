@@ -1,0 +1,8 @@
+name: localized_narratives__openimages
+description: "Localized Narratives on Open Images: 675,155 narratives, with images by URL."
+source:
+  kind: pmd
+  subset: localized_narratives__openimages
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

@@ -1,0 +1,8 @@
+name: red_caps
+description: "RedCaps: 12,011,121 Reddit posts. For non-commercial research only."
+source:
+  kind: pmd
+  subset: red_caps
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

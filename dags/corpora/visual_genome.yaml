@@ -1,0 +1,8 @@
+name: visual_genome
+description: "Visual Genome: 5.4 million region crops, less Karpathy's validation and test images."
+source:
+  kind: pmd
+  subset: visual_genome
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

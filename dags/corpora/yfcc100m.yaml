@@ -1,0 +1,8 @@
+name: yfcc100m
+description: "YFCC100M, from PMD's gated list of about 30 million URLs. It needs a Hugging Face token."
+source:
+  kind: pmd
+  subset: yfcc100m
+  # mirror: /data/pmd  # if you have the upstream files already
+airflow:
+  paused: true

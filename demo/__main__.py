@@ -1,0 +1,73 @@
+"""`python -m demo build` runs the demo's DAG once. `python -m demo up PORT` serves Airflow until Ctrl-C."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import prep_ops
+from demo.local_airflow import ROOT, LocalAirflow
+from demo.pictures import write_contact_sheet
+from demo.site import ROWS, demo_source
+
+FOLDER = ROOT / ".demo"
+STORE = FOLDER / "store"
+
+
+def _settings(corpora: Path) -> dict[str, str]:
+    return {
+        "PREP_OPS_STORE": str(STORE),
+        "PREP_OPS_CORPORA": os.pathsep.join((str(corpora), str(ROOT / "dags/corpora"))),
+    }
+
+
+def build() -> None:
+    with demo_source(FOLDER) as corpora, LocalAirflow(FOLDER / "airflow-once", _settings(corpora)) as airflow:
+        print(f"Serving {ROWS} captioned links on loopback. Running the DAG corpus_demo on Airflow with SQLite...")
+        airflow.command("db", "migrate")
+        airflow.command("dags", "test", "corpus_demo", "--dagfile-path", str(ROOT / "dags/corpus_dags.py"))
+    release = prep_ops.open_release("demo", STORE)
+    write_contact_sheet(release, FOLDER / "contact-sheet.png")
+    rows = release.rows
+    print(f"\nRelease        demo@{release.id}")
+    print(
+        f"Rows           {rows['source']} in the source = {rows['kept']} kept + {sum(rows['dropped'].values())} dropped"
+    )
+    print(f"Dropped        {', '.join(f'{count} {reason}' for reason, count in rows['dropped'].items())}")
+    print(f"Splits         {', '.join(f'{count} {split}' for split, count in release.splits.items())}")
+    print(f"Output         {STORE / 'demo'}")
+    print(f"Contact sheet  {FOLDER / 'contact-sheet.png'}")
+    print(f"Airflow's log  {airflow.home / 'commands.log'}")
+
+
+def up(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise RuntimeError(f"cannot listen on port {port} ({error.strerror}); try make up PORT=<another>") from None
+    with demo_source(FOLDER) as corpora, LocalAirflow(FOLDER / "airflow", _settings(corpora), port) as airflow:
+        print("Starting Airflow...")
+        airflow.start("corpus_demo")
+        print(f"\nAirflow  {airflow.url}\nLogin    admin / {airflow.password}")
+        print(
+            f"Trigger  {airflow.url}/dags/corpus_demo\nCorpora  {airflow.url}/plugin/prep-ops\n\nPress Ctrl-C to stop."
+        )
+        while True:
+            airflow.require_alive()
+            time.sleep(1)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))
+    try:
+        up(int(sys.argv[2])) if sys.argv[1:2] == ["up"] else build()
+    except (RuntimeError, TimeoutError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""The demo's source: pictures on a loopback web server, with some dead links and broken files."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from demo.pictures import draw_picture
+
+ROWS = 300
+_SPEC = """\
+name: demo
+description: Drawn pictures, served on loopback with some dead links and broken files.
+source:
+  kind: urls
+  path: demo.tsv
+splits: {train: 0.9, validation: 0.1}
+part_size: 100
+download:
+  allow_private_hosts: true
+lmdb:
+  sizes: [64, 128]
+airflow:
+  paused: false
+"""
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+def _bind(folder: Path) -> _Server:
+    """The last port again if it is free, so that the URLs stay the same and a second run has nothing to do."""
+    handler = functools.partial(_Handler, directory=str(folder / "site"))
+    note = folder / "port"
+    try:
+        server = _Server(("127.0.0.1", int(note.read_text())), handler)
+    except (OSError, ValueError):
+        server = _Server(("127.0.0.1", 0), handler)
+    note.write_text(str(server.server_port))
+    return server
+
+
+@contextmanager
+def demo_source(folder: Path) -> Iterator[Path]:
+    """Serve the pictures, and give the folder that holds the spec and its list."""
+    site, corpora = folder / "site", folder / "corpora"
+    site.mkdir(parents=True, exist_ok=True)
+    corpora.mkdir(exist_ok=True)
+    with _bind(folder) as server:
+        lines = ["url\tcaption"]
+        for number in range(ROWS):
+            data, caption = draw_picture(number)
+            broken = {7: data[: len(data) // 2], 57: b"<html>This picture has moved.</html>"}
+            if number % 25 != 24:
+                (site / f"{number:03}.jpg").write_bytes(broken.get(number % 100, data))
+            lines.append(f"http://127.0.0.1:{server.server_port}/{number:03}.jpg\t{caption}")
+        (corpora / "demo.tsv").write_text("\n".join(lines) + "\n")
+        if not (corpora / "demo.yaml").exists():
+            (corpora / "demo.yaml").write_text(_SPEC)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield corpora
+        finally:
+            server.shutdown()

@@ -1,0 +1,153 @@
+"""What every operator shares: its arguments, and handing one request to a child process."""
+
+import datetime
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, conf
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+from prep_ops.airflow import metrics
+from prep_ops.airflow.connections import aws_connection, hub_token
+from prep_ops.airflow.process import Child, StepError
+from prep_ops.describe import describe_outcome
+from prep_ops.errors import InputError
+from prep_ops.spec.loading import load_spec, parse_spec
+from prep_ops.spec.model import Spec
+
+SpecArgument = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_spec(spec: SpecArgument, folder: str) -> Spec:
+    if isinstance(spec, Mapping):
+        return parse_spec(dict(spec), "the spec", folder)
+    return load_spec(os.path.join(folder, spec))
+
+
+class BrowserLink(BaseOperatorLink):
+    name = "Corpus"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        from prep_ops.airflow.plugin import browser_path
+
+        return browser_path() + getattr(operator, "_page", "")
+
+
+class StepOperator(BaseOperator):
+    """Give either `run`, to do this step of a planned run, or `spec`, to plan and do every step up to this one.
+
+    :param spec: A spec's path, from the DAG's folder, or its content as a mapping.
+    :param run: The XCom `run` of an earlier step, as in `plan.output["run"]`.
+    :param batch: One of the labels that `plan` or `select` returns; all of the run's parts when left out.
+    :param store: Overrides the spec's `store` and `$PREP_OPS_STORE`.
+    :param aws_conn_id: The connection for S3. Else the spec's, else `$PREP_OPS_AWS_CONN_ID`, else boto3's chain.
+    :param hf_conn_id: A connection whose password is a Hugging Face token.
+    :param workers: Image processes. When left out, the tasks on one machine share its cores.
+    :param max_tasks: The most batches that `plan` and `select` return.
+    """
+
+    template_fields: Sequence[str] = ("spec", "run", "batch", "store", "aws_conn_id", "hf_conn_id")
+    _step: ClassVar[str]
+
+    def __init__(
+        self,
+        *,
+        spec: SpecArgument | None = None,
+        run: Any = None,
+        batch: str | None = None,
+        store: str | os.PathLike[str] | None = None,
+        aws_conn_id: str | None = None,
+        hf_conn_id: str | None = None,
+        workers: int | None = None,
+        max_tasks: int = 256,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.spec = spec
+        self.run = run
+        self.batch = batch
+        self.store = store
+        self.aws_conn_id = aws_conn_id
+        self.hf_conn_id = hf_conn_id
+        self.workers = workers
+        self.max_tasks = max_tasks
+        self._child: Child | None = None
+        self._page = ""
+
+    def on_kill(self) -> None:
+        if self._child:
+            self._child.kill()
+
+    @property
+    def _folder(self) -> str:
+        return self.dag.folder if self.has_dag() else os.getcwd()
+
+    def _do(self, context: Any, **particulars: Any) -> dict[str, Any]:
+        started = time.monotonic()
+        try:
+            request, conn_id = self._request(context)
+            connection = aws_connection(conn_id)
+            self._child = Child()
+            result: dict[str, Any] = self._child.ask(request | particulars, connection, self._log_line)
+        except InputError as error:
+            raise AirflowFailException(str(error)) from None
+        except StepError as error:
+            if error.outcome:
+                self._report(error.outcome)
+                metrics.emit_rows(error.outcome["name"], error.outcome["rows"])
+                metrics.emit_event(error.outcome["name"], "refused")
+            raise (AirflowFailException if error.is_final else AirflowException)(str(error)) from None
+        if "skipped" in result:
+            raise AirflowSkipException(result["skipped"])
+        metrics.emit_work(result["corpus"], self._step, result["work"], time.monotonic() - started)
+        if "run" in result and self.batch is None:
+            self._link_to(result["run"])
+            self._push(context, "run", result["run"])
+        return result
+
+    def _request(self, context: Any) -> tuple[dict[str, Any], str | None]:
+        if (self.spec is None) == (self.run is None):
+            raise InputError(f"{self.task_id}: give either `spec` or `run`")
+        instance = context.get("ti")
+        request = {
+            "step": self._step,
+            "batch": self.batch,
+            "workers": self.workers,
+            "max_tasks": min(self.max_tasks, conf.getint("core", "max_map_length", fallback=1024)),
+            "is_last_try": not instance or instance.try_number > instance.max_tries,
+            "options": {"date": as_of_date(context)},
+        }
+        conn_id, hub_conn_id = self.aws_conn_id, self.hf_conn_id
+        if self.spec is not None:
+            spec = read_spec(self.spec, self._folder)
+            request |= {"spec": spec.storable() | {"store": spec.store}, "store": self.store and os.fspath(self.store)}
+            conn_id, hub_conn_id = conn_id or spec.airflow.aws_conn_id, hub_conn_id or spec.airflow.hf_conn_id
+        elif isinstance(self.run, Mapping) and {"store", "corpus", "id"} <= self.run.keys():
+            request["run"] = dict(self.run)
+            self._link_to(self.run)
+        else:
+            raise InputError(f'{self.task_id}: `run` must be an earlier step\'s `output["run"]`')
+        return request | {"hub_token": hub_token(hub_conn_id)}, conn_id
+
+    def _link_to(self, run: Mapping[str, str]) -> None:
+        self._page = f"corpora/{run['corpus']}/builds/{run['id']}"
+
+    def _log_line(self, level: int, message: str) -> None:
+        self.log.log(level, "%s", message)
+
+    def _report(self, outcome: dict[str, Any]) -> None:
+        for line in describe_outcome(outcome):
+            self.log.info("%s", line)
+
+    @staticmethod
+    def _push(context: Any, key: str, value: Any) -> None:
+        if instance := context.get("ti"):
+            instance.xcom_push(key, value)
+
+
+def as_of_date(context: Any) -> str | None:
+    """Runs that an Asset or a plain trigger started have no logical date."""
+    moment = context.get("logical_date") or getattr(context.get("dag_run"), "run_after", None)
+    return moment.astimezone(datetime.UTC).date().isoformat() if moment else None

@@ -1,0 +1,124 @@
+"""DAGs from specs. Making one reads its spec and nothing else: no store, no network."""
+
+import datetime
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, TaskGroup
+from airflow.sdk.exceptions import AirflowTimetableInvalid
+
+from prep_ops.airflow.base import SpecArgument, read_spec
+from prep_ops.airflow.discovery import discover
+from prep_ops.airflow.form import corpus_form
+from prep_ops.airflow.task_group import add_tasks, corpus_asset
+from prep_ops.errors import InputError
+from prep_ops.spec.model import Spec
+from prep_ops.spec.sections import Watch
+
+__all__ = ["corpus_asset", "corpus_dag", "corpus_dags", "corpus_form", "corpus_tasks"]
+log = logging.getLogger(__name__)
+
+# Early enough for any backfill. Without catch-up it starts no run by itself.
+START_DATE = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
+
+_DOC = """\
+### The corpus `{name}`
+
+{description}
+
+Builds `{name}` from a source of kind `{kind}`, fetching and resizing only what has changed.
+
+- **Green, with `publish` skipped:** `latest` did not move. Nothing changed, or the run was a trial or for an earlier
+  date, or a rollback holds it. The task's log says which.
+- **`validate` failed:** a gate refused the build and `latest` stays. Its **Corpus** link shows what was dropped, and
+  why. Nothing fetched is lost: mend the source and run again, or tick **Force**.
+- **`download` is up for retry:** most of a part's URLs failed for now. The retry asks only for those.
+- **`plan` failed without a retry:** the spec or the source is wrong. The log names the file and the cause.
+"""
+
+
+def corpus_tasks(
+    spec: SpecArgument,
+    *,
+    group_id: str | None = None,
+    store: str | None = None,
+    use_form: bool = False,
+    **task_arguments: Any,
+) -> TaskGroup:
+    """A whole build, as a task group of the current DAG.
+
+    `spec` is a path from the DAG's folder, or a mapping. With `use_form`, the params of `corpus_form` steer it.
+    Other arguments, such as `retries` or `aws_conn_id`, go to every task.
+    """
+    from airflow.sdk.definitions._internal.contextmanager import DagContext
+
+    dag = DagContext.get_current()
+    settings = read_spec(spec, dag.folder if dag else os.getcwd())
+    group = TaskGroup(group_id or settings.name.replace(".", "_"), tooltip=f"Builds the corpus {settings.name}")
+    add_tasks(group, spec, settings, store, use_form, **task_arguments)
+    return group
+
+
+def corpus_dag(spec: str | os.PathLike[str], **dag_arguments: Any) -> DAG:
+    """The DAG `corpus_<name>` of a spec file. Other arguments go to `DAG`."""
+    path = Path(spec).absolute()
+    return _dag(path, read_spec(path, ""), **dag_arguments)
+
+
+def corpus_dags(folder: str | os.PathLike[str] | None = None) -> dict[str, DAG]:
+    """A DAG for each sound spec in `$PREP_OPS_CORPORA`, else in `folder`. A broken spec is logged and left out."""
+    dags, faults = dags_and_faults(folder)
+    for fault in faults:
+        log.error("Broken corpus spec: %s", fault)
+    return dags
+
+
+def dags_and_faults(folder: str | os.PathLike[str] | None) -> tuple[dict[str, DAG], list[str]]:
+    specs, faults = discover(folder)
+    dags = {}
+    for path, spec in specs.items():
+        try:
+            dags[f"corpus_{spec.name}"] = _dag(path, spec, auto_register=False)
+        except InputError as error:
+            faults.append(str(error))
+    return dags, faults
+
+
+def _dag(path: Path, spec: Spec, **dag_arguments: Any) -> DAG:
+    try:
+        usual = {
+            "description": spec.description.partition("\n")[0][:200] or f"Builds the corpus {spec.name}",
+            "doc_md": _DOC.format(name=spec.name, description=spec.description, kind=spec.source.kind),
+            "schedule": _schedule(spec),
+            "start_date": START_DATE,
+            "catchup": False,
+            "max_active_runs": 1,
+            "is_paused_upon_creation": spec.airflow.paused,
+            "params": corpus_form(),
+            "tags": {"prep-ops", spec.source.kind},
+        }
+        with DAG(f"corpus_{spec.name}", **(usual | dag_arguments)) as dag:
+            add_tasks(None, str(path), spec, None, use_form=True)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return dag
+
+
+def _schedule(spec: Spec) -> Any:
+    timetable = None
+    if spec.schedule:
+        timetable = CronTriggerTimetable(spec.schedule, timezone="UTC")
+        try:
+            timetable.validate()
+        except AirflowTimetableInvalid as error:
+            raise InputError(f"schedule: {error}") from None
+    if not spec.watch:
+        return timetable
+    from prep_ops.airflow.triggers import SourceChangedTrigger
+
+    watch = spec.watch if isinstance(spec.watch, Watch) else Watch()
+    trigger = SourceChangedTrigger(spec.watched_location or "", watch.interval, spec.airflow.aws_conn_id)
+    source = Asset(f"source_of_{spec.name}", watchers=[AssetWatcher(name=f"watch_{spec.name}", trigger=trigger)])
+    return AssetOrTimeSchedule(timetable=timetable, assets=source) if timetable else [source]

@@ -1,0 +1,66 @@
+"""The trigger form, and its values as the plan takes them."""
+
+import re
+from typing import Any
+
+from airflow.sdk import Param
+from airflow.sdk.exceptions import AirflowFailException
+
+_TRIAL = "This makes the run a trial: it gets a release of its own and never moves `latest`."
+_SWITCHES = ("plan_only", "retry_failed", "refetch", "force")
+
+
+def _switch(title: str, description: str) -> Param:
+    return Param(False, type="boolean", title=title, description_md=description)
+
+
+def corpus_form() -> dict[str, Param]:
+    """The params of a corpus's DAG. Pass them to your own DAG to give `corpus_tasks` the same form."""
+    return {
+        "dry_run": _switch("Dry run", "Log what would be added, fetched and written, and stop."),
+        "limit": Param(
+            None,
+            type=["null", "integer"],
+            minimum=1,
+            title="Row limit",
+            description_md=f"Read only the first rows. {_TRIAL}",
+        ),
+        "retry_failed": _switch("Retry failed", "Try every transient failure again now, whatever its wait."),
+        "refetch": _switch(
+            "Refetch", "Ask every URL again, with its ETag or Last-Modified. A failure keeps the old bytes."
+        ),
+        "force": _switch("Force", "Publish even if the yield is too low or the corpus has shrunk."),
+        # Text first, because the form shows a list of numbers as a JSON editor. The API may send either.
+        "sizes": Param(
+            None,
+            type=["null", "string", "array"],
+            pattern=r"^([\d\s,]|native)*$",
+            title="LMDB sizes",
+            description_md=f"Such as `64, 128`, in place of the spec's. {_TRIAL}",
+        ),
+        "date": Param(
+            None,
+            type=["null", "string"],
+            format="date",
+            title="As-of date",
+            description_md="Fills `{date}` in the source's path. Else the logical date, else today.",
+        ),
+    }
+
+
+def typed_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Templates render to text, and a form leaves its unused fields empty."""
+    options = {name: None if value in ("", "None") else value for name, value in given.items()}
+    for name in _SWITCHES:
+        if (word := str(options[name] or False).lower()) not in ("true", "false"):
+            raise AirflowFailException(f"{name}: {options[name]!r} is neither true nor false")
+        options[name] = word == "true"
+    if isinstance(options["limit"], str):
+        options["limit"] = _number(options["limit"].strip())
+    if options["sizes"]:
+        options["sizes"] = [_number(word) for word in re.findall(r"[\w.-]+", str(options["sizes"]))]
+    return options
+
+
+def _number(word: str) -> int | str:
+    return int(word) if word.isdecimal() else word  # The spec's own rules judge the rest.

@@ -1,0 +1,209 @@
+"""One operator for each step. All take the arguments of `StepOperator`, which the manual lists."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from pydantic import ValidationError
+
+from prep_ops.airflow import metrics
+from prep_ops.airflow.base import BrowserLink, StepOperator, as_of_date
+from prep_ops.airflow.form import typed_options
+from prep_ops.describe import describe_plan
+from prep_ops.spec.loading import explain
+from prep_ops.spec.sections import Export
+
+__all__ = [
+    "BuildLmdbOperator",
+    "CollectGarbageOperator",
+    "ConvertToBytesOperator",
+    "DownloadSubsetOperator",
+    "ExportReleaseOperator",
+    "PlanCorpusOperator",
+    "PublishReleaseOperator",
+    "SelectRowsOperator",
+    "ShardToDiskOperator",
+    "ValidateCountsOperator",
+    "VerifyReleaseOperator",
+]
+
+_OPTIONS = ("date", "limit", "sizes", "split", "retry_failed", "refetch", "force", "plan_only")
+
+
+class PlanCorpusOperator(StepOperator):
+    """Snapshots the source, and cuts what is missing into parts. Returns the batches to map over.
+
+    :param date: The as-of date. Else the logical date, else the day of the run.
+    :param limit: Read only the first rows. Like `sizes` and `split`, it makes the run a trial.
+    :param plan_only: Log the plan and skip.
+    :param use_form: Let the params of `corpus_form` override these arguments.
+    """
+
+    template_fields: Sequence[str] = (*StepOperator.template_fields, *_OPTIONS)
+    _step = "plan"
+
+    def __init__(
+        self,
+        *,
+        date: str | None = None,
+        limit: int | str | None = None,
+        sizes: Sequence[int | str] | str | None = None,
+        split: str | None = None,
+        retry_failed: bool | str = False,
+        refetch: bool | str = False,
+        force: bool | str = False,
+        plan_only: bool | str = False,
+        use_form: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.date = date
+        self.limit = limit
+        self.sizes = sizes
+        self.split = split
+        self.retry_failed = retry_failed
+        self.refetch = refetch
+        self.force = force
+        self.plan_only = plan_only
+        self.use_form = use_form
+
+    def execute(self, context: Any) -> list[str]:
+        form = dict(context.get("params", {})) if self.use_form else {}
+        form["plan_only"] = form.get("dry_run")  # Airflow's operators have a method named `dry_run`.
+        options = typed_options({name: form.get(name) or getattr(self, name) for name in _OPTIONS})
+        options["date"] = options["date"] or as_of_date(context)
+        self.log.info("Settings of this run: %s", options)
+        if not options.pop("plan_only"):
+            return self._do(context, options=options)["batches"]
+        plan = self._do(context, step="dry_run", options=options)["plan"]
+        for line in describe_plan(plan):
+            self.log.info("%s", line)
+        self._push(context, "plan", plan)
+        raise AirflowSkipException("a dry run builds nothing")
+
+
+class _PartOperator(StepOperator):
+    def execute(self, context: Any) -> dict[str, int]:
+        return self._do(context)["work"]
+
+
+class DownloadSubsetOperator(_PartOperator):
+    """Fetches each image once into a pack. In an outage it keeps its successes and fails, unless it is the last try."""
+
+    _step = "download"
+
+
+class ConvertToBytesOperator(StepOperator):
+    """Proves that each picture decodes, and makes new bytes where the original will not do.
+
+    :param with_lmdb: Also resize, from the same decode. `BuildLmdbOperator` then finds its work done.
+    """
+
+    _step = "convert"
+
+    def __init__(self, *, with_lmdb: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.with_lmdb = with_lmdb
+
+    def execute(self, context: Any) -> dict[str, int]:
+        return self._do(context, with_lmdb=self.with_lmdb)["work"]
+
+
+class BuildLmdbOperator(_PartOperator):
+    """Makes sure that each part has its LMDB, decoding each image once for all sizes."""
+
+    _step = "build_lmdb"
+
+
+class SelectRowsOperator(StepOperator):
+    """Gives every row its fate. Returns the batches that need sharding."""
+
+    _step = "select"
+
+    def execute(self, context: Any) -> list[str]:
+        return self._do(context)["batches"]
+
+
+class ShardToDiskOperator(_PartOperator):
+    """Writes `save_to_disk` folders for each part and split, and reads the part's new files back."""
+
+    _step = "shard"
+
+
+class ValidateCountsOperator(StepOperator):
+    """Checks the outputs, reconciles the counts and applies the gates. A failed gate is not retried."""
+
+    operator_extra_links = (BrowserLink(),)
+    _step = "validate"
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        result = self._do(context)
+        metrics.emit_rows(result["corpus"], result["rows"])
+        return {name: result[name] for name in ("rows", "content_digest")}
+
+
+class PublishReleaseOperator(StepOperator):
+    """Writes the manifest and moves `latest`. When `latest` stays, the task skips, so its outlets get no event."""
+
+    operator_extra_links = (BrowserLink(),)
+    _step = "publish"
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        result = self._do(context)
+        outcome = result["outcome"]
+        self._report(outcome)
+        self._link_to({"corpus": outcome["name"], "id": outcome["release"]})
+        facts = {name: outcome[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
+        self._push(context, "release", facts | {name: outcome[name] for name in ("published", "moved_latest", "trial")})
+        if outcome["published"]:
+            metrics.emit_event(outcome["name"], "published")
+        if self.outlets and not outcome["moved_latest"]:
+            raise AirflowSkipException("latest stays, so there is no Asset event")
+        for outlet in self.outlets if "outlet_events" in context else ():
+            context["outlet_events"][outlet].extra = facts | {"store": result["run"]["store"]}
+        return facts
+
+
+class ExportReleaseOperator(StepOperator):
+    """Brings each stale destination up to `latest`. It builds nothing, even when given a `spec`.
+
+    :param exports: Entries as in a spec's `exports`, in place of the spec's own.
+    """
+
+    template_fields: Sequence[str] = (*StepOperator.template_fields, "exports")
+    _step = "export"
+
+    def __init__(self, *, exports: Sequence[Mapping[str, Any]] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.exports = exports
+
+    def execute(self, context: Any) -> list[str]:
+        exports = []
+        for entry in self.exports or ():
+            try:
+                exports.append(Export.model_validate(entry, context={"folder": self._folder}).model_dump())
+            except ValidationError as error:
+                raise AirflowFailException(f"exports: {explain(error, entry)}") from None
+        return self._do(context, exports=exports)["exported"]
+
+
+class CollectGarbageOperator(StepOperator):
+    """Runs `gc` with the spec's retention. It yields to a running build."""
+
+    _step = "gc"
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        report = self._do(context)["report"]
+        return {**report, "retired": len(report["retired"])}
+
+
+class VerifyReleaseOperator(StepOperator):
+    """Rereads `latest`, and fails with the names of any damaged files."""
+
+    _step = "verify"
+
+    def execute(self, context: Any) -> str:
+        result = self._do(context)
+        if result["faults"]:
+            raise AirflowFailException("; ".join(result["faults"]))
+        return result["release"]

@@ -1,0 +1,74 @@
+"""Mounts the corpus browser in Airflow, behind Airflow's own login."""
+
+import functools
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.plugins_manager import AirflowPlugin
+from airflow.sdk import conf
+
+
+def browser_path() -> str:
+    """Without a host, so that the login cookie applies under whatever name the server is reached."""
+    return f"{urlsplit(conf.get('api', 'base_url', fallback=None) or '').path.rstrip('/')}/prep-ops/"
+
+
+@functools.cache
+def _browser() -> Any:
+    from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
+    from fastapi import HTTPException
+
+    from prep_ops.browser.app import create_app
+
+    def may_read(request: Any, user: Any, name: str) -> bool:
+        try:
+            requires_access_dag("GET", param_dag_id=f"corpus_{name}")(request, user)
+        except HTTPException:
+            return False
+        return True
+
+    return create_app(_corpora, get_user, may_read)
+
+
+def _corpora() -> dict[str, Any]:
+    """How to open the store of each corpus that has a spec, or is in the default store."""
+    from prep_ops.airflow.connections import aws_connection
+    from prep_ops.airflow.discovery import discover
+    from prep_ops.errors import PrepOpsError
+    from prep_ops.releases.history import corpus_names
+    from prep_ops.store.base import Store, open_store
+
+    def store(location: str | None, conn_id: str | None = None) -> Store:
+        location = location or os.environ.get("PREP_OPS_STORE", "")
+        return open_store(location, aws_connection(conn_id) if location.startswith("s3://") else None)
+
+    try:
+        corpora = dict.fromkeys(corpus_names(store(None)), functools.partial(store, None))
+    except PrepOpsError:  # Each corpus that relies on this store shows the fault in its own row.
+        corpora = {}
+    specs = discover().specs.values()
+    return corpora | {spec.name: functools.partial(store, spec.store, spec.airflow.aws_conn_id) for spec in specs}
+
+
+class _LazyBrowser:
+    """Every task loads the plugins, and only the API server should pay for importing the pages."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from anyio import to_thread
+
+        app = _browser() if _browser.cache_info().currsize else await to_thread.run_sync(_browser)
+        await app(scope, receive, send)
+
+
+class PrepOpsPlugin(AirflowPlugin):
+    name = "prep_ops"
+    fastapi_apps = [{"app": _LazyBrowser(), "url_prefix": "/prep-ops", "name": "prep-ops"}]
+    external_views = [
+        {
+            "name": "Corpora",
+            "href": browser_path(),
+            "destination": "nav",
+            "url_route": "prep-ops",
+        }
+    ]

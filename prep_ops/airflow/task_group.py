@@ -1,0 +1,101 @@
+"""The tasks of one build, and their order."""
+
+from contextlib import nullcontext
+from datetime import timedelta
+from importlib import import_module
+from typing import Any
+
+from airflow.sdk import Asset, TaskGroup, task_group
+
+from prep_ops.airflow import operators
+from prep_ops.airflow.base import SpecArgument
+from prep_ops.errors import InputError
+from prep_ops.spec.model import Spec
+
+# A step with nothing to map over is skipped, and the steps after it must still run; but not after a skipped plan.
+_UNLESS_FAILED = "none_failed_min_one_success"
+
+
+def corpus_asset(name: str) -> Asset:
+    """The Asset that gets an event whenever the corpus's `latest` moves. Schedule a DAG on it."""
+    return Asset(f"corpus_{name}")
+
+
+def task_settings(spec: Spec) -> dict[str, Any]:
+    settings = spec.airflow
+    arguments = {
+        "retries": settings.retries,
+        "retry_delay": timedelta(seconds=settings.retry_delay),
+        "retry_exponential_backoff": 2.0,
+        "max_retry_delay": timedelta(seconds=max(3600, settings.retry_delay)),
+        "execution_timeout": timedelta(hours=settings.timeout_hours),
+        "aws_conn_id": settings.aws_conn_id,
+        "pool": settings.cpu_pool,
+        "queue": settings.cpu_queue,
+        "on_failure_callback": _notifier(spec),
+    }
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _notifier(spec: Spec) -> Any:
+    if not spec.notify:
+        return None
+    module, _, name = spec.notify.notifier.rpartition(".")
+    try:
+        return getattr(import_module(module), name)(**spec.notify.arguments)
+    except Exception as error:
+        raise InputError(f"notify.notifier: cannot make {spec.notify.notifier}: {error}") from None
+
+
+def add_tasks(
+    group: TaskGroup | None, source: SpecArgument, spec: Spec, store: str | None, use_form: bool, **overrides: Any
+) -> None:
+    settings = spec.airflow
+    common = task_settings(spec) | overrides
+    network = {name: value for name, value in common.items() if name not in ("pool", "queue") or name in overrides}
+    network |= {
+        name: value for name, value in (("pool", settings.network_pool), ("queue", settings.network_queue)) if value
+    }
+    # Later steps first when slots are scarce, so that parts finish and do not pile up half done.
+    mapped = {"map_index_template": "{{ task.batch }}", "weight_rule": "upstream"}
+
+    def make(operator: Any, task_id: str, shared: dict[str, Any] = common, **own: Any) -> Any:
+        return operator(task_id=task_id, doc_md=operator.__doc__.partition("\n")[0], **(own | shared))
+
+    with group or nullcontext():
+        plan = make(
+            operators.PlanCorpusOperator,
+            "plan",
+            spec=source,
+            store=store,
+            use_form=use_form,
+            max_tasks=settings.max_tasks,
+        )
+        run = plan.output["run"]
+
+        @task_group(group_id="part", prefix_group_id=group is not None)
+        def part(batch: Any) -> None:
+            """Fetch, prove and resize one batch of parts."""
+            arguments = {"run": run, "batch": batch, **mapped}
+            download = make(
+                operators.DownloadSubsetOperator,
+                "download",
+                network,
+                max_active_tis_per_dag=settings.max_downloads,
+                **arguments,
+            )
+            convert = make(operators.ConvertToBytesOperator, "convert", **arguments)
+            download >> convert >> make(operators.BuildLmdbOperator, "build_lmdb", **arguments)
+
+        parts = part.expand(batch=plan.output)
+        select = make(
+            operators.SelectRowsOperator, "select", run=run, max_tasks=settings.max_tasks, trigger_rule=_UNLESS_FAILED
+        )
+        shard = operators.ShardToDiskOperator.partial(task_id="shard", run=run, **(mapped | common)).expand(
+            batch=select.output
+        )
+        validate = make(operators.ValidateCountsOperator, "validate", run=run, trigger_rule=_UNLESS_FAILED)
+        publish = make(operators.PublishReleaseOperator, "publish", run=run, outlets=[corpus_asset(spec.name)])
+        parts >> select >> shard >> validate >> publish
+        if spec.exports:
+            publish >> make(operators.ExportReleaseOperator, "export", run=run, trigger_rule=_UNLESS_FAILED)

@@ -1,0 +1,89 @@
+"""The child of a task. It speaks JSON lines with its operator, and exits at once if the operator goes away.
+
+In: the request, then one answer to each `connection` message.
+Out: `log` and `connection` messages, then one `result` or `error`.
+"""
+
+import json
+import logging
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import Any
+
+from prep_ops.errors import InputError, PrepOpsError, disk_errors_explained
+from prep_ops.startup import prepare_own_process
+from prep_ops.store.s3_client import use_connection
+from prep_ops.store.scratch import remove_own_folders
+
+
+class _Operator(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        # A library that prints must not garble the messages.
+        self._output = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+        self._input = os.fdopen(os.dup(0))
+        self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._sending = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        for line in self._input:
+            self._received.put(json.loads(line))
+        _leave(1)
+
+    def receive(self) -> Any:
+        return self._received.get()
+
+    def send(self, kind: str, body: Any = None) -> None:
+        with self._sending:
+            print(json.dumps([kind, body]), file=self._output, flush=True)
+
+    def connection(self) -> Any:
+        self.send("connection")
+        return self.receive()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", [record.levelno, record.getMessage()])
+
+
+def _leave(status: int) -> None:
+    remove_own_folders()
+    os._exit(status)
+
+
+def main() -> None:
+    prepare_own_process()
+    signal.signal(signal.SIGTERM, lambda *_: _leave(128 + signal.SIGTERM))
+    operator = _Operator()
+    logger = logging.getLogger("prep_ops")
+    logger.addHandler(operator)
+    logger.setLevel(logging.INFO)
+    request = operator.receive()
+    if request.get("has_connection"):
+        use_connection(operator.connection)
+    if token := request.get("hub_token"):
+        os.environ["HF_TOKEN"] = token
+    try:
+        with disk_errors_explained():
+            if request["step"] == "fingerprint":
+                from prep_ops.fetch.fingerprint import fingerprint
+
+                operator.send("result", fingerprint(request["location"]))
+            else:
+                from prep_ops.tasks.handlers import handle
+
+                operator.send("result", handle(request))
+    except PrepOpsError as error:
+        outcome = getattr(error, "outcome", None)
+        is_final = outcome is not None or isinstance(error, InputError)
+        operator.send("error", {"message": str(error), "is_final": is_final, "outcome": outcome})
+    sys.stderr.flush()
+    _leave(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""PyTorch data sets and loaders over a release. They need the extra `prep-ops[torch]`."""
+
+from prep_ops.torch.collate import TextCollate
+from prep_ops.torch.datasets import CaptionDataset, ImageDataset
+from prep_ops.torch.loading import ResumableLoader, dataloaders
+from prep_ops.torch.samplers import BucketBatchSampler
+from prep_ops.torch.transforms import image_transform
+
+__all__ = [
+    "BucketBatchSampler",
+    "CaptionDataset",
+    "ImageDataset",
+    "ResumableLoader",
+    "TextCollate",
+    "dataloaders",
+    "image_transform",
+]

@@ -1,0 +1,57 @@
+"""Batching captions with any Hugging Face tokenizer or processor."""
+
+import copy
+from typing import Any
+
+from torch.utils.data import default_collate
+
+
+class TextCollate:
+    """A `collate_fn` that adds the tokenizer's outputs, such as `input_ids` and `attention_mask`, padded alike.
+
+    :param chat_template: True for the tokenizer's own template, or a template's text. Each caption is one message.
+    :param role: Who that message is from.
+    :param process_images: Give the images to the processor too; its outputs then replace `image`.
+    :param arguments: For the tokenizer, such as `padding="max_length"`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        max_length: int | None = None,
+        chat_template: bool | str = False,
+        role: str = "user",
+        process_images: bool = False,
+        **arguments: Any,
+    ) -> None:
+        self._is_processor = hasattr(tokenizer, "tokenizer")
+        if getattr(tokenizer, "tokenizer", tokenizer).pad_token is None:
+            tokenizer = copy.deepcopy(tokenizer)  # The mask hides the padding, so any token will do.
+            inner = getattr(tokenizer, "tokenizer", tokenizer)
+            inner.pad_token = inner.eos_token
+        self._tokenizer = tokenizer
+        self._chat_template = chat_template
+        self._role = role
+        self._process_images = process_images
+        self._arguments: dict[str, Any] = {
+            "padding": True,
+            "truncation": True,
+            "return_attention_mask": True,
+            "return_tensors": "pt",
+        }
+        self._arguments |= {"max_length": max_length} if max_length else {}
+        self._arguments |= {"add_special_tokens": False} if chat_template else {}  # A template writes its own.
+        self._arguments |= arguments
+
+    def __call__(self, items: list[dict[str, Any]]) -> dict[str, Any]:
+        texts = [self._prompt(item["text"]) if self._chat_template else item["text"] for item in items]
+        images = {"images": [item["image"] for item in items]} if self._process_images else {}
+        rest = [{name: value for name, value in item.items() if not (images and name == "image")} for item in items]
+        return {**default_collate(rest), **self._tokenizer(text=texts, **images, **self._arguments)}
+
+    def _prompt(self, text: str) -> Any:
+        pieces = [{"type": "image"}] * self._process_images + [{"type": "text", "text": text}]
+        message = {"role": self._role, "content": pieces if self._is_processor else text}
+        template = {"chat_template": self._chat_template} if isinstance(self._chat_template, str) else {}
+        return self._tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True, **template)

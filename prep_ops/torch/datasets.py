@@ -1,0 +1,108 @@
+"""Map-style data sets over one split of a release."""
+
+import io
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+import simplejpeg
+import torch
+from PIL import Image
+from torch.utils.data import Dataset
+
+from prep_ops.errors import InputError
+from prep_ops.imaging.geometry import place
+from prep_ops.releases.contents import Line
+from prep_ops.releases.release import Release, open_release
+from prep_ops.releases.samples import Samples
+
+Transform = Callable[[Any], Any]
+
+
+def _decode(data: bytes, channels: int) -> torch.Tensor:
+    array = None
+    if data.startswith(b"\xff\xd8"):
+        with suppress(ValueError, KeyError):  # Pillow reads the odd ones.
+            array = simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY")
+    if array is None:
+        array = np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert("RGB" if channels == 3 else "L")))
+    return torch.from_numpy(array.transpose(2, 0, 1).copy())
+
+
+class ImageDataset(Dataset[dict[str, Any]]):
+    """One item for each picture, in source order: `image` (uint8, CHW), `ref`, and any `label` or `attributes`.
+
+    :param release: An open release, or a reference in `$PREP_OPS_STORE`. Later builds do not affect the data set.
+    :param size: One of the release's LMDB sizes; the originals when left out.
+    :param transform: Applied to `image`.
+    :param target_transform: Applied to `label` (an int; -1 where a row has none) or `attributes` (floats, 0 or 1).
+    :param channels: 1 or 3. Grey data sets such as MNIST default to 1, and all others to 3.
+    :param readahead: Let the system read ahead in LMDBs, which can speed up a first pass on network storage.
+    """
+
+    _per_picture: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        release: Release | str,
+        split: str = "train",
+        size: int | str | None = None,
+        *,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        channels: int | None = None,
+        readahead: bool = False,
+    ) -> None:
+        self.release = open_release(release) if isinstance(release, str) else release
+        self._contents = self.release._contents
+        if size is not None:
+            self._contents.require_size(size)
+        if channels not in (None, 1, 3):
+            raise InputError(f"channels must be 1 or 3, not {channels!r}")
+        self.transform = transform
+        self.target_transform = target_transform
+        self._size = size
+        self._traits = self._contents.manifest.traits
+        self._channels = channels or (1 if self._traits.is_grey else 3)
+        self._readahead = readahead
+        self._samples = Samples(self._contents, split, self._per_picture)
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self._item(self._samples.line(index))
+
+    def _item(self, line: Line) -> dict[str, Any]:
+        image = _decode(self._contents.image(line, self._size, self._readahead), self._channels)
+        targets: dict[str, Any] = {}
+        if self._traits.has_labels:
+            targets["label"] = -1 if line["label"] is None else line["label"]
+        if self._traits.attributes:
+            targets["attributes"] = torch.tensor([float(bit) for bit in line["attributes"]])
+        if self.target_transform:
+            targets = {name: self.target_transform(target) for name, target in targets.items()}
+        return {"image": self.transform(image) if self.transform else image, "ref": line["ref"], **targets}
+
+    def _shapes(self) -> np.ndarray:
+        """Each item's width and height as one number, from the index alone."""
+        resizing, shapes = self._contents.manifest.resizing, []
+        for table in self._samples.tables():
+            originals = table["width"].to_numpy().astype(np.int64) << 32 | table["height"].to_numpy()
+            distinct, positions = np.unique(originals, return_inverse=True)
+            if self._size and resizing:
+                sides = (divmod(shape, 2**32) for shape in distinct.tolist())
+                canvases = (place(w, h, self._size, resizing.shape, resizing.upscale).canvas for w, h in sides)
+                distinct = np.array([width << 32 | height for width, height in canvases])
+            shapes.append(distinct[positions])
+        return np.concatenate(shapes)
+
+
+class CaptionDataset(ImageDataset):
+    """One item for each row, so a picture comes once for each caption. Items also have `text` and `id`."""
+
+    _per_picture = False
+
+    def _item(self, line: Line) -> dict[str, Any]:
+        return {**super()._item(line), "text": line["text"] or "", "id": line["id"]}

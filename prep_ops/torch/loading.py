@@ -1,0 +1,157 @@
+"""Train and validation loaders in one call."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, DataLoader
+
+from prep_ops.errors import InputError
+from prep_ops.releases.release import Release, open_release
+from prep_ops.torch.datasets import CaptionDataset, ImageDataset, Transform
+from prep_ops.torch.order import Order
+from prep_ops.torch.samplers import PlainSampler, RankSampler, ShapeSampler, Stint
+
+
+class _Mixture(ConcatDataset[dict[str, Any]]):
+    """Items keep only the targets that every corpus has, so that any of them can share a batch."""
+
+    def __init__(self, datasets: list[ImageDataset]) -> None:
+        super().__init__(datasets)
+        traits = [dataset._traits for dataset in datasets]
+        self._uneven = ["label"] * (not all(each.has_labels for each in traits))
+        self._uneven += ["attributes"] * any(each.attributes != traits[0].attributes for each in traits)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {name: value for name, value in super().__getitem__(index).items() if name not in self._uneven}
+
+
+class ResumableLoader(DataLoader[dict[str, Any]]):
+    """The training loader that `dataloaders` gives. Each pass goes on from the last batch that was handed out.
+
+    A finished pass moves to the next epoch. `len` is the number of batches left in this one.
+    """
+
+    def __init__(self, dataset: Any, sampler: RankSampler, identity: dict[str, Any], **arguments: Any) -> None:
+        super().__init__(dataset, batch_sampler=sampler, **arguments)
+        self._dealer = sampler
+        self._identity = identity
+        self._steps = 0
+
+    @property
+    def epoch(self) -> int:
+        return self._dealer._epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Naming the current epoch changes nothing, so the usual call at the top of a loop is safe after a resume."""
+        if epoch != self.epoch:
+            self._dealer.set_epoch(epoch)
+            self._steps = 0
+
+    def _stints(self) -> list[Stint]:
+        current = Stint(self._dealer._world_size, self._dealer.batch_size, self._steps)
+        return self._dealer._stints + [current] * bool(self._steps)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._dealer._stints, self._steps = self._stints(), 0
+        for batch in super().__iter__():
+            self._steps += 1  # Counted here, not in the sampler, which workers run ahead of.
+            yield batch
+        self.set_epoch(self.epoch + 1)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data, and the same on every rank that has taken as many steps."""
+        return {
+            "version": 1,
+            **self._identity,
+            "epoch": self.epoch,
+            "stints": [list(stint) for stint in self._stints()],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume at the first unseen sample, with any number of ranks."""
+        for name, value in {"version": 1, **self._identity}.items():
+            if state.get(name) != value:
+                raise InputError(
+                    f"cannot resume: the state has {name} = {state.get(name)!r}, and this loader {value!r}"
+                )
+        self._dealer._epoch, self._steps = state["epoch"], 0
+        self._dealer._stints = [Stint(*stint) for stint in state["stints"]]
+
+
+def dataloaders(
+    corpora: Release | str | Mapping[Any, float],
+    *,
+    batch_size: int,
+    size: int | str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    captions: bool | None = None,
+    transform: Transform | None = None,
+    validation_transform: Transform | None = None,
+    target_transform: Transform | None = None,
+    channels: int | None = None,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
+    seed: int = 0,
+    drop_last: bool = False,
+    buckets: bool = False,
+    shuffle_block: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    **loader_arguments: Any,
+) -> tuple[ResumableLoader, DataLoader[dict[str, Any]] | None]:
+    """A shuffled training loader, and a loader of `validation` (else `test`; None if there is neither).
+
+    Every rank gets the same number of batches, and each validation sample goes to exactly one rank.
+
+    :param corpora: A release or reference, or several with the share of each epoch that each should fill.
+    :param captions: An item for each row, not for each picture. The default is whether every corpus has captions.
+    :param validation_transform: `transform` when left out.
+    :param drop_last: Leave out the training samples that do not fill a last batch on every rank.
+    :param buckets: Give each batch one shape.
+    :param shuffle_block: Shuffle blocks of this many neighbours, and within them, to keep reads local.
+    :param loader_arguments: For `DataLoader`, such as `num_workers`.
+    """
+    shares = dict(corpora) if isinstance(corpora, Mapping) else {corpora: 1.0}
+    if (
+        not shares
+        or min(shares.values()) <= 0
+        or (shuffle_block is not None and (len(shares) > 1 or shuffle_block < 1))
+    ):
+        raise InputError("weights must be above 0, and `shuffle_block` is a positive size for a single corpus")
+    releases = [open_release(corpus, store) if isinstance(corpus, str) else corpus for corpus in shares]
+    traits = [release._contents.manifest.traits for release in releases]
+    captions = all(each.has_text for each in traits) if captions is None else captions
+    channels = channels or (1 if all(each.is_grey for each in traits) else 3)
+
+    def dataset(release: Release, split: str, transform: Transform | None) -> ImageDataset:
+        kind = CaptionDataset if captions else ImageDataset
+        return kind(release, split, size, transform=transform, target_transform=target_transform, channels=channels)
+
+    def dealt(datasets: list[ImageDataset], order: Order, is_training: bool) -> tuple[Any, RankSampler]:
+        layout = batch_size, drop_last and is_training, is_training, rank, world_size
+        joined = datasets[0] if len(datasets) == 1 else _Mixture(datasets)
+        if buckets:
+            shapes = np.concatenate([each._shapes() for each in datasets])
+            return joined, ShapeSampler(shapes, order, seed if is_training else None, *layout)
+        return joined, PlainSampler(order, *layout)
+
+    arguments = {"collate_fn": collate_fn, **loader_arguments}
+    training = [dataset(release, "train", transform) for release in releases]
+    weights = [float(share) for share in shares.values()] if len(shares) > 1 else None
+    order = Order([len(each) for each in training], weights, seed, shuffle_block)
+    identity = {
+        "releases": [f"{release.name}@{release.id}" for release in releases],
+        "order": [seed, weights, captions, buckets, shuffle_block, drop_last],
+    }
+    train = ResumableLoader(*dealt(training, order, is_training=True), identity, **arguments)
+    splits = (
+        (release, next((name for name in ("validation", "test") if name in release.splits), None))
+        for release in releases
+    )
+    if not (
+        held_out := [dataset(release, split, validation_transform or transform) for release, split in splits if split]
+    ):
+        return train, None
+    joined, sampler = dealt(held_out, Order([len(each) for each in held_out]), is_training=False)
+    return train, DataLoader(joined, batch_sampler=sampler, **arguments)

@@ -1,0 +1,32 @@
+"""The usual transforms of a uint8 picture."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+class _ToRange(torch.nn.Module):
+    def __init__(self, low: float, high: float) -> None:
+        super().__init__()
+        self._low, self._high = low, high
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return image.to(torch.float32, copy=True).div_(255).mul_(self._high - self._low).add_(self._low)
+
+
+def image_transform(
+    crop: int | tuple[int, int] | None = None,
+    *,
+    random_crop: bool = False,
+    flip: bool = False,
+    value_range: tuple[float, float] = (-1, 1),
+) -> Callable[[Any], Any]:
+    """Crop to a side or a (height, width), flip half of the time, and scale to floats in `value_range`."""
+    steps: list[torch.nn.Module] = []
+    if crop or flip:
+        from torchvision.transforms import v2  # Importing it takes seconds.
+
+        steps += [(v2.RandomCrop if random_crop else v2.CenterCrop)(crop)] if crop else []
+        steps += [v2.RandomHorizontalFlip()] * flip
+    return torch.nn.Sequential(*steps, _ToRange(*value_range))
