@@ -71,7 +71,9 @@ def opt_out_in(headers: Iterable[str], directives: Iterable[str]) -> str | None:
         crawler = AGENT_TOKEN
         for item in header.lower().split(","):
             name, colon, rest = item.strip().partition(":")
-            if colon and name not in _VALUED_DIRECTIVES and " " not in name.strip():
+            if colon and name in _VALUED_DIRECTIVES:
+                continue
+            if colon and " " not in name.strip():
                 crawler, item = name.strip(), rest
             if crawler in (AGENT_TOKEN, "*") and (found := obeyed.intersection(item.split())):
                 return min(found)

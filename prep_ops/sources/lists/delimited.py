@@ -19,7 +19,7 @@ from prep_ops.spec.sources import Table
 Lines = Iterator[tuple[int, str | None]]
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|", "txt": "\t"}
-_LINES_BEFORE_A_HEADER = 50
+_LINES_LOOKED_AT = 60
 _LINES_IN_A_RECORD = 200
 _URL = re.compile(r'[\s"]*https?://', re.IGNORECASE)
 _ESCAPED_QUOTES = re.compile(r'"[^"]*(?:""[^"]*)+"')
@@ -36,15 +36,13 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(lines: Lines, format: str, settings: Table, key: Column, location: str) -> Iterator[Line]:
-    head = list(
-        itertools.islice((line for line in lines if line[1] is None or line[1].strip()), _LINES_BEFORE_A_HEADER)
-    )
-    if not head:
+    start = list(itertools.islice(lines, _LINES_LOOKED_AT))
+    head = [(number, text) for number, text in start if text and text.strip()]
+    if not head and len(start) < _LINES_LOOKED_AT and None not in dict(start).values():
         return
-    # Blank lines matter inside a quoted cell, so those that were passed over are put back.
-    known = dict(head)
-    start = ((number, known.get(number, "")) for number in range(1, head[-1][0] + 1))
-    dialect = _find_dialect([(number, text) for number, text in head if text], format, settings, key, location)
+    if not head:
+        raise InputError(f"{location}: none of its first lines can be read: each is blank, or {UNREADABLE}")
+    dialect = _find_dialect(head, format, settings, key, location)
     body = itertools.islice(itertools.chain(start, lines), dialect.header_line, None)
     yield from _Records(body, dialect, key).read()
 
@@ -66,18 +64,17 @@ def _is_reference(cell: str, key: Column) -> bool:
 
 def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key: Column, location: str) -> _Dialect:
     delimiters = settings.delimiter or _DELIMITERS[format]
+    headers = (_as_header(*line, settings.delimiter or delimiters + ",;|", key) for line in head)
+    header = None if settings.columns else next(filter(None, headers), None)
     for at, (number, text) in enumerate(head):
-        headers = []
-        for delimiter in settings.delimiter or dict.fromkeys(delimiters + ",;|"):
-            cells = _loose_cells(text, delimiter)
-            if key.among(cells) and not any(_is_reference(cell, key) for cell in cells):
-                headers.append((delimiter, cells))
-        if headers and not settings.columns:
-            delimiter, cells = max(headers, key=lambda header: len(header[1]))
-            return _with_header(delimiter, cells, number, head[at:], key)
+        if header and (number == header.header_line):
+            return header
         if any(_is_reference(cell, key) for cell in re.split(r"[,;\t|]", text)) and not text.startswith("#"):
-            return _without_header(head, at, delimiters, settings, key, location)
-    first = head[0][1] if head else ""
+            cells = _loose_cells(text, header.delimiter) if header else []
+            # A title may hold a link too, but is not laid out like the rows under the header.
+            if not header or (len(cells) == len(header.names) and _is_reference(cells[header.key_at], key)):
+                return _without_header(head, at, delimiters, settings, key, location)
+    first = head[0][1]
     if not first.replace("\t", "").isprintable() or first.lstrip().lower().startswith(("<!doctype", "<html")):
         raise InputError(f"{location}: not a txt, CSV, TSV, JSON or Parquet list")
     widest = max((_loose_cells(first, delimiter) for delimiter in delimiters + ",;"), key=len)
@@ -85,14 +82,18 @@ def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key
     return _without_header(head, 0, delimiters, settings, key, location)
 
 
-def _with_header(delimiter: str, cells: list[str], number: int, lines: list[tuple[int, str]], key: Column) -> _Dialect:
+def _as_header(number: int, header: str, delimiters: str, key: Column) -> _Dialect | None:
+    readings = [(delimiter, _loose_cells(header, delimiter)) for delimiter in dict.fromkeys(delimiters)]
+    named = [(d, cells) for d, cells in readings if key.among(cells) and not any(_is_reference(c, key) for c in cells)]
+    if not named:
+        return None
+    delimiter, cells = max(named, key=lambda reading: len(reading[1]))
     while not cells[-1].strip():
         cells.pop()
     names: list[str] = []
-    for at, cell in enumerate(cells, 1):
-        name = canonical(cell) or f"column_{at}"
-        names.append(f"{name}_{at}" if name in names else name)
-    header = lines[0][1]
+    for place, cell in enumerate(cells, 1):
+        name = canonical(cell) or f"column_{place}"
+        names.append(f"{name}_{place}" if name in names else name)
     is_spaced = header.count(f"{delimiter} ") == header.count(delimiter) > 0
     if len(names) == 1 and header.count(delimiter) == 0:
         delimiter = "\t"  # With one column, a comma is part of its URL.

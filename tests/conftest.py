@@ -1,0 +1,72 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# Before any import that reads them: no test may reach a real host, or the developer's own Airflow, keys or caches.
+_HOME = tempfile.mkdtemp(prefix="prep-ops-tests-")
+_PEERS = os.environ.get("PREP_OPS_PEERS", "")
+for _name in list(os.environ):
+    if _name.upper().startswith(("AWS_", "AIRFLOW", "PREP_OPS_", "HF_")) or _name.upper().endswith("_PROXY"):
+        del os.environ[_name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "HF_HOME": f"{_HOME}/hf",
+    "HF_ENDPOINT": "http://127.0.0.1:1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "DO_NOT_TRACK": "1",
+    "AIRFLOW_HOME": f"{_HOME}/airflow",
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "PREP_OPS_SCRATCH": f"{_HOME}/scratch",
+    "PREP_OPS_CACHE": f"{_HOME}/cache",
+    "PREP_OPS_PEERS": _PEERS,
+}
+
+from tests.support.project import Project  # noqa: E402
+from tests.support.s3 import moto_server, new_bucket  # noqa: E402
+from tests.support.web import Site  # noqa: E402
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
+
+
+@pytest.fixture
+def site():
+    with Site() as site:
+        yield site
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREP_OPS_SCRATCH", str(tmp_path / "scratch"))
+    monkeypatch.setenv("PREP_OPS_CACHE", str(tmp_path / "cache"))
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def moto_url():
+    with moto_server() as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(moto_url, monkeypatch):
+    return new_bucket(moto_url, monkeypatch)
+
+
+@pytest.fixture(params=["folder", "s3"])
+def any_store(request, project):
+    """The project, once with each kind of store."""
+    if request.param == "s3":
+        project.store = f"{request.getfixturevalue('bucket')}/corpora"
+    return project

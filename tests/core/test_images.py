@@ -1,0 +1,251 @@
+import io
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, ImageOps
+
+from prep_ops.imaging.geometry import bucket_for
+from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
+from tests.support.pictures import drawn, encoded, jpeg, pixels, png, psnr, resized_by_pillow
+
+NATIVE = ResizeSettings(("native",), format="png")
+
+
+def run(data, resize=NATIVE, crop=None, **decoding):
+    return process(data, [crop], Recipe(DecodeSettings(**decoding), resize, convert=True))[0]
+
+
+def raw_png(width, height, depth, colour_type, rows, **chunks):
+    chunks = {
+        "IHDR": struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0),
+        **chunks,
+        "IDAT": zlib.compress(rows),
+        "IEND": b"",
+    }
+    framed = (
+        struct.pack(">I", len(body)) + name.encode() + body + struct.pack(">I", zlib.crc32(name.encode() + body))
+        for name, body in chunks.items()
+    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "gif", "bmp", "tiff", "avif", "jpeg2000", "ppm"])
+def test_a_plain_original_keeps_its_bytes(format):
+    data = encoded(drawn(1), format)
+    picture = run(data)
+
+    assert (picture.width, picture.height, picture.converted) == (40, 30, None)
+    assert psnr(picture.resized[0], data) > 50
+    assert run(data, resize=None)[:3] == (40, 30, None)
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_orientation_is_applied_exactly_once(format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(drawn(orientation, (120, 90)), format, exif=exif, **({} if format == "tiff" else {"quality": 95}))
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+
+    picture = run(data)
+
+    assert (picture.width, picture.height) == upright.size == ((90, 120) if orientation > 4 else (120, 90))
+    assert psnr(picture.resized[0], upright) > 50
+    # A reader that applies EXIF and one that does not see the same picture.
+    assert psnr(picture.converted, upright) > 38
+    assert psnr(ImageOps.exif_transpose(Image.open(io.BytesIO(picture.converted))), upright) > 38
+
+
+def _palette_with_key():
+    image = Image.frombytes("P", (2, 1), b"\x00\x01")
+    image.putpalette([9, 9, 9, 200, 0, 0])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (encoded(Image.frombytes("RGBA", (2, 1), bytes([0, 99, 0, 0, 0, 0, 0, 128])), "png"), [[255] * 3, [127] * 3]),
+        (encoded(Image.frombytes("LA", (2, 1), bytes([0, 0, 40, 255])), "png"), [[255] * 3, [40] * 3]),
+        (encoded(_palette_with_key(), "png", transparency=0), [[255] * 3, [200, 0, 0]]),
+        (encoded(_palette_with_key(), "gif", transparency=0), [[255] * 3, [200, 0, 0]]),
+        (
+            encoded(Image.frombytes("RGB", (2, 1), bytes([1, 2, 3, 4, 5, 6])), "png", transparency=(1, 2, 3)),
+            [[255] * 3, [4, 5, 6]],
+        ),
+        (raw_png(2, 1, 4, 0, b"\x00\x35", tRNS=b"\x00\x03"), [[255] * 3, [85] * 3]),
+        (raw_png(2, 1, 16, 0, b"\x00\x80\x80\x40\x40", tRNS=b"\x80\x80"), [[255] * 3, [64] * 3]),
+        (
+            raw_png(2, 1, 16, 2, b"\x00" + b"\x10\x10" * 3 + b"\x40\x40" * 3, tRNS=b"\x10\x10" * 3),
+            [[255] * 3, [64] * 3],
+        ),
+        (encoded(Image.fromarray(np.array([[257 * 20, 257 * 200]], np.uint16)), "png"), [[20] * 3, [200] * 3]),
+        (encoded(Image.fromarray(np.array([[200, 600]], np.uint16)), "tiff"), [[85] * 3, [255] * 3]),
+        (encoded(Image.fromarray(np.array([[0.2, np.nan]], np.float32)), "tiff"), [[51] * 3, [0] * 3]),
+        (
+            encoded(Image.frombytes("CMYK", (2, 1), bytes([255, 0, 0, 0, 0, 0, 0, 255])), "tiff"),
+            [[0, 255, 255], [0] * 3],
+        ),
+        (
+            encoded(Image.new("RGB", (2, 1), "red"), "gif", save_all=True, append_images=[Image.new("RGB", (2, 1))]),
+            [[255, 0, 0]] * 2,
+        ),
+    ],
+    ids="alpha grey-alpha palette gif key 4-bit-key 16-bit-key 48-bit-key 16-bit low-range float cmyk animated".split(),  # noqa: SIM905
+)
+def test_odd_modes_come_out_right(data, expected):
+    picture = run(data)
+
+    assert pixels(picture.converted).tolist() == pixels(picture.resized[0]).tolist() == [expected]
+    assert not Image.open(io.BytesIO(picture.converted)).has_transparency_data
+
+
+def test_grey_keeps_its_bytes_and_resizes_to_three_channels():
+    picture = run(encoded(drawn(1).convert("L")), ResizeSettings((16,)))
+
+    assert (picture.converted, Image.open(io.BytesIO(picture.resized[0])).mode) == (None, "RGB")
+
+
+def test_an_rgb_profile_is_left_alone_unless_asked():
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red : red + 4], profile[blue : blue + 4] = b"bXYZ", b"rXYZ"
+    data = encoded(Image.new("RGB", (2, 2), "red"), "png", icc_profile=bytes(profile))
+
+    left, converted = run(data), run(data, to_srgb=True)
+
+    assert (left.converted, pixels(left.resized[0])[0, 0].tolist()) == (None, [255, 0, 0])
+    assert pixels(converted.converted)[0, 0].tolist() == pytest.approx([0, 0, 255], abs=2)
+    assert "icc_profile" not in Image.open(io.BytesIO(converted.converted)).info
+
+
+def test_an_unreadable_profile_falls_back():
+    data = encoded(Image.new("CMYK", (16, 16), (255, 0, 0, 0)), icc_profile=b"rubbish" * 30)
+
+    assert pixels(run(data).converted)[0, 0].tolist() == pytest.approx([0, 255, 255], abs=3)
+
+
+NOISY = encoded(Image.frombytes("RGB", (96, 96), random.Random(0).randbytes(96 * 96 * 3)))
+
+
+@pytest.mark.parametrize("resize", [None, ResizeSettings((8,))], ids=["proof", "resize"])
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "undecodable"),
+        (b"<!DOCTYPE html><html></html>", "undecodable"),
+        (NOISY[:3000], "undecodable"),
+        (NOISY[:3000] + b"\xff\xd9", "undecodable"),  # Pillow alone would fill the rest with grey.
+        (png(1, (200, 200))[:1500], "undecodable"),
+        (encoded(drawn(1), "eps"), "undecodable"),
+        (encoded(drawn(1), "ico"), "undecodable"),
+        (raw_png(9_000, 9_000, 8, 2, b""), "too_many_pixels"),
+        (raw_png(60_000, 60_000, 8, 2, b""), "too_many_pixels"),
+    ],
+    ids=["empty", "html", "cut", "cut-and-closed", "cut-png", "eps", "ico", "large", "bomb"],
+)
+def test_a_bad_image_is_a_drop_with_its_reason(data, reason, resize):
+    assert run(data, resize).reason == reason
+
+
+def test_random_damage_never_raises_or_gives_a_wrong_size():
+    chance = random.Random(3)
+    reasons = set()
+    for format in ("jpeg", "png", "gif", "webp", "bmp") * 40:
+        data = bytearray(encoded(drawn(1), format))
+        for _ in range(3):
+            data[chance.randrange(len(data))] = chance.randrange(256)
+        picture = run(bytes(data), ResizeSettings((8,)), max_pixels=10**6)
+        reasons.add(picture.reason)
+        assert picture.reason or pixels(picture.resized[0]).shape == (8, 8, 3)
+    assert reasons >= {None, "undecodable"}
+
+
+def test_the_geometry_and_pixels_are_those_of_resize_then_centre_crop():
+    chance = random.Random(1)
+    for _ in range(40):
+        size = chance.choice([15, 32, 64, 200])
+        coarse = Image.frombytes("RGB", (24, 24), chance.randbytes(24 * 24 * 3))
+        data = encoded(coarse.resize((chance.randint(20, 700), chance.randint(20, 700))), quality=95)
+        expected = encoded(resized_by_pillow(Image.open(io.BytesIO(data)), size), quality=100)
+
+        assert psnr(run(data, ResizeSettings((size,), quality=100)).resized[0], expected) > 40
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "upscale", "expected"),
+    [
+        ("crop", 64, True, (64, 64)),
+        ("crop", 64, False, (30, 30)),
+        ("keep_ratio", 15, True, (20, 15)),
+        ("keep_ratio", 64, False, (40, 30)),
+        ("pad", 20, True, (20, 20)),
+        ("pad", 64, False, (64, 64)),
+        ("bucket", 512, True, (576, 416)),
+        ("bucket", 128, True, (144, 104)),
+        ("bucket", 512, False, (40, 29)),
+    ],
+)
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
+def test_shapes(shape, size, upscale, expected, format):
+    output = Image.open(
+        io.BytesIO(run(png(1), ResizeSettings((size,), format, shape=shape, upscale=upscale)).resized[0])
+    )
+
+    assert (output.size, output.format.lower()) == (expected, format)
+
+
+def test_padding_is_white_and_centred():
+    output = pixels(run(png(1), ResizeSettings((64,), "png", shape="pad", upscale=False)).resized[0]).copy()
+
+    assert np.array_equal(output[17:47, 12:52], pixels(png(1)))
+    output[17:47, 12:52] = 255
+    assert output.min() == 255
+
+
+def test_the_bucket_table():
+    examples = {
+        (640, 480): (576, 416),
+        (480, 640): (448, 576),
+        (1920, 1080): (672, 384),
+        (1000, 100): (1024, 256),
+        (100, 191): (352, 704),
+    }
+
+    assert {size: bucket_for(*size, 512) for size in examples} == examples
+    assert len({bucket_for(1000, height, 512) for height in range(100, 5000, 3)}) == 40
+
+
+def test_crops_are_clipped_and_never_padded():
+    inside, outside, flat = process(
+        png(1), [(-2, 20, 12, 50), (0, -904, 5, 24), (3, 3, 0, 5)], Recipe(DecodeSettings(), None, True)
+    )
+
+    assert np.array_equal(pixels(inside.converted), pixels(png(1))[20:, :10])
+    assert (outside.reason, flat.reason) == ("empty_crop", "empty_crop")
+
+
+def test_max_side_shrinks_only_what_is_longer():
+    assert Image.open(io.BytesIO(run(jpeg(1), max_side=20).converted)).size == (20, 15)
+    assert run(jpeg(1), max_side=40).converted is None
+
+
+def test_shards_and_lmdb_show_the_same_upright_picture(project):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    project.write("in/turned.png", encoded(drawn(1), "png", exif=exif))
+    project.write("in/too-long-for-webp.png", png(2, (17_000, 1)))
+    project.configure(
+        source={"kind": "folder", "path": "in"}, lmdb={"sizes": "native", "format": "webp", "quality": 100}
+    ).build()
+    upright = drawn(1).transpose(Image.Transpose.ROTATE_270)
+
+    assert project.fates() == ["too_many_pixels", "kept"]
+    assert (project.index()[1]["width"], project.index()[1]["height"]) == (30, 40)
+    assert np.array_equal(pixels(project.release().to_datasets()["train"][0]["image"]), pixels(upright))
+    assert psnr(project.images("native")[0], upright) > 28
+    project.run("verify", "cats")

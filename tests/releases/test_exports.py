@@ -1,0 +1,162 @@
+import json
+import os
+import pickle
+
+import datasets
+import lmdb
+import numpy as np
+import pytest
+import webdataset
+
+from prep_ops.releases.exports import writers
+from prep_ops.store.base import open_store
+from tests.support.pictures import jpeg, pixels, png
+
+
+@pytest.fixture
+def corpus(project):
+    for number in range(9):
+        stem = f"in/{'train' if number < 7 else 'val'}/{'cat' if number % 2 else 'dog'}/{number}"
+        project.write(f"{stem}.png", png(number, (12, 12)))
+        project.write(f"{stem}.txt", f"=text {number}")
+    project.configure(
+        source={"kind": "folder", "path": "in"},
+        part_size=4,
+        license="CC0",
+        lmdb={"sizes": [8, "native"], "format": "png"},
+    )
+    project.build()
+    return project
+
+
+TRAIN = [1, 3, 5, 0, 2, 4, 6]
+
+
+def export(project, format, *flags, status=0):
+    project.run("export", "cats", "--format", format, "--out", project.folder / "out", *flags, status=status)
+    return project.folder / "out"
+
+
+def test_pmd_shards_are_balanced_and_in_source_order(corpus, monkeypatch):
+    monkeypatch.setattr(writers, "PMD_SHARD_ROWS", 3)
+
+    out = export(corpus, "pmd") / "cats"
+
+    assert {split: sorted(os.listdir(out / split)) for split in os.listdir(out)} == {
+        "train": ["00000-00003", "00001-00003", "00002-00003"],
+        "validation": ["00000-00001"],
+    }
+    shards = [
+        datasets.load_from_disk(folder).cast_column("image", datasets.Image(decode=False))
+        for folder in sorted((out / "train").iterdir())
+    ]
+    assert list(map(len, shards)) == [3, 2, 2]
+    assert [(row["image"]["bytes"], row["text"]) for shard in shards for row in shard] == [
+        (png(n, (12, 12)), f"=text {n}") for n in TRAIN
+    ]
+
+    monkeypatch.setattr(writers, "PMD_SHARD_ROWS", 50_000)
+    export(corpus, "pmd", "--split", "train")
+    assert (os.listdir(out / "train"), os.listdir(out / "validation")) == (["00000-00001"], ["00000-00001"])
+
+
+def test_stock_webdataset_reads_the_tars(corpus, monkeypatch):
+    monkeypatch.setattr(writers, "TAR_ROWS", 4)
+
+    tars = sorted(map(str, export(corpus, "webdataset", "--size", 8).glob("train-*.tar")))
+
+    samples = list(webdataset.WebDataset(tars, shardshuffle=False))
+    assert len(tars) == 2
+    assert [(s["txt"], s["cls"]) for s in samples] == [(b"=text %d" % n, b"%d" % (1 - n % 2)) for n in TRAIN]
+    assert [sample["png"] for sample in samples] == corpus.images(8)
+
+
+def test_stock_datasets_loads_the_parquet_export(corpus):
+    out = export(corpus, "parquet")
+
+    loaded = datasets.load_dataset(str(out), cache_dir=str(corpus.folder / "hf"))
+
+    assert (loaded.num_rows, loaded["train"].features["label"].names) == ({"train": 7, "validation": 2}, ["cat", "dog"])
+    assert np.array_equal(pixels(loaded["train"][0]["image"]), pixels(png(1, (12, 12))))
+    card = (out / "README.md").read_text()
+    assert "| train | 7 | 7 |" in card
+    assert card.endswith("## Licence\n\nCC0\n")
+
+
+def test_the_pickled_lmdb_has_the_layout_that_its_reader_expects(corpus):
+    with (
+        lmdb.open(str(export(corpus, "pickled-lmdb")), subdir=False, readonly=True, lock=False) as database,
+        database.begin() as transaction,
+    ):
+        values = {key: pickle.loads(value) for key, value in transaction.cursor()}
+
+    assert (values[b"__len__"], values[b"__keys__"][:7]) == (8, [b"%d" % n for n in range(7)])
+    assert np.array_equal(values[b"3"][0].reshape(3, 12, 12).transpose(1, 2, 0), pixels(png(0, (12, 12))))
+    assert values[b"3"][1] == 1
+
+
+def test_an_lmdb_with_captions_gathers_each_picture_s(project, site):
+    first, second = project.serve(site, range(2))
+    project.write_list([first, second, (first[0], "é again")])
+    project.build()
+
+    with (
+        lmdb.open(str(export(project, "lmdb", "--captions")), readonly=True) as database,
+        database.begin() as transaction,
+    ):
+        assert [json.loads(transaction.get(b"caption-0000%d" % n)) for n in range(2)] == [
+            ["picture 0", "é again"],
+            ["picture 1"],
+        ]
+
+
+@pytest.mark.parametrize("format", ["webdataset", "parquet", "pmd"])
+def test_an_export_reads_back_as_a_source(corpus, format):
+    before = [(line["sha256"], line["text"], line["label"], line["split"]) for line in corpus.index()]
+
+    corpus.configure(
+        source={"kind": "webdataset" if format == "webdataset" else "dataset", "path": str(export(corpus, format))}
+    ).build()
+
+    assert [(line["sha256"], line["text"], line["label"], line["split"]) for line in corpus.index()] == before
+
+
+def test_an_export_replaces_only_its_own_files(corpus):
+    export(corpus, "webdataset")
+    assert os.listdir(export(corpus, "lmdb")) == ["data.mdb"]
+    corpus.write("out/notes.txt", "mine")
+
+    export(corpus, "parquet", status=2)
+    export(corpus, "lmdb", "--split", "test", status=2)
+    export(corpus, "tfrecord", status=2)
+
+    assert sorted(os.listdir(corpus.folder / "out")) == ["data.mdb", "notes.txt"]
+
+
+def test_a_spec_s_exports_follow_latest(project, site, bucket):
+    def counts():
+        store = open_store(f"{bucket}/tars")
+        store.download(
+            f"{json.loads(store.read('latest.json')[0])['prefix']}/train-00000.tar", project.folder / "remote.tar"
+        )
+        return [
+            len(list(webdataset.WebDataset(str(project.folder / name), shardshuffle=False)))
+            for name in ("tars/train-00000.tar", "remote.tar")
+        ]
+
+    project.configure(exports=[{"format": "webdataset", "out": out} for out in ("tars", f"{bucket}/tars")]).serve(
+        site, range(2)
+    )
+    first = project.build()["release"]
+    written = (project.folder / "tars").stat().st_ino
+    project.build()
+    assert (counts(), (project.folder / "tars").stat().st_ino) == ([2, 2], written)
+
+    project.serve(site, range(4))
+    project.build()
+    assert counts() == [4, 4]
+    project.run("takedown", "cats", f"{site.url}/0.jpg")
+    assert counts() == [3, 3]
+    project.run("rollback", f"cats@{first}")
+    assert counts() == [1, 1]
+    assert jpeg(1) in (project.folder / "remote.tar").read_bytes()

@@ -1,0 +1,46 @@
+import io
+import math
+import random
+
+import numpy as np
+from PIL import Image
+
+
+def drawn(seed, size=(40, 30)):
+    """A smooth RGB picture that no other seed gives."""
+    colours = random.Random(seed).randbytes(4 * 3 * 3)
+    return Image.frombytes("RGB", (4, 3), colours).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(image, format="jpeg", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def jpeg(seed, size=(40, 30)):
+    return encoded(drawn(seed, size), quality=92)
+
+
+def png(seed, size=(40, 30)):
+    return encoded(drawn(seed, size), "png")
+
+
+def pixels(image):
+    if isinstance(image, bytes):
+        image = Image.open(io.BytesIO(image))
+    return np.asarray(image.convert("RGB") if isinstance(image, Image.Image) else image).astype(float)
+
+
+def psnr(first, second):
+    first, second = pixels(first), pixels(second)
+    assert first.shape == second.shape
+    error = ((first - second) ** 2).mean()
+    return 10 * math.log10(255**2 / error) if error else math.inf
+
+
+def resized_by_pillow(image, size):
+    """Shorter side to the size, then the centre, with torchvision's rounding."""
+    width, height = image.size
+    full = (size, int(size * height / width)) if width <= height else (int(size * width / height), size)
+    left, top = round((full[0] - size) / 2), round((full[1] - size) / 2)
+    return image.convert("RGB").resize(full, Image.Resampling.LANCZOS).crop((left, top, left + size, top + size))

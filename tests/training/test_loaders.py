@@ -1,0 +1,218 @@
+import itertools
+import json
+import random
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+import transformers
+from torch.utils.data import DataLoader
+
+from demo.local_airflow import free_port
+from prep_ops import InputError
+from prep_ops.torch import BucketBatchSampler, CaptionDataset, TextCollate, dataloaders
+from prep_ops.torch.order import Order, permute
+from tests.support.pictures import jpeg
+from tests.support.project import Project
+
+SHAPES = [(40, 30), (30, 40), (32, 32)]
+TRAIN = [f"train {number}" for number in range(37)]
+pytestmark = pytest.mark.xdist_group("loaders")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("loaders"))
+    for split, count in {"train": 37, "val": 11}.items():
+        for number in range(count):
+            project.write(f"in/{split}/{number:02}.jpg", jpeg(f"{split}{number}", SHAPES[number % 3]))
+            project.write(f"in/{split}/{number:02}.txt", f"{split} {number}")
+    project.configure(source={"kind": "folder", "path": "in"}, lmdb={"sizes": [32], "shape": "bucket"}).build()
+    return project
+
+
+def as_list(items):
+    return items
+
+
+def ranks(release, world_size, **options):
+    return [
+        dataloaders(release, size=32, rank=rank, world_size=world_size, collate_fn=as_list, **options)
+        for rank in range(world_size)
+    ]
+
+
+def texts(batches):
+    return [item["text"] for batch in batches for item in batch]
+
+
+def test_the_shuffle_is_a_permutation_of_any_size():
+    for size in [*range(1, 70), 1000, 4097]:
+        assert sorted(permute(np.arange(size), size, 1, size)) == list(range(size))
+    firsts = Counter(int(permute(np.arange(1), 10, seed)[0]) for seed in range(2000))
+    assert min(firsts.values()) > 150 and len(firsts) == 10
+
+
+def test_a_block_shuffle_keeps_neighbours_together():
+    order = Order([53], seed=1, block=10).indexes(0, np.arange(53))
+
+    assert sorted(order) == list(range(53)) != list(order)
+    assert all(len(set(order[at : at + 10] // 10)) == 1 for at in range(0, 53, 10))
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+@pytest.mark.parametrize(("world_size", "batch_size"), [(1, 4), (2, 5), (3, 4), (4, 2), (4, 64), (5, 2)])
+def test_every_rank_gets_as_many_batches_and_every_sample_comes_once(project, world_size, batch_size, buckets):
+    loaders = ranks(project.release(), world_size, batch_size=batch_size, buckets=buckets)
+
+    for which, expected in enumerate([TRAIN, [f"val {number}" for number in range(11)]]):
+        lengths = {len(pair[which]) for pair in loaders}
+        dealt = [list(pair[which]) for pair in loaders]
+        assert {len(batches) for batches in dealt} == lengths and len(lengths) == 1
+        assert sorted(texts(itertools.chain(*dealt))) == sorted(expected)
+        assert all(0 < len(batch) <= batch_size for batches in dealt for batch in batches)
+        if buckets:
+            assert all(len({item["image"].shape for item in batch}) == 1 for batches in dealt for batch in batches)
+
+
+def test_a_batch_size_of_one_and_too_few_samples(project):
+    dealt = [list(validation) for _, validation in ranks(project.release(), 4, batch_size=1)]
+    assert ({len(batches) for batches in dealt}, len(set(texts(itertools.chain(*dealt))))) == ({2}, 11)
+    with pytest.raises(InputError, match="11 samples cannot be dealt once each"):
+        list(ranks(project.release(), 12, batch_size=1)[0][1])
+
+
+def test_epochs_differ_and_a_seed_repeats(project):
+    ((train, _),), ((same, _),) = (ranks(project.release(), 1, batch_size=8, drop_last=True) for _ in range(2))
+
+    first, second = texts(train), texts(train)
+
+    assert (len(first), train.epoch) == (32, 2)
+    assert first == texts(same) != second
+    assert first != TRAIN[:32]
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+def test_resuming_gives_exactly_the_remaining_samples_with_any_ranks(project, buckets):
+    chance = random.Random(buckets)
+    for _ in range(8):
+        seen, state = [], None
+        for steps in (chance.randrange(3), chance.randrange(3), None):
+            loaders = [
+                train
+                for train, _ in ranks(
+                    project.release(),
+                    chance.randint(1, 3),
+                    batch_size=2 if buckets else chance.randint(1, 2),
+                    buckets=buckets,
+                )
+            ]
+            for train in loaders:
+                if state:
+                    train.load_state_dict(state)
+                    train.set_epoch(0)
+                seen += texts(itertools.islice(train, steps))
+            state = json.loads(json.dumps(loaders[0].state_dict()))
+        assert (sorted(seen), state["epoch"]) == (sorted(TRAIN), 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_state_counts_batches_handed_out_and_belongs_to_its_release(project):
+    def train(**options):
+        return dataloaders("cats", store=project.store, size=32, batch_size=3, collate_fn=as_list, **options)[0]
+
+    stopped, resumed = train(num_workers=2), train()
+    first = texts(itertools.islice(stopped, 5))
+    resumed.load_state_dict(stopped.state_dict())
+
+    assert first + texts(resumed) == texts(train())
+    with pytest.raises(InputError, match="cannot resume: the state has releases"):
+        resumed.load_state_dict(stopped.state_dict() | {"releases": ["cats@other"]})
+
+
+def test_corpora_are_mixed_by_weight(project, tmp_path):
+    small = Project(tmp_path, "small")
+    for number in range(3):
+        small.write(f"in/dog/{number}.jpg", jpeg(number))
+        small.write(f"in/dog/{number}.txt", f"small {number}")
+    small.configure(source={"kind": "folder", "path": "in"}, lmdb={"sizes": [32]}).build()
+    ((train, validation),) = ranks({project.release(): 1, small.release(): 3}, 1, batch_size=4)
+
+    batches = list(train)
+    counts = Counter(texts(batches))
+
+    assert [counts[f"small {number}"] for number in range(3)] == [10, 10, 10]
+    assert {tuple(item) for batch in batches for item in batch} == {("image", "ref", "text", "id")}
+    for _ in range(3):
+        counts.update(texts(train))
+    assert {counts[text] for text in TRAIN} == {1, 2}  # Forty draws cover all 37 before any comes again.
+    assert len(validation.dataset) == 11
+
+
+def test_the_bucket_sampler_in_a_plain_loader(project):
+    data = CaptionDataset(project.release(), size=32)
+
+    shapes = Counter(
+        tuple(batch["image"].shape[2:]) for batch in DataLoader(data, batch_sampler=BucketBatchSampler(data, 7))
+    )
+
+    assert shapes == {(26, 36): 2, (36, 28): 2, (32, 32): 2}
+
+
+@pytest.fixture
+def tokenizer():
+    words = ["<unk>", "</s>", "a", "cat", "user", "human", "bot"]
+    inner = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>"))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, unk_token="<unk>", eos_token="</s>")
+
+
+def captioned(project):
+    data = CaptionDataset(project.release(), size=32)
+    return [data[0] | {"text": "cat"}, data[3] | {"text": "a cat"}]
+
+
+def test_collate_pads_masks_and_truncates(project, tokenizer):
+    batch = TextCollate(tokenizer)(captioned(project))
+
+    assert (batch["input_ids"].tolist(), batch["attention_mask"].tolist()) == ([[3, 1], [2, 3]], [[1, 0], [1, 1]])
+    assert (batch["image"].shape[0], batch["text"], tokenizer.pad_token) == (2, ["cat", "a cat"], None)
+    assert TextCollate(tokenizer, max_length=1)(captioned(project))["input_ids"].tolist() == [[3], [2]]
+
+
+def test_collate_with_a_chat_template_and_a_processor(project, tokenizer):
+    tokenizer.chat_template = "{{ messages[0].role }} {{ messages[0].content }}{{ ' bot' if add_generation_prompt }}"
+    assert TextCollate(tokenizer, chat_template=True)(captioned(project))["input_ids"].tolist() == [
+        [4, 3, 6, 1],
+        [4, 2, 3, 6],
+    ]
+
+    processor = transformers.CLIPProcessor(
+        transformers.CLIPImageProcessor(size={"shortest_edge": 8}, crop_size=8), tokenizer
+    )
+    template = "{{ messages[0].role }} {{ messages[0].content[-1].text }}"
+    batch = TextCollate(processor, chat_template=template, role="human", process_images=True)(captioned(project))
+
+    assert (batch["input_ids"].tolist(), batch["pixel_values"].shape, "image" in batch) == (
+        [[5, 3, 1], [5, 2, 3]],
+        (2, 3, 8, 8),
+        False,
+    )
+
+
+def test_two_torchrun_ranks_train_stop_and_resume(project, tmp_path):
+    def train(steps):
+        launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+        script = [Path(__file__).with_name("train_tiny.py"), project.store, tmp_path, str(steps)]
+        subprocess.run([sys.executable, "-m", "torch.distributed.run", *launch, *script], check=True, timeout=300)
+        return [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2)]
+
+    stopped, resumed = train(3), train(1000)
+
+    assert [len(rank["seen"]) for rank in stopped] == [6, 6]
+    assert sorted(text for rank in stopped + resumed for text in rank["seen"]) == sorted(TRAIN)
+    assert resumed[0]["weights"] == resumed[1]["weights"] != stopped[0]["weights"]
