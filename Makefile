@@ -46,7 +46,7 @@ bench: .venv/.dev
 	@touch $@
 
 .venv/.dev: .venv/.core requirements-dev.txt
-	$(PIP) -r requirements-dev.txt
+	$(PIP) -r requirements.txt -r requirements-dev.txt
 	@touch $@
 
 clean:
