@@ -1,0 +1,84 @@
+"""The compose stack: Celery workers that share no disk, PostgreSQL, Redis and SeaweedFS."""
+
+import threading
+import uuid
+from collections import Counter
+
+import pytest
+import requests
+
+from demo.local_airflow import wait_for
+from prep_ops.store.base import open_store
+from prep_ops.store.documents import Record
+from tests.stores.contract import StoreContract
+from tests.support.compose import ComposeStack
+from tests.support.pictures import jpeg
+from tests.support.project import files_in
+from tests.support.s3 import use_endpoint
+
+pytestmark = [pytest.mark.stack, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    impatient = {
+        "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "30",
+        "AIRFLOW__CELERY__WORKER_CONCURRENCY": "2",
+        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+    }
+    with ComposeStack(tmp_path_factory.mktemp("stack"), **impatient) as stack, pytest.MonkeyPatch.context() as patch:
+        stack.cats = stack.project("cats", part_size=5, download={"timeout": 300}, airflow={"retries": 2, "network_queue": "network", "max_downloads": 3})
+        stack.up()
+        use_endpoint(stack.s3_url, patch)
+        patch.setenv("AWS_ACCESS_KEY_ID", stack.secrets["S3_ACCESS_KEY"])
+        patch.setenv("AWS_SECRET_ACCESS_KEY", stack.secrets["S3_SECRET_KEY"])
+        yield stack
+
+
+class TestSeaweedFS(StoreContract):
+    @pytest.fixture
+    def store(self, stack):
+        return open_store(f"s3://corpora/_contract/{uuid.uuid4().hex}")
+
+
+def test_a_build_survives_the_death_of_a_worker(stack, site):
+    project, go_on = stack.cats, threading.Event()
+    project.serve(site, range(25), "cats.tsv")
+    held = {f"/{number}.jpg": number for number in (14, 19, 24)}  # One in each of the last three parts.
+    for path, number in held.items():
+        site.add(path, lambda request, number=number: (go_on.wait(280), request.reply(200, jpeg(number))))
+
+    stack.unpause("corpus_cats")
+    run = {"dag_id": "corpus_cats", "dag_run_id": stack.trigger("corpus_cats")}
+
+    def is_stalled():
+        states = stack.states(run)
+        return held.keys() <= {path for path, *_ in site.log} and all(states.get(("build_lmdb", part)) == "success" for part in (0, 1))
+
+    wait_for("two finished parts and three stalled ones", is_stalled, 280, 1)
+    assert len(list(project.corpus.load_all(Record, "records/pack"))) == 2
+    # Three downloads need both workers, which have two slots each.
+    assert all(list((stack.folder / f"worker-{number}/scratch").glob("owned-*")) for number in (1, 2))
+    stack.kill("worker-1")
+    go_on.set()
+    run = stack.finish("corpus_cats", run["dag_run_id"], 480)
+
+    asked = Counter(site.take_requests())
+    retried = [part for part in range(5) if stack.tasks(run)["download", part]["try_number"] > 1]
+    assert (run["state"], 1 <= len(retried) <= 2, min(retried) >= 2) == ("success", True, True)
+    assert asked == {f"/{number}.jpg": 2 if number // 5 in retried else 1 for number in range(25)}
+    assert (project.release().rows["kept"], project.release().content_digest) == (25, project.clean_digest())
+    project.run("verify", "cats")
+    assert not list((stack.folder / "worker-2/scratch").glob("owned-*"))
+
+    store = project.corpus.store
+    written = [*files_in(stack.folder / "volumes/logs").values(), *(store.read(entry.key)[0] for entry in store.entries("cats"))]
+    assert not any(stack.secrets["S3_SECRET_KEY"].encode() in data for data in written)
+
+    login = {"Authorization": f"Bearer {stack.token('admin', stack.password)}"}
+    picture = requests.get(f"{stack.url}/prep-ops/corpora/cats/builds/{project.release().id}/pictures/3?size=16", headers=login, timeout=60)
+    assert picture.content == project.images(16)[3]
+
+
+def test_the_bucket_needs_its_keys(stack):
+    assert requests.get(f"{stack.s3_url}/corpora", timeout=10).status_code == 403
