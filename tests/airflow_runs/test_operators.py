@@ -1,0 +1,250 @@
+"""Operators on their own, and house rules over the shipped DAGs."""
+
+import asyncio
+import datetime
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from demo.local_airflow import wait_for
+from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers
+from prep_ops.fetch.fingerprint import fingerprint
+from prep_ops.spec.sources import SUBSETS
+from prep_ops.tasks.batches import batch_labels, in_batch
+from tests.stores.test_faults import survivors
+from tests.support.pictures import jpeg
+from tests.support.project import ROOT
+from tests.support.s3 import put
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
+
+
+def execute(operator, **arguments):
+    pushed = {}
+    instance = SimpleNamespace(try_number=1, max_tries=0, xcom_push=pushed.__setitem__)
+    return operator(task_id="step", **arguments).execute({"ti": instance}), pushed
+
+
+def test_the_steps_chain_by_reference(project, site, monkeypatch):
+    emitted = {}
+    for kind in ("incr", "gauge"):
+        monkeypatch.setattr(metrics.stats, kind, lambda name, value=1: emitted.__setitem__(name, value))
+    project.configure(part_size=2).write_list([*project.serve(site, range(3)), (f"{site.url}/dead", "x")])
+
+    batches, pushed = execute(operators.PlanCorpusOperator, spec=project.spec, store=project.store)
+    run = pushed["run"]
+    fetched = [execute(operators.DownloadSubsetOperator, run=run, batch=batch)[0]["fetched"] for batch in batches]
+    converted, _ = execute(operators.ConvertToBytesOperator, run=run, with_lmdb=False)
+    resized, _ = execute(operators.BuildLmdbOperator, run=run)
+    for operator in (operators.SelectRowsOperator, operators.ShardToDiskOperator, operators.ValidateCountsOperator):
+        execute(operator, run=run)
+    published, _ = execute(operators.PublishReleaseOperator, run=run)
+
+    assert (fetched, "resized" in converted, resized["resized"]) == ([2, 2], False, 3)
+    assert published["release"] == project.release().id == run["id"]
+    pixels = project.images(16)
+    project.store = str(project.folder / "fused")
+    assert (project.build()["content_digest"], project.images(16)) == (published["content_digest"], pixels)
+    assert [
+        emitted[f"prep_ops.cats.{name}"]
+        for name in ("rows.kept", "rows.dropped.not_found", "rows.dropped.dns", "published")
+    ] == [3, 1, 0, 1]
+    assert emitted["prep_ops.cats.download.bytes_fetched_per_second"] > 0
+
+
+def test_one_operator_with_a_spec_does_all_before_it(project):
+    project.write("in/a.jpg", jpeg(1))
+    spec = {"name": "cats", "store": project.store, "source": {"kind": "folder", "path": str(project.folder / "in")}}
+    with pytest.raises(AirflowSkipException):
+        execute(operators.VerifyReleaseOperator, spec=spec)
+
+    release = execute(operators.PublishReleaseOperator, spec=spec)[0]["release"]
+    exports = [{"format": "lmdb", "out": str(project.folder / "out")}]
+
+    assert [execute(operators.ExportReleaseOperator, spec=spec, exports=exports)[0] for _ in range(2)] == [
+        [exports[0]["out"]],
+        [],
+    ]
+    assert execute(operators.CollectGarbageOperator, spec=spec)[0]["yielded"] is None
+    assert execute(operators.VerifyReleaseOperator, spec=spec)[0] == release
+    next(Path(project.store).rglob("*.pack")).write_bytes(b"")
+    with pytest.raises(AirflowFailException, match=r"\.pack is damaged"):
+        execute(operators.VerifyReleaseOperator, spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"spec": "gone.yaml"}, "gone.yaml: cannot read the spec"),
+        ({}, "list.tsv: no such file"),
+        ({"aws_conn_id": "s4"}, "Airflow has no connection 's4'"),
+        ({"limit": "ten"}, "limit: should be a valid integer"),
+        ({"force": "maybe"}, "neither true nor false"),
+    ],
+)
+def test_bad_input_fails_without_a_retry(project, arguments, message):
+    with pytest.raises(AirflowFailException, match=message):
+        execute(operators.PlanCorpusOperator, **{"spec": project.spec, "store": project.store, **arguments})
+
+
+def test_a_connection_s_secret_reaches_only_s3(project, site, bucket, moto_url, monkeypatch, capfd):
+    connection = {
+        "conn_type": "aws",
+        "login": "AKIAFROMCONNECTION",
+        "password": "very-secret",
+        "extra": {"endpoint_url": moto_url, "region_name": "us-east-1"},
+    }
+    monkeypatch.setenv("AIRFLOW_CONN_CORPORA", json.dumps(connection))
+    project.serve(site, [1])
+    project.store = bucket
+    with monkeypatch.context() as patch:
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+
+        result = execute(operators.PublishReleaseOperator, spec=project.spec, store=bucket, aws_conn_id="corpora")
+
+    store = project.corpus.store
+    assert project.release().rows["kept"] == 1
+    assert "very-secret" not in str(
+        (result, capfd.readouterr(), [store.read(entry.key) for entry in store.entries("")])
+    )
+
+
+def test_children_and_scratch_go_when_the_task_is_killed(project, site):
+    project.write_list([(site.add("/slow", lambda request: request.server.closing.wait(60)), "x")])
+    program = "import sys; from prep_ops.airflow.operators import PublishReleaseOperator as P; P(task_id='t', spec=sys.argv[1], store=sys.argv[2]).execute({})"
+    with subprocess.Popen([sys.executable, "-c", program, project.spec, project.store]) as task:
+        wait_for("the request", lambda: "/slow" in [path for path, *_ in site.log], 120, 0.05)
+        assert len(survivors(project)) == 2
+        task.kill()
+
+    wait_for("the child to go", lambda: not survivors(project), 20, 0.05)
+    assert os.listdir(project.folder / "scratch") == [".lock"]
+
+
+def test_batches_cover_every_part_once_and_stay_small():
+    for parts, tasks in [(0, 4), (1, 4), (10, 4), (12_000, 1024)]:
+        labels, keys = batch_labels(parts, tasks), list(map(str, range(parts)))
+        assert [key for label in labels for key in in_batch(keys, label)] == keys
+        assert len(labels) == min(parts, tasks) and len(json.dumps(labels)) < 64_000
+
+
+def test_a_spec_s_settings_reach_its_tasks(project):
+    settings = {
+        "network_pool": "net",
+        "network_queue": "edge",
+        "cpu_pool": "cpu",
+        "retries": 5,
+        "timeout_hours": 2,
+        "aws_conn_id": "s3",
+    }
+
+    dag = corpus_dag(project.configure(airflow=settings, schedule="0 2 * * *").spec)
+
+    assert set(dag.task_ids) == {"plan", "download", "convert", "build_lmdb", "select", "shard", "validate", "publish"}
+    assert [(task.pool, task.queue) for task in map(dag.get_task, ("download", "convert", "shard"))] == [
+        ("net", "edge"),
+        ("cpu", "default"),
+        ("cpu", "default"),
+    ]
+    assert {(task.retries, task.retry_exponential_backoff, task.execution_timeout) for task in dag.tasks} == {
+        (5, 2, datetime.timedelta(hours=2))
+    }
+    assert (dag.dag_id, [asset.name for asset in dag.get_task("publish").outlets]) == ("corpus_cats", ["corpus_cats"])
+
+
+def test_two_task_groups_in_a_user_s_dag(project):
+    with DAG("mine") as dag:
+        corpus_tasks(project.spec, retries=9) >> corpus_tasks(project.spec, group_id="again")
+
+    assert dag.get_task("cats.publish").downstream_task_ids == {"again.plan"}
+    assert (dag.get_task("cats.part.download").retries, dag.get_task("again.part.download").retries) == (9, 3)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"schedule": "61 * * * *"}, {"notify": {"notifier": "no.Such"}}, {"name": "cats"}, {"source": None}]
+)
+def test_a_broken_spec_leaves_the_others_standing(project, fault, caplog):
+    project.write("zebra.yaml", json.dumps(project.settings | {"name": "zebra"} | fault))
+
+    assert list(corpus_dags(project.folder)) == ["corpus_cats"]
+    assert f"zebra.yaml: {next(iter(fault))}" in caplog.text
+
+
+def test_the_shipped_dags_parse_lightly_and_keep_the_house_rules():
+    program = """
+import json, sys
+from airflow.dag_processing.dagbag import DagBag
+bag = DagBag(sys.argv[1])
+dags = {id: {"paused": dag.is_paused_upon_creation, "doc": bool(dag.doc_md), "tags": list(dag.tags), "tasks": dag.task_ids} for id, dag in bag.dags.items()}
+print(json.dumps({"errors": bag.import_errors, "dags": dags, "modules": list(sys.modules)}))"""
+    output = subprocess.run(
+        [sys.executable, "-c", program, ROOT / "dags"], capture_output=True, text=True, check=True
+    ).stdout
+    parsed = json.loads(output.splitlines()[-1])
+
+    assert parsed["errors"] == {}
+    assert set(parsed["dags"]) == {
+        "pmd",
+        "prep_ops_maintenance",
+        "example_on_publish",
+        *(f"corpus_{subset}" for subset in SUBSETS),
+    }
+    assert all(dag["doc"] and "prep-ops" in dag["tags"] for dag in parsed["dags"].values())
+    assert all(parsed["dags"][f"corpus_{subset}"]["paused"] for subset in SUBSETS)
+    assert {"gc_coco", "verify_coco"} < set(parsed["dags"]["prep_ops_maintenance"]["tasks"])
+    assert not {"PIL", "duckdb", "datasets", "boto3", "torch", "pyarrow"} & set(parsed["modules"])
+
+
+def test_fingerprints_of_a_file_a_folder_s3_and_http(project, site, bucket):
+    ways = {
+        str(project.folder / "a.tsv"): lambda data: project.write("a.tsv", data),
+        str(project.folder / "in"): lambda data: project.write("in/deep/a.jpg", data),
+        str(project.folder / "*.csv"): lambda data: project.write("b.csv", data),
+        f"{bucket}/prefix": lambda data: put(f"{bucket}/prefix/a", data),
+        f"{site.url}/tagged": lambda data: site.add("/tagged", data),
+        f"{site.url}/bare": lambda data: site.add("/bare", lambda request: request.reply(200, data)),
+    }
+    for location, write in ways.items():
+        assert fingerprint(location) is None
+        write(b"one")
+        first, same = fingerprint(location), fingerprint(location)
+        write(b"other")
+        assert first == same != fingerprint(location)
+
+
+def test_a_watcher_stopped_just_after_an_event_repeats_it_rather_than_lose_it(project, monkeypatch):
+    monkeypatch.setattr(triggers, "_SECONDS_FOR_AN_EVENT_TO_LAND", 0)
+    path, saved = project.write("a.tsv", "one"), {}
+
+    class State:
+        async def aget(self, key):
+            return saved.get(key)
+
+        async def aset(self, key, value):
+            saved[key] = value
+
+    def events():
+        trigger = triggers.SourceChangedTrigger(str(path), 0.01)
+        trigger.asset_state_store = State()
+        return trigger.run()
+
+    async def story():
+        first = await anext(events())
+        running = events()
+        assert (await anext(running)).payload == first.payload
+        waiting = asyncio.ensure_future(anext(running))
+        assert not (await asyncio.wait([waiting], timeout=1.5))[0]
+        assert saved == first.payload
+        path.write_text("changed")
+        assert (await asyncio.wait_for(waiting, 60)).payload != first.payload
+
+    asyncio.run(story())

@@ -1,0 +1,168 @@
+"""The DAGs under a running scheduler, with LocalExecutor."""
+
+import datetime
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from demo.local_airflow import wait_for
+from tests.support.deployment import Deployment
+from tests.support.mirror import coco_files
+from tests.support.pictures import jpeg
+from tests.support.web import Site
+
+pytestmark = pytest.mark.xdist_group("scheduler")
+TODAY = datetime.datetime.now(datetime.UTC).date()
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    with Site() as site, Deployment(tmp_path_factory.mktemp("live"), AIRFLOW__CORE__MAX_MAP_LENGTH="2") as airflow:
+        notify = {
+            "notifier": "tests.support.notifier.FileNotifier",
+            "arguments": {"path": str(airflow.folder / "alerts"), "text": "{{ ti.task_id }}: {{ exception }}"},
+        }
+        projects = {
+            "demo": airflow.project(
+                "demo", part_size=3, notify=notify, exports=[{"format": "lmdb", "out": "demo.lmdb"}]
+            ),
+            "dated": airflow.project(
+                "dated", source={"kind": "urls", "path": "dated-{date}.tsv"}, schedule="@daily", watch={"interval": 3}
+            ),
+            "outage": airflow.project("outage"),
+            "lost": airflow.project(
+                "lost", source={"kind": "folder", "path": "lost"}, airflow={"retries": 0, "network_pool": "closed"}
+            ),
+            "coco": airflow.project("coco", source={"kind": "pmd", "subset": "coco", "mirror": "mirror"}),
+        }
+        projects["demo"].write("broken.yaml", "name: broken\nsource: {kind: urls, path: a.tsv}\npart_size: many\n")
+        airflow.start("corpus_demo")
+        yield SimpleNamespace(airflow=airflow, site=site, **projects)
+
+
+def test_a_broken_spec_is_reported_beside_the_sound_dags(live):
+    (error,) = wait_for("the import error", lambda: live.airflow.api("GET", "importErrors")["import_errors"])
+
+    assert "broken.yaml: part_size: should be a valid integer" in error["stack_trace"]
+    assert "**Force**" in live.airflow.api("GET", "dags/corpus_demo/details")["doc_md"]
+
+
+def test_a_corpus_through_its_nights(live):
+    airflow, project, site = live.airflow, live.demo, live.site
+    rows = project.serve(site, range(8), "demo.tsv") + [(f"{site.url}/dead.jpg", "dead")]
+    project.write_list(rows, "demo.tsv")
+    airflow.unpause("example_on_publish")
+
+    first = airflow.run("corpus_demo")
+
+    assert set(airflow.states(first).values()) == {"success"}
+    assert [airflow.tasks(first)["download", index]["rendered_map_index"] for index in (0, 1)] == [
+        "part 1 of 3",
+        "parts 2-3 of 3",
+    ]
+    release = project.release()
+    assert (release.rows, release.content_digest) == (
+        {"source": 9, "kept": 8, "dropped": {"not_found": 1}},
+        project.clean_digest(),
+    )
+    assert (project.folder / "demo.lmdb/data.mdb").exists()
+    assert [(event["release"], event["rows"]) for event in airflow.asset_events("corpus_demo")] == [
+        (release.id, release.rows)
+    ]
+    assert airflow.xcom(airflow.runs("example_on_publish", 1)[0], "open_new_release") == {
+        "release": release.id,
+        "splits": {"train": 8},
+    }
+
+    site.take_requests()
+    quiet = airflow.run("corpus_demo")
+    assert (quiet["state"], airflow.states(quiet)["publish"], site.take_requests()) == ("success", "skipped", [])
+
+    trial = airflow.run("corpus_demo", limit=2, sizes="8, 12")
+    made = project.release(airflow.xcom(trial, "publish", "release")["release"])
+    assert (trial["state"], made.rows["kept"], made.sizes) == ("success", 2, [8, 12])
+
+    project.write_list(rows[:4], "demo.tsv")
+    dry = airflow.run("corpus_demo", dry_run=True)
+    assert (dry["state"], set(airflow.states(dry).values())) == ("success", {"skipped"})
+    assert "0 added, 0 changed, 5 removed" in airflow.log(dry, "plan")
+
+    refused = airflow.run("corpus_demo")
+    validate = airflow.tasks(refused)["validate"]
+    assert (refused["state"], validate["state"], validate["try_number"]) == ("failed", "failed", 1)
+    alert = wait_for(
+        "the alert", lambda: (airflow.folder / "alerts").exists() and (airflow.folder / "alerts").read_text()
+    )
+    assert alert.startswith("validate: demo was refused: max_shrink: kept 4 rows where latest has 8")
+    assert (project.release().id, len(airflow.asset_events("corpus_demo"))) == (release.id, 1)
+    assert project.corpus.names("leases") == []
+
+
+def test_an_outage_is_retried_a_lost_part_fails_and_the_pmd_form_builds(live):
+    """Three runs side by side, since each mostly waits for the scheduler."""
+    airflow = live.airflow
+    with Site() as site:
+        live.outage.serve(site, range(10), "outage.tsv")
+        for number in range(7):
+            site.add(f"/{number}.jpg", lambda r, n=number: (site.add(r.path, jpeg(n)), r.reply(503)))
+        for name, data in coco_files().items():
+            live.coco.write(f"mirror/{name}", data)
+        live.lost.write("lost/a.jpg", jpeg(1))
+        for dag_id in ("corpus_outage", "corpus_lost", "pmd"):
+            airflow.unpause(dag_id)
+        # No download can start until the folder is gone.
+        airflow.api("POST", "pools", {"name": "closed", "slots": 0})
+        ids = {
+            "corpus_outage": airflow.trigger("corpus_outage"),
+            "corpus_lost": airflow.trigger("corpus_lost"),
+            "pmd": airflow.trigger("pmd", subsets=["coco"], split="train", limit=2),
+        }
+        wait_for("the plan", lambda: list((airflow.folder / "store/lost/runs").glob("*.json")))
+        shutil.rmtree(live.lost.folder / "lost")
+        airflow.api("PATCH", "pools/closed", {"pool": "closed", "slots": 1, "include_deferred": False})
+        outage, lost, pmd = (airflow.finish(*pair) for pair in ids.items())
+
+        assert (outage["state"], airflow.tasks(outage)["download", 0]["try_number"]) == ("success", 2)
+        assert site.take_requests() == sorted(f"/{number}.jpg" for number in [*range(10), *range(7)])
+    assert live.outage.release().rows["kept"] == 10
+    assert (lost["state"], airflow.states(lost)["download", 0], airflow.states(lost)["publish"]) == (
+        "failed",
+        "failed",
+        "upstream_failed",
+    )
+    assert "every worker must see the source" in airflow.log(lost, "download")
+    assert (pmd["state"], airflow.states(pmd)["red_caps.plan"]) == ("success", "skipped")
+    assert live.coco.release(airflow.xcom(pmd, "coco.publish", "release")["release"]).splits == {"train": 2}
+
+
+def test_schedule_watch_and_backfill(live):
+    airflow, project, site = live.airflow, live.dated, live.site
+    days = [str(TODAY - datetime.timedelta(days=back)) for back in (3, 2, 1, 0)]
+    for count, day in enumerate(days, 1):
+        project.serve(site, range(100, 100 + count), f"dated-{day}.tsv")
+    site.take_requests()
+    airflow.unpause("corpus_dated")
+
+    assert [
+        run["state"] for kind in ("scheduled", "asset_triggered") for run in airflow.runs("corpus_dated", 1, kind)
+    ] == ["success"] * 2
+    assert project.release().rows["kept"] == 4
+
+    airflow.kill("triggerer")
+    project.serve(site, range(100, 105), f"dated-{days[3]}.tsv")
+    airflow.spawn("triggerer", ["airflow", "triggerer", "--skip-serve-logs"])
+    backfill = {
+        "dag_id": "corpus_dated",
+        "from_date": f"{days[0]}T00:00:00Z",
+        "to_date": f"{days[2]}T00:00:00Z",
+        "max_active_runs": 3,
+    }
+    airflow.api("POST", "backfills", backfill)
+
+    assert {
+        run["state"]
+        for run in airflow.runs("corpus_dated", 3, "backfill") + airflow.runs("corpus_dated", 2, "asset_triggered")
+    } == {"success"}
+    assert [project.release(day).rows["kept"] for day in days] == [1, 2, 3, 5]
+    assert (project.release().date, project.release().rows["kept"], len(site.take_requests())) == (days[3], 5, 5)
