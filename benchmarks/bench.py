@@ -1,0 +1,73 @@
+"""What every case gets: a folder, the given paths, and inputs made from the photographs."""
+
+import itertools
+import shutil
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Figures = dict[str, Any]
+PREP_OPS = Path(sys.executable).with_name("prep-ops")
+
+
+def distinct_copy(data: bytes, number: int) -> bytes:
+    """The same picture in other bytes, by way of a comment, so that nothing can be reused."""
+    if data.startswith(b"\xff\xd8"):
+        return data[:2] + b"\xff\xfe\x00\x0a" + b"%08d" % number + data[2:]
+    chunk = b"tEXtcopy\0%08d" % number
+    return data[:-12] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[-12:]
+
+
+def photographs(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in (".jpg", ".png"))
+
+
+def caption(number: int) -> str:
+    return f"a photograph, number {number} of the set, with a caption of about the length that is usual"
+
+
+@dataclass
+class Bench:
+    folder: Path
+    photos: Path | None
+    peers: Path | None
+    img2dataset: Path | None
+    runs: int
+    share: float
+
+    def given(self, name: str) -> Path:
+        if not (path := getattr(self, name)):
+            sys.exit(f"this case needs --{name}")
+        return Path(path).absolute()
+
+    def peer(self, pattern: str) -> Path:
+        return next(self.given("peers").glob(pattern), None) or sys.exit(f"{self.peers} has no {pattern}")
+
+    def count(self, full: int) -> int:
+        return max(1, round(full * self.share))
+
+    def empty(self, name: str) -> Path:
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        return self.folder / name
+
+    def copies(self, kind: str, count: int, name: str) -> list[Path]:
+        def write() -> Iterator[Path]:
+            originals = [(path.suffix, path.read_bytes()) for path in photographs(self.given("photos") / kind)]
+            for number, (suffix, data) in zip(range(count), itertools.cycle(originals)):
+                (path := self.folder / name / f"{number:07}{suffix}").write_bytes(distinct_copy(data, number))
+                yield path
+
+        (self.folder / name).mkdir(parents=True)
+        return list(write())
+
+    def spec(self, **settings: Any) -> Path:
+        path = self.folder / "bench.yaml"
+        usual = {"name": "bench", "store": "store", "download": {"allow_private_hosts": True}}
+        path.write_text(yaml.safe_dump(usual | settings))
+        return path

@@ -1,0 +1,69 @@
+"""Refreshes and the DAG, beside our own full build of 20,000 URLs with the default outputs."""
+
+import json
+import time
+
+import psutil
+
+import prep_ops
+from benchmarks.bench import PREP_OPS, Bench, Figures
+from benchmarks.hosts import hosts
+from benchmarks.timing import Timed, require, side_by_side, timed
+from demo.local_airflow import LocalAirflow
+
+
+def refresh_and_dag(bench: Bench) -> Figures:
+    count, work = bench.count(20_000), {}
+    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, airflow={"paused": False})
+
+    def build(name: str, rows: int | None, fetched: int) -> Timed:
+        if rows == count:
+            bench.empty("store")
+        if rows:
+            write_list(rows)
+        result = timed([PREP_OPS, "build", spec, "--json"])
+        work[name] = json.loads(result.output)["work"]
+        require("images fetched", work[name]["fetched"], fetched)
+        return result
+
+    def dag() -> Timed:
+        """From the trigger to the end of the run. Airflow sleeps while the other sides have their turns."""
+        bench.empty("store")
+        write_list(count)
+        timed(["true"])
+        for process in services:
+            process.resume()
+        airflow.wait_until_ready("corpus_bench")
+        start = time.perf_counter()
+        run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"), 3600)
+        seconds = time.perf_counter() - start
+        require("the run", (run["state"], prep_ops.open_release("bench", bench.folder / "store").rows["kept"]), ("success", count))
+        for process in services:
+            process.suspend()
+        return Timed(round(seconds, 2))
+
+    # No DAG file is parsed again during the run, as in a deployment where that has a core of its own.
+    settings = {"PREP_OPS_CORPORA": str(bench.folder), "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400"}
+    with (
+        hosts(bench.given("photos") / "web", bench.folder, "http") as write_list,
+        LocalAirflow(bench.folder / "airflow", settings) as airflow,
+    ):
+        airflow.start("corpus_bench")
+        airflow.wait_until_ready("prep_ops_maintenance")
+        services = [psutil.Process(process.pid) for process in airflow.processes.values()]
+        sides = {
+            "DAG": dag,
+            "full build": lambda: build("full", count, count),
+            "1% appended": lambda: build("append", count + count // 100, count // 100),
+            "no change": lambda: build("same", None, 0),
+        }
+        medians = side_by_side(bench.runs, sides)
+    full = medians["full build"]
+    return medians | {
+        "1% appended, share of the time": f"{medians['1% appended'] / full:.2%}",
+        "1% appended, share of the bytes": f"{work['append']['bytes_written'] / work['full']['bytes_written']:.2%}",
+        "no change, share of the time": f"{medians['no change'] / full:.2%}",
+        "DAG, times as long": round(medians["DAG"] / full, 2),
+        "source bytes": work["full"]["bytes_fetched"],
+        "bytes stored for each source byte": round(work["full"]["bytes_written"] / work["full"]["bytes_fetched"], 2),
+    }

@@ -1,0 +1,96 @@
+"""How time and memory grow with rows and with parts."""
+
+import io
+import json
+import random
+import statistics
+import sys
+import tarfile
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.bench import PREP_OPS, Bench, Figures, caption, distinct_copy
+from benchmarks.timing import require, timed
+
+_OPEN_AND_READ = """
+import sys, time
+import prep_ops.torch, pyarrow.compute, pandas
+start = time.perf_counter()
+prep_ops.torch.CaptionDataset(prep_ops.open_release("bench", sys.argv[1]), size=16)[0]
+print(time.perf_counter() - start)
+"""
+
+
+def plan_and_select(bench: Bench) -> Figures:
+    """A list with one caption edited is read again, joined with its ledgers, and selected."""
+    figures: Figures = {}
+    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, lmdb=None, shards=None, splits={"train": 0.99, "test": 0.01})
+    step = [sys.executable, "-m", "benchmarks.ledgers", spec]
+    seconds = []
+    for rows in (bench.count(1_240_000), bench.count(12_400_000)):
+        bench.empty("store")
+        with (bench.folder / "list.tsv").open("w") as file:
+            file.write("url\tcaption\n")
+            file.writelines(
+                f"https://host{n % 50_021}.invalid/images/{n * 2_654_435_761 % 2**40:x}/photo-{n}.jpg\t{caption(n)}\n"
+                for n in range(rows)
+            )
+        first = timed([*step, "plan"])
+        timed([*step, "invent"])
+        with (bench.folder / "list.tsv").open("r+b") as edited:
+            edited.seek(-2, io.SEEK_END)
+            edited.write(b"!")
+        plan, select = timed([*step, "plan"]), timed([*step, "select"])
+        require("rows selected", json.loads(select.output)["source"], rows)
+        seconds.append(plan.seconds + select.seconds)
+        for name, result in {"first plan": first, "plan": plan, "select": select}.items():
+            figures[f"{rows:,} rows, {name}"] = f"{result.seconds} s, {result.peak_megabytes} MB"
+        figures[f"{rows:,} rows, first plan's tasks"] = json.loads(first.output)
+    return figures | {"times as long": round(seconds[1] / seconds[0], 2)}
+
+
+def _tiny_images(folder: Path, count: int) -> Path:
+    """Distinct 32-pixel JPEGs with captions, as a WebDataset tar."""
+    pictures = []
+    for seed in range(1_000):
+        colours = Image.frombytes("RGB", (4, 4), random.Random(seed).randbytes(48))
+        colours.resize((32, 32)).save(buffer := io.BytesIO(), "jpeg")
+        pictures.append(buffer.getvalue())
+    with (folder / "tiny.tar").open("wb") as file:
+        for number in range(count):
+            for kind, data in (("jpg", distinct_copy(pictures[number % 1_000], number)), ("txt", caption(number).encode())):
+                entry = tarfile.TarInfo(f"{number:07}.{kind}")
+                entry.size = len(data)
+                file.write(entry.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % 512))
+        file.write(bytes(1024))
+    return folder / "tiny.tar"
+
+
+def tiny_images(bench: Bench) -> Figures:
+    figures: Figures = {}
+    seconds = []
+    for count in (bench.count(100_000), bench.count(1_000_000)):
+        bench.empty("store")
+        source = {"kind": "webdataset", "path": str(_tiny_images(bench.folder, count))}
+        result = timed([PREP_OPS, "build", bench.spec(source=source, lmdb={"sizes": [16]}), "--json"])
+        require("rows kept", json.loads(result.output)["rows"]["kept"], count)
+        figures[f"{count:,} images"] = f"{result.seconds} s, {result.peak_megabytes} MB"
+        seconds.append(result.seconds)
+    return figures | {"times as long": round(seconds[1] / seconds[0], 2)}
+
+
+def opening(bench: Bench) -> Figures:
+    """The same rows in few parts and in many, read with an empty cache. Imports are left out: they would hide it."""
+    figures: Figures = {}
+    count = bench.count(3_000)
+    source = {"kind": "webdataset", "path": str(_tiny_images(bench.folder, count))}
+    for parts in (3, count):
+        bench.empty("store")
+        timed([PREP_OPS, "build", bench.spec(source=source, part_size=count // parts, lmdb={"sizes": [16]}, shards=None)])
+        seconds = []
+        for _ in range(bench.runs):
+            bench.empty("../cache")
+            seconds.append(float(timed([sys.executable, "-c", _OPEN_AND_READ, bench.folder / "store"]).output))
+        figures[f"{parts:,} parts"] = f"{statistics.median(seconds) * 1000:.0f} ms"
+    return figures
