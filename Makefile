@@ -23,7 +23,7 @@ test-browser: .venv/.dev
 test-stack: .venv/.dev
 	$(PYTEST) -m stack
 
-# Compares with the scripts that prep-ops replaces; see docs/performance.md.
+# Compares with the scripts that prep-ops replaces; see docs/migrating.md.
 test-peers: .venv/.dev
 	PREP_OPS_PEERS="$(PEERS)" $(PYTEST) -m peers
 
@@ -34,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 docs: .venv/.dev
-	$(BIN)/python -m tests.support.reference_pages
+	$(BIN)/python -m tests.manual.reference
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

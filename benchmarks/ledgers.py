@@ -38,13 +38,22 @@ def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Gener
     }
     columns = {name: pa.array(values, mask=dead) for name, values in of_images.items()} | numbers
     columns |= {"picture": wanted["picture"], "ref": wanted["ref"]}
-    columns |= {name: pa.array([text] * count, mask=~dead) for name, text in (("reason", "not_found"), ("detail", "HTTP 404"))}
+    columns |= {
+        name: pa.array([text] * count, mask=~dead) for name, text in (("reason", "not_found"), ("detail", "HTTP 404"))
+    }
     with scratch_folder() as scratch:
-        tables = (pa.table([columns.get(name, pa.nulls(count)) for name in schema.names], schema=schema) for schema in (LEDGER, PICTURES))
-        ledger, pictures = (corpus.put("tables", write_table(scratch / f"{at}.parquet", table)) for at, table in enumerate(tables))
+        tables = (
+            pa.table([columns.get(name, pa.nulls(count)) for name in schema.names], schema=schema)
+            for schema in (LEDGER, PICTURES)
+        )
+        ledger, pictures = (
+            corpus.put("tables", write_table(scratch / f"{at}.parquet", table)) for at, table in enumerate(tables)
+        )
     counts = {"pictures": count, "fetched": int((~dead).sum())}
     facts = {"policy": fetch_policy(run.spec.download)}
-    pack = corpus.commit(Record(step="pack", key=part.key, part=part.key, files={"ledger": ledger}, counts=counts, facts=facts))
+    pack = corpus.commit(
+        Record(step="pack", key=part.key, part=part.key, files={"ledger": ledger}, counts=counts, facts=facts)
+    )
     corpus.commit(Record(step="convert", key=run.convert_key(pack), part=part.key, files={"pictures": pictures}))
 
 

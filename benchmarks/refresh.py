@@ -37,7 +37,11 @@ def refresh_and_dag(bench: Bench) -> Figures:
         start = time.perf_counter()
         run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"), 3600)
         seconds = time.perf_counter() - start
-        require("the run", (run["state"], prep_ops.open_release("bench", bench.folder / "store").rows["kept"]), ("success", count))
+        require(
+            "the run",
+            (run["state"], prep_ops.open_release("bench", bench.folder / "store").rows["kept"]),
+            ("success", count),
+        )
         for process in services:
             process.suspend()
         return Timed(round(seconds, 2))

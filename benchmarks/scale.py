@@ -25,7 +25,9 @@ print(time.perf_counter() - start)
 def plan_and_select(bench: Bench) -> Figures:
     """A list with one caption edited is read again, joined with its ledgers, and selected."""
     figures: Figures = {}
-    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, lmdb=None, shards=None, splits={"train": 0.99, "test": 0.01})
+    spec = bench.spec(
+        source={"kind": "urls", "path": "list.tsv"}, lmdb=None, shards=None, splits={"train": 0.99, "test": 0.01}
+    )
     step = [sys.executable, "-m", "benchmarks.ledgers", spec]
     seconds = []
     for rows in (bench.count(1_240_000), bench.count(12_400_000)):
@@ -59,7 +61,10 @@ def _tiny_images(folder: Path, count: int) -> Path:
         pictures.append(buffer.getvalue())
     with (folder / "tiny.tar").open("wb") as file:
         for number in range(count):
-            for kind, data in (("jpg", distinct_copy(pictures[number % 1_000], number)), ("txt", caption(number).encode())):
+            for kind, data in (
+                ("jpg", distinct_copy(pictures[number % 1_000], number)),
+                ("txt", caption(number).encode()),
+            ):
                 entry = tarfile.TarInfo(f"{number:07}.{kind}")
                 entry.size = len(data)
                 file.write(entry.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % 512))
@@ -87,7 +92,9 @@ def opening(bench: Bench) -> Figures:
     source = {"kind": "webdataset", "path": str(_tiny_images(bench.folder, count))}
     for parts in (3, count):
         bench.empty("store")
-        timed([PREP_OPS, "build", bench.spec(source=source, part_size=count // parts, lmdb={"sizes": [16]}, shards=None)])
+        timed(
+            [PREP_OPS, "build", bench.spec(source=source, part_size=count // parts, lmdb={"sizes": [16]}, shards=None)]
+        )
         seconds = []
         for _ in range(bench.runs):
             bench.empty("../cache")

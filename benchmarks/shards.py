@@ -40,11 +40,16 @@ def _save_with_datasets(manifest: Path, out: Path, map_first: bool) -> int:
     import datasets
 
     rows = list(map(json.loads, manifest.read_text().splitlines()))
-    columns = {"image": [str(manifest.with_name(row["file_name"])) for row in rows], "text": [row["text"] for row in rows]}
+    columns = {
+        "image": [str(manifest.with_name(row["file_name"])) for row in rows],
+        "text": [row["text"] for row in rows],
+    }
     dataset = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image(decode=False))
     if map_first:
         out.mkdir()
-        dataset = dataset.map(_with_bytes, batched=True, num_proc=usable_cores(), cache_file_name=str(out / "map.arrow"))
+        dataset = dataset.map(
+            _with_bytes, batched=True, num_proc=usable_cores(), cache_file_name=str(out / "map.arrow")
+        )
     dataset.cast_column("image", datasets.Image()).save_to_disk(out / "saved")
     return len(dataset)
 

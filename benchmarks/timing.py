@@ -53,7 +53,9 @@ def timed(command: Sequence[object], statuses: Sequence[int] = (0,), **options: 
         ended.set()
         if process.returncode not in statuses:
             errors.seek(0)
-            sys.exit(f"{command} ended with status {process.returncode}:\n{output[-2000:]}{errors.read().decode()[-3000:]}")
+            sys.exit(
+                f"{command} ended with status {process.returncode}:\n{output[-2000:]}{errors.read().decode()[-3000:]}"
+            )
     return Timed(round(seconds, 2), round(_children_cpu() - cpu, 2), round(peak / 1e6), output)
 
 
@@ -64,7 +66,9 @@ def side_by_side(runs: int, sides: Mapping[str, Callable[[], Timed]]) -> dict[st
         for name, side in sides.items():
             result = side()
             seconds[name].append(result.seconds)
-            print(f"    {name}: {result.seconds} s, {result.cpu_seconds} s of CPU, {result.peak_megabytes} MB", flush=True)
+            print(
+                f"    {name}: {result.seconds} s, {result.cpu_seconds} s of CPU, {result.peak_megabytes} MB", flush=True
+            )
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 

@@ -1,4 +1,4 @@
-"""One operator for each step. All take the arguments of `StepOperator`, which the manual lists."""
+"""One operator for each step. All take the arguments of `StepOperator`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

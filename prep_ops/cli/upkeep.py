@@ -108,7 +108,8 @@ def gc(
     result = collect(open_corpus(name, store), keep_last, keep_days, dry_run)
     line = (
         f"{'Would have' if dry_run else 'Have'} merged {result['merged_parts']} parts, "
-        f"retired {len(result['retired'])} releases and deleted {result['files']:,} files ({human_bytes(result['bytes'])})"
+        f"retired {len(result['retired'])} releases "
+        f"and deleted {result['files']:,} files ({human_bytes(result['bytes'])})"
     )
     show(result, [f"Stopped for a build: {result['yielded']}" if result["yielded"] else line], as_json)
 

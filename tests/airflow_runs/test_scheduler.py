@@ -143,6 +143,7 @@ def test_schedule_watch_and_backfill(live):
         project.serve(site, range(100, 100 + count), f"dated-{day}.tsv")
     site.take_requests()
     airflow.unpause("corpus_dated")
+    airflow.parse_again("corpus_dated")  # Airflow starts a watcher only when it parses a DAG that is not paused.
 
     assert [
         run["state"] for kind in ("scheduled", "asset_triggered") for run in airflow.runs("corpus_dated", 1, kind)

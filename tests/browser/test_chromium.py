@@ -34,7 +34,9 @@ def airflow(tmp_path):
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("chromium-browser"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium") or shutil.which("chromium-browser")
+        )
         page = browser.new_page(viewport={"width": 1360, "height": 900})
         page.set_default_timeout(60_000)
         yield page
@@ -47,7 +49,9 @@ def photograph(page, name):
 
 def loaded_widths(frame):
     expect(frame.locator("figure img").first).to_be_visible()
-    return frame.locator("figure img").evaluate_all("all => Promise.all(all.map(i => i.decode().then(() => i.naturalWidth)))")
+    return frame.locator("figure img").evaluate_all(
+        "all => Promise.all(all.map(i => i.decode().then(() => i.naturalWidth)))"
+    )
 
 
 def test_from_login_to_the_gallery(airflow, page):
@@ -103,7 +107,13 @@ def test_from_login_to_the_gallery(airflow, page):
         page.goto(airflow.url)
         page.get_by_role("link", name="Corpora").click()
         frame = page.frame_locator("iframe")
-        steps = {"corpora": None, "refused": "last build refused", "corpus": "demo", "release": demo.release().id, "added": "See what was added"}
+        steps = {
+            "corpora": None,
+            "refused": "last build refused",
+            "corpus": "demo",
+            "release": demo.release().id,
+            "added": "See what was added",
+        }
         for name, label in steps.items():
             if label:
                 frame.get_by_role("link", name=label, exact=True).first.click()

@@ -22,7 +22,9 @@ def client_of(project, user="admin"):
 
     corpora = {"cats": lambda: open_store(project.store), "lost": lambda: open_store("ftp://nowhere")}
     app = FastAPI()
-    app.mount("/prep-ops", create_app(lambda: corpora, current_user, lambda _, user, name: user == "admin" or name != "cats"))
+    app.mount(
+        "/prep-ops", create_app(lambda: corpora, current_user, lambda _, user, name: user == "admin" or name != "cats")
+    )
     return TestClient(app, base_url="http://testserver/prep-ops", headers={"User": user})
 
 
@@ -54,7 +56,10 @@ def test_the_pages_tell_a_corpus_s_story(project, site, history):
     first, second, refused = history
     client = client_of(project)
 
-    assert re.search(rf"cats {second} just now 60 [\d.]+ kB last build refused lost ftp://nowhere: a store is", text_of(client.get("/")))
+    assert re.search(
+        rf"cats {second} just now 60 [\d.]+ kB last build refused lost ftp://nowhere: a store is",
+        text_of(client.get("/")),
+    )
     corpus = client.get("/corpora/cats")
     assert re.findall(r"<title>[\d-]+: (.*?)</title>", corpus.text) == ["55 rows", "60 rows", "98.2%", "98.4%"]
     assert "max_shrink: kept 5 rows where latest has 60" in text_of(corpus)
@@ -72,7 +77,9 @@ def test_the_pages_tell_a_corpus_s_story(project, site, history):
         assert fact in release
 
     snippet = {}
-    exec(html.unescape(re.search("<pre>(.*?)</pre>", client.get(f"/corpora/cats/builds/{first}").text, re.S)[1]), snippet)
+    exec(
+        html.unescape(re.search("<pre>(.*?)</pre>", client.get(f"/corpora/cats/builds/{first}").text, re.S)[1]), snippet
+    )
     assert (snippet["release"].id, len(snippet["data"])) == (first, snippet["shards"]["train"].num_rows)
     project.run("rollback", f"cats@{first}")
     assert re.search(rf"cats {first} .* held", text_of(client.get("/")))
@@ -96,11 +103,13 @@ def test_the_gallery_pages_filters_and_searches(project, history, monkeypatch):
     assert walk("?added=true")[0] == [[56, 57, 58, 59, 60]]
     assert walk("?q=PICTURE+44")[0] == [[44]]
     assert walk("?q=%25")[0] == [[]]
-    assert [at for page in walk("?split=test")[0] for at in page] == [at for at, line in enumerate(project.index()) if line["split"] == "test"]
+    assert [at for page in walk("?split=test")[0] for at in page] == [
+        at for at, line in enumerate(project.index()) if line["split"] == "test"
+    ]
 
 
 def test_a_long_search_stops_and_says_where_to_go_on(project, site, monkeypatch):
-    (url, _), = project.serve(site, [1])
+    ((url, _),) = project.serve(site, [1])
     project.write_list([(url, f"caption {number}.") for number in range(2_500)])
     release = project.build()["release"]
     monkeypatch.setattr(gallery, "_SEARCH_SECONDS", -1)
@@ -117,8 +126,17 @@ def test_every_route_needs_a_login_and_the_right_to_read_and_none_writes(project
     assert {client_of(project, "").get(path).status_code for path in ["/", *paths]} == {401}
     assert {client_of(project, "guest").get(path).status_code for path in paths} == {403}
     assert "cats" not in text_of(client_of(project, "guest").get("/"))
-    assert {client_of(project).request(method, path).status_code for path in paths for method in ("POST", "DELETE")} == {405}
-    wrong = ["/corpora/dogs", f"{build}/pictures/50", f"{build}/pictures/99", f"{build}/pictures/0?size=9", f"{build}/gallery?split=x", "/corpora/cats/builds/a.b"]
+    assert {
+        client_of(project).request(method, path).status_code for path in paths for method in ("POST", "DELETE")
+    } == {405}
+    wrong = [
+        "/corpora/dogs",
+        f"{build}/pictures/50",
+        f"{build}/pictures/99",
+        f"{build}/pictures/0?size=9",
+        f"{build}/gallery?split=x",
+        "/corpora/cats/builds/a.b",
+    ]
     assert {client_of(project).get(path).status_code for path in wrong} == {404}
 
 
@@ -132,7 +150,10 @@ def test_strangers_text_stays_text_and_nothing_comes_from_other_hosts(project, h
         assert not re.search(r'<script>alert|<img src=x|[?>]<b>[^\d]|(src|href)="(https?:)?//', page)
         assert "default-src &#39;none&#39;" in page
     assert HOSTILE in text_of(pages[1])
-    assert {link.partition(",")[0] for link in re.findall(r'(?:src|href)="([^"]*)"', report)} == {"data:", "data:image/jpeg;base64"}
+    assert {link.partition(",")[0] for link in re.findall(r'(?:src|href)="([^"]*)"', report)} == {
+        "data:",
+        "data:image/jpeg;base64",
+    }
 
 
 def test_pages_on_s3_read_no_pack_whole(project, site, bucket, moto_url, monkeypatch):

@@ -27,7 +27,12 @@ def stack(tmp_path_factory):
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
     with ComposeStack(tmp_path_factory.mktemp("stack"), **impatient) as stack, pytest.MonkeyPatch.context() as patch:
-        stack.cats = stack.project("cats", part_size=5, download={"timeout": 300}, airflow={"retries": 2, "network_queue": "network", "max_downloads": 3})
+        stack.cats = stack.project(
+            "cats",
+            part_size=5,
+            download={"timeout": 300},
+            airflow={"retries": 2, "network_queue": "network", "max_downloads": 3},
+        )
         stack.up()
         use_endpoint(stack.s3_url, patch)
         patch.setenv("AWS_ACCESS_KEY_ID", stack.secrets["S3_ACCESS_KEY"])
@@ -53,7 +58,9 @@ def test_a_build_survives_the_death_of_a_worker(stack, site):
 
     def is_stalled():
         states = stack.states(run)
-        return held.keys() <= {path for path, *_ in site.log} and all(states.get(("build_lmdb", part)) == "success" for part in (0, 1))
+        return held.keys() <= {path for path, *_ in site.log} and all(
+            states.get(("build_lmdb", part)) == "success" for part in (0, 1)
+        )
 
     wait_for("two finished parts and three stalled ones", is_stalled, 280, 1)
     assert len(list(project.corpus.load_all(Record, "records/pack"))) == 2
@@ -72,11 +79,16 @@ def test_a_build_survives_the_death_of_a_worker(stack, site):
     assert not list((stack.folder / "worker-2/scratch").glob("owned-*"))
 
     store = project.corpus.store
-    written = [*files_in(stack.folder / "volumes/logs").values(), *(store.read(entry.key)[0] for entry in store.entries("cats"))]
+    written = [
+        *files_in(stack.folder / "volumes/logs").values(),
+        *(store.read(entry.key)[0] for entry in store.entries("cats")),
+    ]
     assert not any(stack.secrets["S3_SECRET_KEY"].encode() in data for data in written)
 
     login = {"Authorization": f"Bearer {stack.token('admin', stack.password)}"}
-    picture = requests.get(f"{stack.url}/prep-ops/corpora/cats/builds/{project.release().id}/pictures/3?size=16", headers=login, timeout=60)
+    picture = requests.get(
+        f"{stack.url}/prep-ops/corpora/cats/builds/{project.release().id}/pictures/3?size=16", headers=login, timeout=60
+    )
     assert picture.content == project.images(16)[3]
 
 

@@ -14,8 +14,20 @@ def test_the_stack_is_pinned_checked_and_on_loopback(tmp_path):
     make_secrets(tmp_path / ".env")
     services = json.loads(compose_config(tmp_path / ".env").stdout)["services"]
 
-    images = [service["image"] for service in services.values()] + re.findall(r"FROM (\S+)", (ROOT / "Dockerfile").read_text())
-    assert set(services) == {"postgres", "redis", "seaweedfs", "init", "api-server", "scheduler", "dag-processor", "triggerer", "worker"}
+    images = [service["image"] for service in services.values()] + re.findall(
+        r"FROM (\S+)", (ROOT / "Dockerfile").read_text()
+    )
+    assert set(services) == {
+        "postgres",
+        "redis",
+        "seaweedfs",
+        "init",
+        "api-server",
+        "scheduler",
+        "dag-processor",
+        "triggerer",
+        "worker",
+    }
     assert [image for image in images if not re.search(r":\D*\d+\.\d+", image)] == []
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["init"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}

@@ -21,7 +21,16 @@ from tests.support.project import ROOT
 
 
 def compose_config(env_file):
-    command = ["docker-compose", "-f", ROOT / "docker-compose.yaml", "--env-file", env_file, "config", "--format", "json"]
+    command = [
+        "docker-compose",
+        "-f",
+        ROOT / "docker-compose.yaml",
+        "--env-file",
+        env_file,
+        "config",
+        "--format",
+        "json",
+    ]
     return subprocess.run(command, capture_output=True, text=True, env={"PATH": os.environ["PATH"]})
 
 
@@ -36,7 +45,9 @@ class ComposeStack(Deployment):
         self.secrets = make_secrets(folder / ".env")
         self.services = json.loads(compose_config(folder / ".env").stdout)["services"]
         self.password, self.store = self.secrets["ADMIN_PASSWORD"], "s3://corpora"
-        self.ports = {"8080": self.url.rpartition(":")[2]} | {port: str(free_port()) for port in ("5432", "6379", "8333")}
+        self.ports = {"8080": self.url.rpartition(":")[2]} | {
+            port: str(free_port()) for port in ("5432", "6379", "8333")
+        }
         self.s3_url = f"http://127.0.0.1:{self.ports['8333']}"
         self.containers = {}
         self._settings = {"PREP_OPS_CORPORA": str(folder / "corpora"), **settings}
@@ -62,7 +73,9 @@ class ComposeStack(Deployment):
         name, resolve, environment = self.containers[container]
         kind, *words = map(resolve, self.services[name]["healthcheck"]["test"])
         command = ["sh", "-c", *words] if kind == "CMD-SHELL" else words
-        return subprocess.run(command, env=self.environment | environment, capture_output=True, timeout=90).returncode == 0
+        return (
+            subprocess.run(command, env=self.environment | environment, capture_output=True, timeout=90).returncode == 0
+        )
 
     def _await(self, container):
         if "healthcheck" in self.services[self.containers[container][0]]:
@@ -81,7 +94,11 @@ class ComposeStack(Deployment):
             if name == "postgres":
                 command = self._postgres(command, environment)
             if name == "seaweedfs":  # Ports that its container keeps to itself.
-                command += [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+                command += [
+                    f"-{part}.port{kind}={free_port()}"
+                    for part in ("master", "volume", "filer")
+                    for kind in ("", ".grpc")
+                ]
                 command += [f"-s3.port.grpc={free_port()}", "-volume.max=50"]
             self.containers[container] = name, resolve, environment
             self.spawn(container, command, environment)

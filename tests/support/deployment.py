@@ -33,6 +33,9 @@ class Deployment(LocalAirflow):
         self.wait_until_ready(dag_id)
         self.api("PATCH", f"dags/{dag_id}", {"is_paused": False})
 
+    def parse_again(self, dag_id):
+        self.api("PUT", f"parseDagFile/{self.api('GET', f'dags/{dag_id}')['file_token']}")
+
     def run(self, dag_id, **conf):
         self.unpause(dag_id)
         return self.finish(dag_id, self.trigger(dag_id, **conf))

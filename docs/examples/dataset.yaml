@@ -1,0 +1,4 @@
+name: saved
+source:
+  kind: dataset
+  path: saved_dataset

@@ -1,0 +1,4 @@
+name: photos
+source:
+  kind: folder
+  path: photos

@@ -1,0 +1,4 @@
+name: imagenet16
+source:
+  kind: imagenet16
+  path: imagenet16

@@ -1,0 +1,4 @@
+name: imagenet32
+source:
+  kind: imagenet32
+  path: imagenet32

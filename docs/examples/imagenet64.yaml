@@ -1,0 +1,4 @@
+name: imagenet64
+source:
+  kind: imagenet64
+  path: imagenet64

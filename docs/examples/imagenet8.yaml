@@ -1,0 +1,4 @@
+name: imagenet8
+source:
+  kind: imagenet8
+  path: imagenet8

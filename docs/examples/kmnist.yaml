@@ -1,0 +1,4 @@
+name: kmnist
+source:
+  kind: kmnist
+  # mirror: /data/kmnist  # if you have the upstream files already

@@ -1,0 +1,4 @@
+name: faces
+source:
+  kind: lmdb
+  path: faces.lmdb

@@ -1,0 +1,6 @@
+name: prompts
+source:
+  kind: manifest
+  path: prompts/train.jsonl
+  images: prompts/images
+lmdb: {sizes: [512], shape: bucket}

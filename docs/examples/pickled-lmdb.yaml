@@ -1,0 +1,4 @@
+name: pickled
+source:
+  kind: pickled-lmdb
+  path: imagenet32_*.lmdb

@@ -1,0 +1,4 @@
+name: tars
+source:
+  kind: webdataset
+  path: tars/*.tar
