@@ -1,8 +1,11 @@
-"""Starting the processes that run only our code: the command line, a task's child and image workers."""
+"""Starting and ending the processes that run only our code: the command line, a task's child and image workers."""
 
+import atexit
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 
 class _NoPandas:
@@ -16,6 +19,15 @@ class _NoPandas:
 def prepare_own_process() -> None:
     sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def leave(status: int) -> NoReturn:
+    """Python's own exit would wait for every download in flight, and then spend time on taking modules apart."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, RuntimeError):  # Its reader has gone, or a signal came in the middle of a write.
+            stream.flush()
+    os._exit(status)
 
 
 def module_command(module: str) -> list[str]:

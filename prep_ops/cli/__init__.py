@@ -3,11 +3,18 @@
 import signal
 import sys
 
+from prep_ops.startup import leave, prepare_own_process
+
 
 def main() -> None:
-    from prep_ops.cli.app import app
-    from prep_ops.startup import prepare_own_process
-
     prepare_own_process()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # Unwind, so that scratch is removed.
-    app(prog_name="prep-ops")
+
+    from prep_ops.cli.app import app
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # Unwind, so that leases are released.
+    try:
+        app(prog_name="prep-ops")
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        leave(ending.code)

@@ -6,7 +6,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
@@ -23,7 +23,8 @@ def as_text(line: str) -> str:
 
 
 def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
-    print(json.dumps(result, indent=2) if as_json else "\n".join(map(as_text, lines)))
+    with suppress(BrokenPipeError):  # As in `prep-ops releases cats | head`.
+        print(json.dumps(result, indent=2) if as_json else "\n".join(map(as_text, lines)), flush=True)
 
 
 class _StandardError(logging.Handler):

@@ -9,14 +9,12 @@ import logging
 import os
 import queue
 import signal
-import sys
 import threading
 from typing import Any
 
 from prep_ops.errors import InputError, PrepOpsError, disk_errors_explained
-from prep_ops.startup import prepare_own_process
+from prep_ops.startup import leave, prepare_own_process
 from prep_ops.store.s3_client import use_connection
-from prep_ops.store.scratch import remove_own_folders
 
 
 class _Operator(logging.Handler):
@@ -33,7 +31,7 @@ class _Operator(logging.Handler):
     def _listen(self) -> None:
         for line in self._input:
             self._received.put(json.loads(line))
-        _leave(1)
+        leave(1)
 
     def receive(self) -> Any:
         return self._received.get()
@@ -50,14 +48,9 @@ class _Operator(logging.Handler):
         self.send("log", [record.levelno, record.getMessage()])
 
 
-def _leave(status: int) -> None:
-    remove_own_folders()
-    os._exit(status)
-
-
 def main() -> None:
     prepare_own_process()
-    signal.signal(signal.SIGTERM, lambda *_: _leave(128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, lambda *_: leave(128 + signal.SIGTERM))
     operator = _Operator()
     logger = logging.getLogger("prep_ops")
     logger.addHandler(operator)
@@ -81,8 +74,7 @@ def main() -> None:
         outcome = getattr(error, "outcome", None)
         is_final = outcome is not None or isinstance(error, InputError)
         operator.send("error", {"message": str(error), "is_final": is_final, "outcome": outcome})
-    sys.stderr.flush()
-    _leave(0)
+    leave(0)
 
 
 if __name__ == "__main__":

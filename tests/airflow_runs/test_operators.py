@@ -120,7 +120,10 @@ def test_a_connection_s_secret_reaches_only_s3(project, site, bucket, moto_url, 
 
 def test_children_and_scratch_go_when_the_task_is_killed(project, site):
     project.write_list([(site.add("/slow", lambda request: request.server.closing.wait(60)), "x")])
-    program = "import sys; from prep_ops.airflow.operators import PublishReleaseOperator as P; P(task_id='t', spec=sys.argv[1], store=sys.argv[2]).execute({})"
+    program = """
+import sys
+from prep_ops.airflow.operators import PublishReleaseOperator
+PublishReleaseOperator(task_id="t", spec=sys.argv[1], store=sys.argv[2]).execute({})"""
     with subprocess.Popen([sys.executable, "-c", program, project.spec, project.store]) as task:
         wait_for("the request", lambda: "/slow" in [path for path, *_ in site.log], 120, 0.05)
         assert len(survivors(project)) == 2
@@ -184,7 +187,10 @@ def test_the_shipped_dags_parse_lightly_and_keep_the_house_rules():
 import json, sys
 from airflow.dag_processing.dagbag import DagBag
 bag = DagBag(sys.argv[1])
-dags = {id: {"paused": dag.is_paused_upon_creation, "doc": bool(dag.doc_md), "tags": list(dag.tags), "tasks": dag.task_ids} for id, dag in bag.dags.items()}
+dags = {
+    id: {"paused": dag.is_paused_upon_creation, "doc": bool(dag.doc_md), "tags": list(dag.tags), "tasks": dag.task_ids}
+    for id, dag in bag.dags.items()
+}
 print(json.dumps({"errors": bag.import_errors, "dags": dags, "modules": list(sys.modules)}))"""
     output = subprocess.run(
         [sys.executable, "-c", program, ROOT / "dags"], capture_output=True, text=True, check=True

@@ -50,7 +50,7 @@ def test_a_broken_spec_is_reported_beside_the_sound_dags(live):
 
 def test_a_corpus_through_its_nights(live):
     airflow, project, site = live.airflow, live.demo, live.site
-    rows = project.serve(site, range(8), "demo.tsv") + [(f"{site.url}/dead.jpg", "dead")]
+    rows = [*project.serve(site, range(8), "demo.tsv"), (f"{site.url}/dead.jpg", "dead")]
     project.write_list(rows, "demo.tsv")
     airflow.unpause("example_on_publish")
 

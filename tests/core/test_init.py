@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -52,10 +51,9 @@ def test_init_knows_subsets_and_suggests_one(project, monkeypatch):
 
 
 def test_help_has_examples_and_loads_nothing_heavy():
-    program = "import atexit, json, sys; from prep_ops.cli import main; atexit.register(lambda: print(json.dumps(list(sys.modules)))); main()"
-    *text, modules = subprocess.run(
-        [sys.executable, "-c", program, "--help"], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
+    command = [sys.executable, "-X", "importtime", "-m", "prep_ops", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
-    assert "prep-ops init photos/" in "\n".join(text)
-    assert not {"pydantic", "pyarrow", "PIL", "duckdb", "airflow", "aiohttp", "numpy"} & set(json.loads(modules))
+    assert ("prep-ops init photos/" in result.stdout, "typer" in modules) == (True, True)
+    assert not {"pydantic", "pyarrow", "PIL", "duckdb", "airflow", "aiohttp", "numpy"} & modules

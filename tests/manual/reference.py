@@ -71,8 +71,8 @@ def commands_page():
     blocks = [
         "# Commands",
         NOTICE,
-        "With `--json`, standard output is one object, also on failure. That of `build` has `release` (null when a gate\n"
-        "refuses), `published`, `content_digest`, `failed_checks`, `rows` and `work`.",
+        "With `--json`, standard output is one object, also on failure. That of `build` has `release` (null when\n"
+        "a gate refuses), `published`, `content_digest`, `failed_checks`, `rows` and `work`.",
         usage(),
     ]
     for command in app.registered_commands:

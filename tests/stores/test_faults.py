@@ -119,7 +119,8 @@ def test_sigkill_at_random_moments(project, site, refresh):
 
 
 def test_sigterm_leaves_no_scratch(project, site):
-    project.write_list([(site.add("/slow", lambda request: request.server.closing.wait(60)), "x")])
+    project.configure(download={"timeout": 300})  # Leaving must not wait for it.
+    project.write_list([(site.add("/slow", lambda request: request.server.closing.wait(300)), "x")])
     process = project.start_build()
     wait_for("the request", lambda: "/slow" in [path for path, *_ in site.log], 60, 0.02)
 
@@ -133,7 +134,7 @@ def test_sigterm_leaves_no_scratch(project, site):
     )
 
 
-@pytest.mark.parametrize("limit", [2_000, 9_000, 16_000])
+@pytest.mark.parametrize("limit", [2_000, 5_000, 9_000])
 def test_writes_that_the_system_refuses_give_a_clear_error(project, site, refresh, limit):
     before, after, _ = refresh
     process = project.start_build(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
