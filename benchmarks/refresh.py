@@ -13,7 +13,8 @@ from demo.local_airflow import LocalAirflow
 
 
 def refresh_and_dag(bench: Bench) -> Figures:
-    count, work = bench.count(20_000), {}
+    count = bench.count(20_000)
+    work: dict[str, dict[str, int]] = {}
     spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, airflow={"paused": False})
 
     def build(name: str, rows: int | None, fetched: int) -> Timed:

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Param
 from airflow.sdk.exceptions import AirflowFailException
 
-_TRIAL = "This makes the run a trial: it gets a release of its own and never moves `latest`."
+_TRIAL = "This makes the run a trial: it gets a release of its own and never becomes the latest."
 _SWITCHES = ("plan_only", "retry_failed", "refetch", "force")
 
 
@@ -36,14 +36,14 @@ def corpus_form() -> dict[str, Param]:
             type=["null", "string", "array"],
             pattern=r"^([\d\s,]|native)*$",
             title="LMDB sizes",
-            description_md=f"Such as `64, 128`, in place of the spec's. {_TRIAL}",
+            description_md=f"Sizes with commas between, in place of the spec's. {_TRIAL}",
         ),
         "date": Param(
             None,
             type=["null", "string"],
             format="date",
             title="As-of date",
-            description_md="Fills `{date}` in the source's path. Else the logical date, else today.",
+            description_md="Fills {date} in the source's path. Else the logical date, else today.",
         ),
     }
 

@@ -36,7 +36,7 @@ def pmd_form() -> dict[str, Param]:
         type=["null", "string"],
         enum=[None, "train", "validation", "test"],
         title="Split",
-        description_md="Only this split, as a trial. Five subsets have `train` alone.",
+        description_md="Only this split, as a trial. Five subsets have only train.",
     )
     return {
         "subsets": subsets,

@@ -75,7 +75,9 @@ def test_from_login_to_the_gallery(airflow, page):
     form = page.get_by_role("dialog")
     for title in ("Dry run", "Row limit", "Retry failed", "Refetch", "Force", "LMDB sizes", "As-of date"):
         expect(form.get_by_text(title).first).to_be_visible()
-    photograph(page, "form")
+    page.set_viewport_size({"width": 1360, "height": 1500})
+    form.screenshot(path=ROOT / "build/screenshots/form.png", animations="disabled")
+    page.set_viewport_size({"width": 1360, "height": 900})
     form.get_by_role("button", name="Trigger").click()
     (run,) = airflow.runs("corpus_demo", 1)
     assert run["state"] == "success"

@@ -148,7 +148,7 @@ def test_the_caption_data_set(project, peer, tokenizer):
 def test_the_text_to_image_data_set(project, peer, tokenizer):
     """The script stretches every image to one bucket, so the images here have that bucket's ratio."""
     template = "{{ messages[0].role }} {{ messages[0].content[0].text }}{{ ' ASSISTANT' if add_generation_prompt }}"
-    processor = transformers.CLIPProcessor(transformers.CLIPImageProcessor(), tokenizer, chat_template=template)
+    processor = transformers.LlavaProcessor(transformers.CLIPImageProcessor(), tokenizer, chat_template=template)
     processor.save_pretrained(project.folder / "processor")
     texts = {"a.jpg": "a cat", "deep/b.png": "a big dog"}
     write_all(project, "images", {"a.jpg": jpeg(1, (1152, 832)), "deep/b.png": png(2, (288, 208))})
