@@ -2,8 +2,10 @@
 
 import io
 import math
+import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import lmdb
@@ -38,7 +40,8 @@ def _compare(bench: Bench, kind: str, count: int) -> Figures:
         },
     )
     distinct = files[: len(photographs(bench.given("photos") / kind))]
-    floor = _floor(distinct) * count / usable_cores()
+    with ProcessPoolExecutor(cores := usable_cores()) as pool:  # All at once: busy cores slow each other.
+        floor = statistics.mean(pool.map(_floor, [distinct] * cores)) * count / cores
     return medians | {
         "times as fast": round(medians["peer"] / medians["prep-ops"], 2),
         "floor": round(floor, 2),

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,6 +35,16 @@ def thread_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Makes each item in another thread while the one before it is used. No item may be None."""
+    iterator = iter(items)
+    with closing(thread_map(lambda _: next(iterator, None), itertools.count(), threads=1)) as made:
+        for item in made:
+            if item is None:
+                return
+            yield item
 
 
 def in_background(function: Callable[[], Result]) -> Future[Result]:

@@ -1,6 +1,7 @@
 """Starting and ending the processes that run only our code: the command line, a task's child and image workers."""
 
 import atexit
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -16,7 +17,16 @@ class _NoPandas:
             raise ModuleNotFoundError("prep-ops does not load pandas", name=name)
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns each picture's buffers to the system, and then pays page faults to get them back."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 32 * 2**20)
+        mallopt(trim_threshold, 64 * 2**20)
+
+
 def prepare_own_process() -> None:
+    _keep_freed_memory()
     sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

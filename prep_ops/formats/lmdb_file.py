@@ -11,6 +11,7 @@ from typing import Self
 import lmdb
 
 from prep_ops.errors import CheckError, StoreError
+from prep_ops.formats.writeback import start_writeback
 
 DATA_FILE = "data.mdb"
 LENGTH_KEY = b"length"
@@ -51,6 +52,7 @@ class LmdbWriter:
         self._pending_bytes += len(value) + 100
         if self._pending_bytes >= _TRANSACTION_BYTES:
             self._commit()
+            start_writeback(self._path)
 
     def put_picture(self, index: int, sizes: Iterable[int | str], encoded: Iterable[bytes]) -> None:
         for size, data in zip(sizes, encoded, strict=True):

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from prep_ops.errors import CheckError
+from prep_ops.formats.writeback import HashedFile
 
 
 class Place(NamedTuple):
@@ -14,35 +15,16 @@ class Place(NamedTuple):
     length: int
 
 
-class PackWriter:
+class PackWriter(HashedFile):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.size = 0
-        self._file = path.open("wb", buffering=2**16)
-        self._hasher = hashlib.sha256()
+        super().__init__(path)
         self._places: dict[bytes, Place] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-    @property
-    def sha256(self) -> str:
-        return self._hasher.hexdigest()
-
-    def flush(self) -> None:
-        self._file.flush()
 
     def add(self, data: bytes, sha256: bytes | None = None) -> Place:
         """Equal images share one copy."""
         sha256 = sha256 or hashlib.sha256(data).digest()
         if sha256 not in self._places:
-            self._file.write(data)
-            self._hasher.update(data)
-            self._places[sha256] = Place(sha256, self.size, len(data))
-            self.size += len(data)
+            self._places[sha256] = Place(sha256, self.size, self.write(data))
         return self._places[sha256]
 
 

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from prep_ops.concurrency import read_ahead
+from prep_ops.formats.writeback import HashedFile
+
 DATA_FILE = "data-00000-of-00001.arrow"
 # Far below Arrow's 2 GB limit on one column of one batch.
 BATCH_BYTES = 8 * 2**20
@@ -69,11 +72,11 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
         yield to_arrow(batch)
 
 
-def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, identity: str) -> None:
-    """`identity` must differ between shards that differ: `datasets` keys its caches on it."""
+def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, identity: str) -> str:
+    """Gives the data file's SHA-256. `datasets` keys its caches on `identity`, so no two shards may share one."""
     folder.mkdir(parents=True)
-    with pa.OSFile(str(folder / DATA_FILE), "wb") as file, pa.ipc.new_stream(file, layout.schema) as writer:
-        for batch in example_batches(examples, layout):
+    with HashedFile(folder / DATA_FILE) as file, pa.ipc.new_stream(file, layout.schema) as writer:
+        for batch in read_ahead(example_batches(examples, layout)):
             writer.write_batch(batch)
     state: dict[str, Any] = {
         "_data_files": [{"filename": DATA_FILE}],
@@ -86,6 +89,7 @@ def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, ident
     }
     (folder / "state.json").write_text(json.dumps(state))
     (folder / "dataset_info.json").write_text(json.dumps({"features": layout.features}))
+    return file.sha256
 
 
 def count_rows(data_file: Path) -> int:

@@ -8,7 +8,7 @@ from prep_ops.errors import Drop
 from prep_ops.imaging.decode import Original, Pixels
 from prep_ops.imaging.encode import encode, encode_original
 from prep_ops.imaging.geometry import Placement, clip, fit_within, place
-from prep_ops.imaging.resize import Resampler
+from prep_ops.imaging.resize import resize
 from prep_ops.imaging.settings import Box, Picture, Recipe, ResizeSettings
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
@@ -54,7 +54,7 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     max_side = recipe.decode.max_side
     if max_side and max(width, height) > max_side:
         smaller = fit_within(width, height, max_side)
-        array = Resampler(array, 1, "lanczos").resize(Placement((0, 0, width, height), smaller, smaller))
+        (array,) = resize(array, 1, [Placement((0, 0, width, height), smaller, smaller)], "lanczos")
         width, height = smaller
     converted = None
     if needs_bytes and recipe.convert:
@@ -70,10 +70,9 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
 def _all_sizes(
     array: np.ndarray, reduction: int, width: int, height: int, settings: ResizeSettings
 ) -> tuple[bytes, ...]:
-    resampler = Resampler(array, reduction, settings.resample)
+    placements = [place(width, height, size, settings.shape, settings.upscale) for size in settings.sizes]
     outputs = []
-    for size in settings.sizes:
-        resized = resampler.resize(place(width, height, size, settings.shape, settings.upscale))
+    for resized in resize(array, reduction, placements, settings.resample):
         if resized.shape[2] == 1 and not settings.keep_grey:
             resized = np.repeat(resized, 3, axis=2)
         outputs.append(encode(resized, settings.format, settings.quality))

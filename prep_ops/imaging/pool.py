@@ -11,11 +11,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from multiprocessing.connection import Connection
 from typing import Self
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
+from prep_ops.imaging.channel import Channel
 from prep_ops.imaging.settings import Job, Picture, Recipe
 from prep_ops.startup import child_environment, module_command
 
@@ -43,13 +43,15 @@ class _Worker:
                 pass_fds=[theirs.fileno()],
                 env=child_environment(),
             )
-        self._connection = Connection(ours.detach())
+        with ours:  # It stays open for as long as the channel lives.
+            ours.settimeout(SECONDS_FOR_A_BATCH)
+            self._channel = Channel(ours)
 
     def call(self, jobs: list[Job], recipe: Recipe) -> list[list[Picture]] | Exception:
         try:
-            self._connection.send((jobs, recipe))
-            if self._connection.poll(SECONDS_FOR_A_BATCH):
-                return self._connection.recv()
+            self._channel.send((jobs, recipe))
+            return self._channel.receive()
+        except TimeoutError:
             cause = f"gave no answer in {SECONDS_FOR_A_BATCH:.0f} s"
         except (EOFError, OSError):
             cause = f"died with status {self._process.wait()}"

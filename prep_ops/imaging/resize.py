@@ -1,7 +1,12 @@
 """SIMD resizing of one picture to several sizes."""
 
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from PIL import Image
 
 from prep_ops.imaging.geometry import Placement
 
@@ -12,29 +17,98 @@ _ALGORITHMS = {
     "box": ResizeAlg.convolution(FilterType.box),
     "nearest": ResizeAlg.nearest(),
 }
-_PIXEL_TYPES = {1: PixelType.U8, 3: PixelType.U8x3, 4: PixelType.U8x4}
+_LANCZOS_REACH = 3  # In output pixels.
 
 
-class Resampler:
-    def __init__(self, array: np.ndarray, reduction: int, resample: str) -> None:
-        height, width, self._channels = array.shape
-        self._source = ImageData(width, height, _PIXEL_TYPES[self._channels], array.tobytes())
-        self._reduction = reduction
-        self._algorithm = _ALGORITHMS[resample]
-        self._resizer = Resizer()
+class _Axis(NamedTuple):
+    """A row or column of pixels, measured in the whole picture's own."""
 
-    def resize(self, placement: Placement) -> np.ndarray:
-        left, top, width, height = (length / self._reduction for length in placement.region)
+    start: float
+    step: float
+    pixels: int
+
+    @property
+    def end(self) -> float:
+        return self.start + self.step * self.pixels
+
+    def widened(self, reach: float, whole: "_Axis") -> "_Axis":
+        room = (self.start - whole.start, whole.end - self.end)
+        before, after = (max(0, min(math.ceil(reach / self.step), int(side / self.step + 1e-6))) for side in room)
+        return _Axis(self.start - before * self.step, self.step, before + self.pixels + after)
+
+    def can_give(self, other: "_Axis", whole: "_Axis") -> bool:
+        """Whether it serves as well as the whole: twice as fine, and with all that the filter reads."""
+        reach = _LANCZOS_REACH * other.step
+        first, last = max(other.start - reach, whole.start), min(other.end + reach, whole.end)
+        return other.step >= 1.95 * self.step and self.start <= first + 1e-6 and last <= self.end + 1e-6
+
+    def span_of(self, other: "_Axis") -> tuple[float, float]:
+        first, length = max(0.0, (other.start - self.start) / self.step), other.step * other.pixels / self.step
         # Rounding must not push the box past the edge, which the resizer refuses.
-        box = CropBox(left, top, _inside(left, width, self._source.width), _inside(top, height, self._source.height))
-        target = ImageData(*placement.size, _PIXEL_TYPES[self._channels])
-        self._resizer.resize(self._source, target, ResizeOptions(self._algorithm, use_alpha=False, crop_box=box))
-        array = np.frombuffer(target.get_buffer(), np.uint8).reshape(target.height, target.width, self._channels)
-        return array if placement.canvas == placement.size else _centred_on_white(array, *placement.canvas)
+        return first, length if first + length <= self.pixels else self.pixels - first - 1e-9
 
 
-def _inside(start: float, length: float, limit: int) -> float:
-    return length if start + length <= limit else limit - start - 1e-9
+class _Layer(NamedTuple):
+    array: np.ndarray
+    across: _Axis
+    down: _Axis
+
+
+def resize(array: np.ndarray, reduction: int, placements: Sequence[Placement], resample: str) -> list[np.ndarray]:
+    """`array` is the picture, `reduction` times smaller. With Lanczos, small sizes are made from larger ones."""
+    height, width, channels = array.shape
+    if channels == 3:  # The resizer is fastest on four.
+        array = np.dstack((array, array[:, :, :1]))
+    whole = _Layer(np.ascontiguousarray(array), _Axis(0, reduction, width), _Axis(0, reduction, height))
+    outputs = dict(_finest_first(whole, set(placements), resample))
+    return [outputs[placement] for placement in placements]
+
+
+def _axes(placement: Placement) -> tuple[_Axis, _Axis]:
+    (left, top, width, height), (columns, rows) = placement.region, placement.size
+    return _Axis(left, width / columns, columns), _Axis(top, height / rows, rows)
+
+
+def _finest_first(whole: _Layer, placements: set[Placement], resample: str) -> Iterator[tuple[Placement, np.ndarray]]:
+    ordered = sorted(placements, key=lambda placement: (_axes(placement)[0].step, placement))
+    reach = (_LANCZOS_REACH + 1) * max(axis.step for axis in _axes(ordered[-1]))  # One more, for the crop's rounding.
+    layers: list[_Layer] = []
+    for placement in ordered:
+        across, down = _axes(placement)
+        fitting = (
+            each
+            for each in layers
+            if each.across.can_give(across, whole.across) and each.down.can_give(down, whole.down)
+        )
+        source = next(fitting, whole)
+        if resample == "lanczos" and placement != ordered[-1] and across.step > whole.across.step:
+            layer = _resized(source, across.widened(reach, source.across), down.widened(reach, source.down), resample)
+            layers.insert(0, layer)
+        else:
+            layer = _resized(source, across, down, resample)
+        left, top = (
+            round((across.start - layer.across.start) / across.step),
+            round((down.start - layer.down.start) / down.step),
+        )
+        array = layer.array[top : top + down.pixels, left : left + across.pixels]
+        yield placement, array if placement.canvas == placement.size else _centred_on_white(array, *placement.canvas)
+
+
+def _resized(source: _Layer, across: _Axis, down: _Axis, resample: str) -> _Layer:
+    if down.step < source.down.step and across != source.across:
+        # Resizing along rows is the slow pass, so it goes first, while there are fewer of them.
+        source = _resized(source, across, source.down, resample)
+    (left, width), (top, height) = source.across.span_of(across), source.down.span_of(down)
+    target = np.empty((down.pixels, across.pixels, source.array.shape[2]), np.uint8)
+    options = ResizeOptions(_ALGORITHMS[resample], use_alpha=False, crop_box=CropBox(left, top, width, height))
+    Resizer().resize_pil(_view(source.array), _view(target), options)
+    return _Layer(target, across, down)
+
+
+def _view(array: np.ndarray) -> Image.Image:
+    """The array's own memory, which the resizer's other entry would copy. CMYK is four channels with no alpha."""
+    mode = "L" if array.shape[2] == 1 else "CMYK"
+    return Image.frombuffer(mode, (array.shape[1], array.shape[0]), array, "raw", mode, 0, 1)
 
 
 def _centred_on_white(array: np.ndarray, width: int, height: int) -> np.ndarray:

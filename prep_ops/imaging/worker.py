@@ -1,19 +1,20 @@
 """An image worker: takes batches of jobs on a socket, and exits when its parent goes away."""
 
-import ctypes
 import hashlib
 import os
 import signal
+import socket
 import sys
 import threading
 import warnings
-from multiprocessing.connection import Connection
 
 from PIL import Image
 
 from prep_ops.errors import CheckError
+from prep_ops.imaging.channel import Channel
 from prep_ops.imaging.pipeline import process
 from prep_ops.imaging.settings import Job, Picture, Recipe
+from prep_ops.startup import prepare_own_process
 
 
 def _run(job: Job, recipe: Recipe) -> list[Picture]:
@@ -34,28 +35,20 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each picture's buffers to the system, and then pays page faults to get them back."""
-    trim_threshold, mmap_threshold = -1, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, 32 * 2**20)
-        mallopt(trim_threshold, 128 * 2**20)
-
-
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _keep_freed_memory()
+    prepare_own_process()
     warnings.simplefilter("ignore")  # Pillow warns of every odd tag in every stranger's file.
-    connection = Connection(int(sys.argv[1]))
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     try:
         while True:
-            jobs, recipe = connection.recv()
+            jobs, recipe = channel.receive()
             Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
             try:
-                connection.send([_run(job, recipe) for job in jobs])
+                channel.send([_run(job, recipe) for job in jobs])
             except (CheckError, OSError) as error:
-                connection.send(error)
+                channel.send(error)
     except (EOFError, ConnectionError):
         return
 

@@ -49,6 +49,7 @@ class Contents:
         self.corpus = corpus
         self.manifest = manifest
         self._parts: dict[str, Part] = {}
+        self._lmdbs_in_place: dict[str, Path] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, (self.corpus, self.manifest)
@@ -111,7 +112,8 @@ class Contents:
         """A kept row's encoded picture: the original, or one size of it."""
         try:
             return self._image(line, size, readahead)
-        except FileNotFoundError:  # Evicted from the cache between finding and opening.
+        except FileNotFoundError:  # Evicted from the cache between finding and opening, or deleted.
+            self._lmdbs_in_place.clear()
             return self._image(line, size, readahead)
 
     def _image(self, line: Line, size: int | str | None, readahead: bool) -> bytes:
@@ -120,9 +122,12 @@ class Contents:
             role, place = stored_place(line)
             return read_image(self.corpus.local(files[role]), place)
         blob = files["lmdb"]
-        return lmdb_file.read_value(
-            self.corpus.local(blob), lmdb_file.picture_key(size, line["slot"]), blob.size, readahead
-        )
+        # Reading checks the size, so a file that is read in place need be found only once.
+        if not (path := self._lmdbs_in_place.get(blob.path)):
+            path = self.corpus.local(blob)
+            if not self.corpus.is_remote:
+                self._lmdbs_in_place[blob.path] = path
+        return lmdb_file.read_value(path, lmdb_file.picture_key(size, line["slot"]), blob.size, readahead)
 
     def original_by_range(self, line: Line) -> bytes:
         """One original, without fetching the rest of its pack."""

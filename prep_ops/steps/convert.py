@@ -16,6 +16,7 @@ from prep_ops.imaging.pool import ImagePool
 from prep_ops.imaging.settings import Box, Job, Picture, Recipe, ResizeSettings
 from prep_ops.progress import progress
 from prep_ops.steps.cut import resized_bytes
+from prep_ops.steps.head_start import HeadStart
 from prep_ops.steps.packing import LedgerLine, read_ledger
 from prep_ops.steps.run import Run
 from prep_ops.store.documents import Record
@@ -23,10 +24,11 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import machine_folder, owned_folder, scratch_folder, sweep
 
 Advance = Callable[[int], None]
+Workers = ImagePool | HeadStart
 
 
 def convert(
-    corpus: Repository, run: Run, keys: Iterable[str], pool: ImagePool, with_lmdb: bool, total: int | None
+    corpus: Repository, run: Run, keys: Iterable[str], pool: Workers, with_lmdb: bool, total: int | None
 ) -> None:
     """Prove each part's pictures. With `with_lmdb`, also make sure that the part has its LMDB."""
     with progress("convert and resize" if with_lmdb and run.resizing else "convert", total) as advance:
@@ -50,7 +52,7 @@ def shared_pool(workers: int | None) -> Iterator[ImagePool]:
 
 
 def _finish_part(
-    corpus: Repository, run: Run, pack: Record, pool: ImagePool, resizing: ResizeSettings | None, advance: Advance
+    corpus: Repository, run: Run, pack: Record, pool: Workers, resizing: ResizeSettings | None, advance: Advance
 ) -> None:
     if resizing and corpus.record("lmdb", run.lmdb_key(pack)):
         resizing = None
@@ -90,7 +92,7 @@ class _Lmdb:
 
 class _PartWork:
     def __init__(
-        self, corpus: Repository, run: Run, pack: Record, pool: ImagePool, advance: Advance, scratch: Path
+        self, corpus: Repository, run: Run, pack: Record, pool: Workers, advance: Advance, scratch: Path
     ) -> None:
         self._corpus = corpus
         self._run = run

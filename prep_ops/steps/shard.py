@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prep_ops.concurrency import thread_map, usable_cores
+from prep_ops.concurrency import in_background, thread_map, usable_cores
 from prep_ops.formats.pack import read_image
-from prep_ops.formats.shard import write_shard
+from prep_ops.formats.shard import DATA_FILE, write_shard
 from prep_ops.progress import progress
 from prep_ops.releases.contents import as_example, shard_layout, stored_place
 from prep_ops.releases.model import Part, Shard
@@ -31,23 +31,26 @@ def _shard_key(run: Run, selection: Selection, records: PartRecords, split: str)
     return digest(records.convert.key, split, rows, run.settings["shards"], shard_layout(run))
 
 
-def describe_part(corpus: Repository, run: Run, selection: Selection, records: PartRecords) -> Part | None:
-    """The part as a release lists it, or None while one of its shards is missing."""
+def _without_shards(records: PartRecords) -> Part:
     made = [records.pack, records.convert, *filter(None, [records.lmdb])]
-    shards = {}
-    sharded = []
-    for split in selection.parts[records.pack.key] if run.spec.shards else ():
-        if not (record := corpus.record("shard", _shard_key(run, selection, records, split))):
-            return None
-        shards[split] = [Shard(**shard) for shard in record.facts["shards"]]
-        sharded.append(record)
     return Part(
         key=records.pack.key,
         slots=records.lmdb.counts["filled"] if records.lmdb else 0,
         files={role: blob for record in made for role, blob in record.files.items()},
-        shards=shards,
-        records=[record.path for record in made + sharded],
+        shards={},
+        records=[record.path for record in made],
     )
+
+
+def describe_part(corpus: Repository, run: Run, selection: Selection, records: PartRecords) -> Part | None:
+    """The part as a release lists it, or None while one of its shards is missing."""
+    part = _without_shards(records)
+    for split in selection.parts[records.pack.key] if run.spec.shards else ():
+        if not (record := corpus.record("shard", _shard_key(run, selection, records, split))):
+            return None
+        part.shards[split] = [Shard(**shard) for shard in record.facts["shards"]]
+        part.records.append(record.path)
+    return part
 
 
 def unsharded(corpus: Repository, run: Run, selection: Selection) -> list[str]:
@@ -64,8 +67,12 @@ def shard(corpus: Repository, run: Run, selection: Selection, keys: list[str], w
     """Each part's files are also read back here, so that `validate` need not pull a whole corpus through one task."""
 
     def finish(records: PartRecords) -> None:
-        if run.spec.shards:
-            _write_shards(corpus, run, selection, records)
+        checking = in_background(lambda: check_part(corpus, run, _without_shards(records)))
+        try:
+            if run.spec.shards:
+                _write_shards(corpus, run, selection, records)
+        finally:
+            checking.result()  # First, since it also forgets a damaged pack that writing only stumbles on.
         if part := describe_part(corpus, run, selection, records):
             check_part(corpus, run, part)
 
@@ -99,10 +106,10 @@ def _write_shards(corpus: Repository, run: Run, selection: Selection, records: P
                     for line, (role, place) in zip(group, places, strict=True)
                 )
                 folder = scratch / "shard"
-                write_shard(
+                sha256 = write_shard(
                     folder, examples, shard_layout(run), digest(keys[split], number, [line["id"] for line in group])
                 )
-                shards.append(Shard(rows=len(group), files=corpus.put_folder("shards", folder)))
+                shards.append(Shard(rows=len(group), files=corpus.put_folder("shards", folder, {DATA_FILE: sha256})))
                 shutil.rmtree(folder)
             files = {blob.path: blob for each in shards for blob in each.files}
             facts = {"shards": [each.model_dump() for each in shards]}

@@ -99,8 +99,10 @@ class Repository:
         sha256 = sha256 or file_sha256(path)
         return self.put_at(f"{folder}/{sha256}{path.suffix}", path, sha256)
 
-    def put_folder(self, folder: str, source: Path) -> list[Blob]:
-        hashes = {path.name: file_sha256(path) for path in sorted(source.iterdir())}
+    def put_folder(self, folder: str, source: Path, known_hashes: dict[str, str] | None = None) -> list[Blob]:
+        hashes = {
+            path.name: (known_hashes or {}).get(path.name) or file_sha256(path) for path in sorted(source.iterdir())
+        }
         return [self.put_at(f"{folder}/{digest(hashes)}/{name}", source / name, hashes[name]) for name in hashes]
 
     def put_at(self, stored_path: str, path: Path, sha256: str) -> Blob:

@@ -12,7 +12,8 @@ class _ToRange(torch.nn.Module):
         self._low, self._high = low, high
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return image.to(torch.float32, copy=True).div_(255).mul_(self._high - self._low).add_(self._low)
+        scaled = image.to(torch.float32, copy=True).div_(255 / (self._high - self._low))
+        return scaled.add_(self._low) if self._low else scaled
 
 
 def image_transform(

@@ -131,6 +131,8 @@ class Client:
             return b""
         if (reply.content_length or 0) > cap and not cut_at_cap:
             raise Drop("too_large", f"{reply.content_length:,} bytes is over the cap of {cap:,}")
+        if 0 < (reply.content_length or 0) <= min(cap, _BODY_IN_MEMORY) and "Content-Encoding" not in reply.headers:
+            return await reply.content.read()
         with tempfile.SpooledTemporaryFile(_BODY_IN_MEMORY, dir=str(self._spool)) as body:
             while body.tell() <= cap and (chunk := await reply.content.readany()):
                 body.write(chunk)

@@ -1,6 +1,7 @@
 """Fetching many URLs at once: redirects, retries, and a fair share of connections for each host."""
 
 import asyncio
+import math
 import random
 import resource
 import threading
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urljoin
 
+import uvloop
 from yarl import URL
 
 from prep_ops.errors import TRANSIENT_REASONS, Drop, StoreError
@@ -27,6 +29,7 @@ from prep_ops.spec.sections import Download
 _FIRST_BACKOFF = 0.25
 _FREE_RETRIES = 4  # After a 429 that our own pace may have caused.
 _DONE_BEFORE_THE_NEXT_LIST = 0.9
+_SECONDS_BETWEEN_RAISES = 1.0
 
 
 class Fetched(NamedTuple):
@@ -59,7 +62,7 @@ class Downloader:
         self._connections = asyncio.Semaphore(settings.connections)
         self._open_hosts = asyncio.Semaphore(settings.connections)
         self._floor = asyncio.Lock()
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
     def __enter__(self) -> Self:
@@ -115,11 +118,13 @@ class Downloader:
         async with asyncio.TaskGroup() as tasks, self._floor:
             for origin in sorted(queues, key=lambda origin: -len(queues[origin])):
                 await self._open_hosts.acquire()
-                tasks.create_task(self._drain(origin, queues[origin], report))
+                share = math.ceil(self._settings.connections * len(queues[origin]) / len(requests))
+                tasks.create_task(self._drain(origin, queues[origin], share, report))
             if requests:
                 await nearly_done.wait()
 
-    async def _drain(self, origin: URL, queue: list[tuple[int, URL, Validators]], report: Sink) -> None:
+    async def _drain(self, origin: URL, queue: list[tuple[int, URL, Validators]], share: int, report: Sink) -> None:
+        """Each connection costs a handshake, so a host gets more than its share only while some are idle."""
         # Shuffled, so that a run of bad URLs in the list is not taken for a dead host.
         random.Random(0).shuffle(queue)
         client = Client(self._settings, self._dns, self._proxies, self._spool)
@@ -133,8 +138,12 @@ class Downloader:
             with self._host(origin):
                 async with asyncio.TaskGroup() as workers:
                     # More workers than turns, so that those in a backoff leave no turn unused.
-                    for _ in range(min(len(queue), 2 * self._per_host)):
-                        workers.create_task(work())
+                    most, started = min(len(queue), 2 * self._per_host), []
+                    while queue and len(started) < most:
+                        if not started or not self._connections.locked():
+                            more = min(len(started) or share, most - len(started))
+                            started += [workers.create_task(work()) for _ in range(more)]
+                        await asyncio.wait(started, timeout=_SECONDS_BETWEEN_RAISES)
         finally:
             self._open_hosts.release()
             await client.close()

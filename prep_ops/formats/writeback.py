@@ -1,0 +1,42 @@
+"""Writing a large file so that little is left to do when it ends."""
+
+import ctypes
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+_WRITEBACK_BYTES = 16 * 2**20
+_SYNC_FILE_RANGE_WRITE = 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)
+
+
+def start_writeback(path: Path) -> None:
+    """Sets the disk to work, without waiting. The sync that publishes the file is still needed, but is short."""
+    if _sync_file_range:
+        descriptor = os.open(path, os.O_RDONLY)
+        _sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+        os.close(descriptor)
+
+
+class HashedFile(io.BufferedWriter):
+    """A new file that is hashed, and sent to the disk, as it is written."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"), 2**16)
+        self.path = path
+        self.size = 0
+        self._hasher = hashlib.sha256()
+
+    @property
+    def sha256(self) -> str:
+        return self._hasher.hexdigest()
+
+    def write(self, data: Any, /) -> int:
+        length = super().write(data)
+        self._hasher.update(data)
+        self.size += length
+        if self.size % _WRITEBACK_BYTES < length:
+            start_writeback(self.path)
+        return length
