@@ -36,15 +36,14 @@ def limits(bench: Bench) -> Figures:
     (bench.folder / "pixels/huge.png").write_bytes(_claiming(60_000, 60_000))
     _padded(bench.folder / "line.tsv", b"url\tcaption\nhttp://127.0.0.1:1/a.jpg\t")
     _padded(bench.folder / "value.json", b'[{"url": "http://127.0.0.1:1/a.jpg", "caption": "')
-    (bench.folder / "bomb.tsv.gz").write_bytes(
-        gzip.compress(b"url\tcaption\n") + gzip.compress(bytes(2**24).replace(b"\0", b"a")) * 1024
-    )
+    rows = gzip.compress((b"http://127.0.0.1:1/a.jpg\t" + b"a" * 2**16 + b"\n") * 2**8)
+    (bench.folder / "bomb.tsv.gz").write_bytes(gzip.compress(b"url\tcaption\n") + rows * 2**6)
     sources = {
         "an image of 1 GiB": ("folder", "bytes"),
         "an image of 3.6 billion pixels": ("folder", "pixels"),
         "a line of 1 GiB": ("urls", "line.tsv"),
         "a JSON value of 1 GiB": ("urls", "value.json"),
-        "a list that unpacks to 16 GiB": ("urls", "bomb.tsv.gz"),
+        "a list that unpacks to 1 GiB": ("urls", "bomb.tsv.gz"),
     }
     figures = {}
     for name, (kind, path) in sources.items():

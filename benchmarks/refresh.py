@@ -43,6 +43,11 @@ def refresh_and_dag(bench: Bench) -> Figures:
             (run["state"], prep_ops.open_release("bench", bench.folder / "store").rows["kept"]),
             ("success", count),
         )
+        for task in sorted(
+            airflow.api("GET", f"dags/corpus_bench/dagRuns/{run['dag_run_id']}/taskInstances")["task_instances"],
+            key=lambda task: task["start_date"],
+        ):
+            print(f"      {task['task_id']}: from {task['start_date'][11:21]} for {task['duration']:.1f} s")
         for process in services:
             process.suspend()
         return Timed(round(seconds, 2))

@@ -12,8 +12,8 @@ from prep_ops.imaging.resize import resize
 from prep_ops.imaging.settings import Box, Picture, Recipe, ResizeSettings
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
-# With less, fine detail strays over 40 dB PSNR from a resize of the full picture.
-_REDUCTION_MARGIN = 3
+# With less, text falls below 40 dB PSNR against a resize of the full picture.
+_REDUCTION_MARGIN = 4
 
 
 def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Picture]:

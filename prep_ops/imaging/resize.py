@@ -18,6 +18,9 @@ _ALGORITHMS = {
     "nearest": ResizeAlg.nearest(),
 }
 _LANCZOS_REACH = 3  # In output pixels.
+_PIXELS_WORTH_REUSE = 10**6
+_SHARP_EDGE = 40
+_MOST_CLIPPED = 0.003
 
 
 class _Axis(NamedTuple):
@@ -55,7 +58,7 @@ class _Layer(NamedTuple):
 
 
 def resize(array: np.ndarray, reduction: int, placements: Sequence[Placement], resample: str) -> list[np.ndarray]:
-    """`array` is the picture, `reduction` times smaller. With Lanczos, small sizes are made from larger ones."""
+    """`array` is the picture, `reduction` times smaller. A large one gets its small sizes from its larger ones."""
     height, width, channels = array.shape
     if channels == 3:  # The resizer is fastest on four.
         array = np.dstack((array, array[:, :, :1]))
@@ -72,37 +75,54 @@ def _axes(placement: Placement) -> tuple[_Axis, _Axis]:
 def _finest_first(whole: _Layer, placements: set[Placement], resample: str) -> Iterator[tuple[Placement, np.ndarray]]:
     ordered = sorted(placements, key=lambda placement: (_axes(placement)[0].step, placement))
     reach = (_LANCZOS_REACH + 1) * max(axis.step for axis in _axes(ordered[-1]))  # One more, for the crop's rounding.
+    may_reuse = resample == "lanczos" and whole.across.pixels * whole.down.pixels >= _PIXELS_WORTH_REUSE
     layers: list[_Layer] = []
     for placement in ordered:
-        across, down = _axes(placement)
+        across, down = made = _axes(placement)
         fitting = (
             each
             for each in layers
             if each.across.can_give(across, whole.across) and each.down.can_give(down, whole.down)
         )
         source = next(fitting, whole)
-        if resample == "lanczos" and placement != ordered[-1] and across.step > whole.across.step:
-            layer = _resized(source, across.widened(reach, source.across), down.widened(reach, source.down), resample)
+        if is_for_reuse := may_reuse and placement != ordered[-1] and across.step > whole.across.step:
+            made = across.widened(reach, source.across), down.widened(reach, source.down)
+        # Rows first, as Pillow does. Each pass clips its overshoot, so on text and line art the order shows.
+        rows = _rows_read_by(source, made[1])
+        narrowed = _one_pass(rows, made[0], rows.down, resample)
+        layer = _one_pass(narrowed, *made, resample)
+        if is_for_reuse and not any(map(_is_clipped, (narrowed.array, layer.array))):
             layers.insert(0, layer)
-        else:
-            layer = _resized(source, across, down, resample)
         left, top = (
-            round((across.start - layer.across.start) / across.step),
-            round((down.start - layer.down.start) / down.step),
+            round((wanted.start - wider.start) / wanted.step)
+            for wanted, wider in zip((across, down), made, strict=True)
         )
         array = layer.array[top : top + down.pixels, left : left + across.pixels]
         yield placement, array if placement.canvas == placement.size else _centred_on_white(array, *placement.canvas)
 
 
-def _resized(source: _Layer, across: _Axis, down: _Axis, resample: str) -> _Layer:
-    if down.step < source.down.step and across != source.across:
-        # Resizing along rows is the slow pass, so it goes first, while there are fewer of them.
-        source = _resized(source, across, source.down, resample)
+def _rows_read_by(source: _Layer, down: _Axis) -> _Layer:
+    start, step, _ = source.down
+    reach = _LANCZOS_REACH * max(step, down.step)
+    first = max(0, int((down.start - reach - start) / step))
+    array = source.array[first : math.ceil((down.end + reach - start) / step)]
+    return _Layer(array, source.across, _Axis(start + first * step, step, len(array)))
+
+
+def _one_pass(source: _Layer, across: _Axis, down: _Axis, resample: str) -> _Layer:
     (left, width), (top, height) = source.across.span_of(across), source.down.span_of(down)
     target = np.empty((down.pixels, across.pixels, source.array.shape[2]), np.uint8)
     options = ResizeOptions(_ALGORITHMS[resample], use_alpha=False, crop_box=CropBox(left, top, width, height))
     Resizer().resize_pil(_view(source.array), _view(target), options)
     return _Layer(target, across, down)
+
+
+def _is_clipped(array: np.ndarray) -> bool:
+    """Whether many samples are black or white at a sharp edge. Sizes made from such an array fall below 40 dB."""
+    here, right, below = array[:-1:13, :-1], array[:-1:13, 1:], array[1::13, :-1]
+    darkest, brightest = np.minimum(right, below), np.maximum(right, below)
+    clipped = (here == 0) & (brightest > _SHARP_EDGE) | (here == 255) & (darkest < 255 - _SHARP_EDGE)
+    return np.count_nonzero(clipped) > clipped.size * _MOST_CLIPPED
 
 
 def _view(array: np.ndarray) -> Image.Image:

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageDraw, ImageFont, ImageOps
 
 from prep_ops.imaging.geometry import bucket_for
 from prep_ops.imaging.pipeline import process
@@ -249,3 +249,40 @@ def test_shards_and_lmdb_show_the_same_upright_picture(project):
     assert np.array_equal(pixels(project.release().to_datasets()["train"][0]["image"]), pixels(upright))
     assert psnr(project.images("native")[0], upright) > 28
     project.run("verify", "cats")
+
+
+def lettered(chance, size, points, share=1):
+    """A smooth picture with black on white text over a share of its height."""
+    image = drawn(points, size)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(points)
+    draw.rectangle((0, 0, size[0], size[1] * share), "white")
+    for top in range(0, int(size[1] * share) - points, points + 2):
+        draw.text((0, top), "".join(chance.choices("abcdefghijklmnop ", k=size[0] * 2 // points)), "black", font)
+    return image
+
+
+@pytest.mark.parametrize("format", ["jpeg", "bmp"])
+def test_text_and_line_art_stay_within_40_db_of_pillow(format):
+    chance = random.Random(format)
+    for _ in range(12):
+        size = chance.choice([(640, 480), (1100, 1301), (1500, 1000)])
+        data = encoded(lettered(chance, size, chance.randint(10, 60), chance.choice([0.03, 0.1, 1])), format)
+        sizes = tuple(size for size in (32, 60, 128, 256, 512) if chance.random() < 0.6) or (90,)
+
+        for side, made in zip(sizes, run(data, ResizeSettings(sizes, "png")).resized, strict=True):
+            assert psnr(made, resized_by_pillow(Image.open(io.BytesIO(data)), side)) > 40, (size, sizes, side)
+
+
+@pytest.mark.parametrize("shape", ["crop", "keep_ratio", "pad", "bucket"])
+def test_a_size_made_from_a_larger_one_looks_as_if_made_alone(shape, monkeypatch):
+    monkeypatch.setattr("prep_ops.imaging.resize._PIXELS_WORTH_REUSE", 0)
+    chance, scores = np.random.default_rng(len(shape)), []
+    for _ in range(25):
+        width, height = chance.integers(20, 500, 2)
+        noise = encoded(Image.fromarray(chance.integers(40, 216, (height, width, 3), dtype=np.uint8)), "bmp")
+        sizes = tuple(sorted({16, 32, *chance.integers(16, 300, 3).tolist()}))
+        settings = ResizeSettings(sizes, "png", shape=shape, upscale=bool(chance.integers(2)))
+
+        for size, together in zip(sizes, run(noise, settings).resized, strict=True):
+            scores.append(psnr(together, run(noise, settings._replace(sizes=(size,))).resized[0]))
+    assert 45 < min(scores) < 60  # Above that, no size was made from another.

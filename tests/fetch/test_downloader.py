@@ -309,3 +309,17 @@ def test_a_hash_column_is_enforced(project, site):
     project.configure(source={"kind": "urls", "path": "list.csv", "hash_column": "sum"}).build()
 
     assert project.fates() == ["kept", "kept", "hash_mismatch", "kept", "bad_row"]
+
+
+def test_hosts_share_the_connections_and_a_slow_one_gets_those_left_idle(fetch, site):
+    four_at_once = threading.Barrier(4)
+
+    def crowded(request):
+        four_at_once.wait(20)
+        request.reply(200, IMAGE)
+
+    with Site() as quick:
+        urls = [quick.add(f"/{number}", IMAGE) for number in range(60)]
+        urls += [site.add(f"/{number}", crowded) for number in range(4)]  # Its share is one connection.
+
+        assert fetch(urls, connections=4) == ["ok"] * 64

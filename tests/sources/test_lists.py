@@ -215,3 +215,19 @@ def test_extra_columns_go_to_meta_and_named_ones_give_labels_and_splits(project,
         {"image_url": url, "score": 0.5},
     ]
     assert (index[3]["fate"], project.release().classes) == ("bad_row", ["cat", "dog"])
+
+
+def test_an_endless_line_or_value_is_refused_and_a_long_json_list_on_one_line_is_not(project, monkeypatch):
+    monkeypatch.setattr("prep_ops.sources.lists.text.MAX_LINE", 2**10)
+    monkeypatch.setattr("prep_ops.sources.lists.text._SKIPPED_LINE", 2**14)
+    monkeypatch.setattr("prep_ops.sources.lists.json_lists.MAX_LINE", 2**14)
+    url = "http://127.0.0.1/a.jpg"
+    project.write("long.tsv", f"url\tcaption\n{url}\tshort\n{url}\t{'a' * 2**15}\n")
+    project.write("quotes.json", json.dumps([{"url": url, "caption": 'a"' * 2**19}]))
+    project.write("many.json", json.dumps([{"url": url, "caption": 'a"'}] * 10_000))
+
+    with pytest.raises(InputError, match="line 3 is over 256 MiB long"):
+        project.rows(kind="urls", path="long.tsv")
+    with pytest.raises(InputError, match="holds a JSON value of over 64 MiB"):
+        project.rows(kind="urls", path="quotes.json")
+    assert [row.text for row in project.rows(kind="urls", path="many.json")] == ['a"'] * 10_000

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
@@ -15,6 +16,7 @@ from prep_ops.sources.lists.columns import UNREADABLE, Column, Line
 from prep_ops.sources.lists.text import MAX_LINE, decompressed, read_lines
 
 Opener = Callable[[], AbstractContextManager[Any]]
+_QUOTE = re.compile(rb'"(?<!\\")')  # One that is not escaped.
 
 
 def read_json_lines(file: InputFile, encoding: str = "utf-8", bare_key: str = "url") -> Iterator[Line]:
@@ -44,8 +46,9 @@ class _Metered:
         self._without_a_quote = 0
 
     def read(self, size: int = 2**16) -> bytes:
-        data = self._stream.read(size)
-        self._without_a_quote = 0 if b'"' in data else self._without_a_quote + len(data)
+        # The parser starts a long value again with each piece, so the pieces grow.
+        data = self._stream.read(size and max(size, min(self._without_a_quote, 2 * MAX_LINE)))
+        self._without_a_quote = 0 if _QUOTE.search(data, 1) else self._without_a_quote + len(data)
         if self._without_a_quote > 16 * MAX_LINE:
             raise InputError(f"{self._location}: holds a JSON value of over 64 MiB")
         return self._decoder.decode(data, final=bool(size) and not data).encode() if self._decoder else data

@@ -17,6 +17,7 @@ from prep_ops.fetch.inputs import InputFile
 from prep_ops.fetch.locations import is_clutter
 
 MAX_LINE = 4 * 2**20
+_SKIPPED_LINE = 256 * 2**20
 MAX_EXPANSION = 200
 _EXPANSION_ALLOWANCE = 64 * 2**20
 _ENCODING_SAMPLE = 64 * 2**20
@@ -143,9 +144,10 @@ def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None
                     is_text = line.isascii() or not _UNDECODED.search(line)
                     yield number, line.rstrip("\r\n").removeprefix("\ufeff") if is_text else None
                     continue
-                while (line := text.readline(MAX_LINE)) and not line.endswith(newline):
-                    pass
                 yield number, None
+                pieces = (text.readline(MAX_LINE) for _ in range(_SKIPPED_LINE // MAX_LINE))
+                if all(piece and not piece.endswith(newline) for piece in pieces):
+                    raise InputError(f"{file.location}: line {number} is over 256 MiB long, so this is not a list")
         except UnicodeError as error:
             raise InputError(f"{file.location}: not {encoding} text after line {number}: {error}") from None
 
