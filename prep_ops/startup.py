@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -27,6 +28,7 @@ def _keep_freed_memory() -> None:
 
 def prepare_own_process() -> None:
     _keep_freed_memory()
+    gc.set_threshold(20_000)  # By default, imports and long lists are walked again and again.
     sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 WORKER_COMMAND = module_command("prep_ops.imaging.worker")
 SECONDS_FOR_A_BATCH = 300.0
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 2 * 2**20
 _BATCH_PIXELS = 8 * 2**20
 _BATCH_JOBS = 128
 

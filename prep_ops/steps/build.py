@@ -10,6 +10,7 @@ from prep_ops.imaging.pool import ImagePool
 from prep_ops.imaging.settings import Recipe
 from prep_ops.releases.leases import building
 from prep_ops.spec.model import Spec
+from prep_ops.steps.checks import check_file
 from prep_ops.steps.head_start import HeadStart
 from prep_ops.steps.outcome import Outcome
 from prep_ops.steps.plan import Options, plan
@@ -61,6 +62,8 @@ def _downloaded(corpus: Repository, run: Run, pool: ImagePool, ahead: HeadStart)
             with closing(download(corpus, run, run.unfinished, pool, offer=ahead.offer)) as keys:
                 for key in keys:
                     arrived.put(key)
+                    if key == run.unfinished[-1]:  # Beside its resizing. A fault is found again, and reported, later.
+                        check_file(corpus, corpus.required_record("pack", key).files["pack"], key)
                     if abandoned.is_set():
                         return
         finally:

@@ -22,17 +22,20 @@ def unchecked(part: Part, checked: Collection[str]) -> list[Blob]:
     return [blob for blob in part.blobs() if check_key(blob) not in checked]
 
 
+def check_file(corpus: Repository, blob: Blob, part: str, entries: int | None = None) -> str | None:
+    """Read a file back, unless that has been done, and say what is wrong with it."""
+    if corpus.record("check", check_key(blob)):
+        return None
+    if not (fault := file_fault(corpus, blob, entries)):
+        corpus.commit(Record(step="check", key=check_key(blob), part=part, files={"file": blob}))
+    return fault
+
+
 def check_part(corpus: Repository, run: Run, part: Part) -> None:
     entries = expected_entries(part, len(run.resizing.sizes) if run.resizing else 0)
-
-    def check(blob: Blob) -> tuple[str, str | None]:
-        if corpus.record("check", check_key(blob)):
-            return blob.path, None
-        if not (fault := file_fault(corpus, blob, entries.get(blob.path))):
-            corpus.commit(Record(step="check", key=check_key(blob), part=part.key, files={"file": blob}))
-        return blob.path, fault
-
-    refuse_damaged(corpus, {path: fault for path, fault in thread_map(check, part.blobs(), threads=4) if fault})
+    blobs = list(part.blobs())
+    faults = thread_map(lambda blob: check_file(corpus, blob, part.key, entries.get(blob.path)), blobs, threads=4)
+    refuse_damaged(corpus, {blob.path: fault for blob, fault in zip(blobs, faults, strict=True) if fault})
 
 
 def refuse_damaged(corpus: Repository, faults: dict[str, str]) -> None:

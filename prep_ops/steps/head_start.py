@@ -58,13 +58,16 @@ class HeadStart:
         sent: queue.SimpleQueue[Job] = queue.SimpleQueue()
 
         def jobs() -> Iterator[Job]:
+            """Without their hashes: these bytes have just been hashed, and the whole pack is read back later."""
             while (job := self._offered.get()) and not self._is_over and spool.tell() < _SPOOL_BYTES:
                 sent.put(job)
-                yield job
+                yield job._replace(sha256=None)
 
         with self._spool.open("wb") as spool:
             for pictures in self._pool.map(jobs(), self._recipe):
                 job, place = sent.get(), spool.tell()
+                if pictures[0].reason == "missing_file":
+                    return
                 pickle.dump(pictures, spool)
                 spool.flush()
                 self._places[job.sha256, job.crops] = place
