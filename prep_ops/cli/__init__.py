@@ -11,6 +11,7 @@ def main() -> None:
 
     from prep_ops.cli.app import app
 
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # Unwind, so that leases are released.
     try:
         app(prog_name="prep-ops")
