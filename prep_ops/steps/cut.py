@@ -17,6 +17,7 @@ from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import FORMAT_VERSION, Blob, Record, digest
 
 PART_BYTES = 2 * 10**9
+_STRETCH = 250_000
 _GUESSED_IMAGE_BYTES = 100_000
 _BYTES_PER_PIXEL = {"jpeg": 0.5, "webp": 0.4, "png": 1.8}
 
@@ -53,13 +54,14 @@ def join_with_ledgers(db: Database, spec: Spec, packs: list[Record], retry_faile
                  checked_at + {settings.retry_after_hours * 3600} * 2 ** least(attempts - 1, 20) <= {time.time()})"""
     db.run(
         f"""CREATE TEMP TABLE state AS
-            SELECT position, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
+            SELECT position, image, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
                 WHEN file_number IS NULL THEN true
                 WHEN reason = 'taken_down' THEN false
                 WHEN reason IS NULL THEN {refetch} AND is_url
                 WHEN {refetch} OR file_number || ' ' || reason IN (SELECT unnest($outdated::VARCHAR[])) THEN true
                 ELSE reason IN {(*TRANSIENT_REASONS, "missing_file")} AND ({retry_failed} OR {waited}) END AS is_wanted
-            FROM (SELECT picture, min(position) AS position, bool_and(container IS NULL) AS is_url
+            FROM (SELECT picture, min(position) AS position, any_value(image) AS image,
+                         bool_and(container IS NULL) AS is_url
                   FROM screened WHERE early IS NULL GROUP BY picture)
             LEFT JOIN best USING (picture)""",
         outdated=outdated,
@@ -68,22 +70,35 @@ def join_with_ledgers(db: Database, spec: Spec, packs: list[Record], retry_faile
     return [packs[number] for (number,) in used]
 
 
+def _wanted_in_order(db: Database) -> Iterator[pa.RecordBatch]:
+    """By `start`, each image's first position. Wide rows are joined a stretch at a time, which bounds the memory."""
+    db.run(
+        """CREATE TEMP TABLE wanted AS
+           SELECT position, file_number, line, coalesce(start, position) AS start
+           FROM state LEFT JOIN (
+               SELECT image, min(position) AS start FROM listing WHERE image IS NOT NULL GROUP BY image) USING (image)
+           WHERE is_wanted"""
+    )
+    stretches = f"""SELECT start // {_STRETCH}, min(position), max(position), count(file_number) > 0
+                    FROM wanted GROUP BY 1 ORDER BY 1"""
+    for stretch, first, last, has_history in db.rows(stretches):
+        yield from db.batches(
+            f"""WITH here AS (FROM wanted WHERE start // {_STRETCH} = {stretch}),
+                earlier AS (
+                    SELECT position, attempts, checked_at, sha256, etag, last_modified
+                    FROM outcomes JOIN here USING (file_number, line) WHERE {has_history})
+                SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version,
+                       expected_hash, attempts, checked_at, sha256, etag, last_modified, size, start
+                FROM (FROM listing WHERE position BETWEEN {first} AND {last})
+                JOIN here USING (position) LEFT JOIN earlier USING (position)
+                ORDER BY start, position"""
+        )
+
+
 def cut_parts(db: Database, spec: Spec, nonce: str | None, scratch: Path) -> Iterator[tuple[NewPart, Path]]:
     """New parts in source order, each with its table of wanted pictures. An image's crops stay together."""
     if not db.value("SELECT count(*) FROM state WHERE is_wanted"):
         return
-    query = """
-        WITH wanted AS NOT MATERIALIZED (
-            SELECT listing.* EXCLUDE (file_number, line), state.file_number, state.line
-            FROM listing JOIN state USING (position) WHERE is_wanted),
-        cropped AS (SELECT image, min(position) AS start FROM listing WHERE image IS NOT NULL GROUP BY image),
-        earlier AS (
-            SELECT position, attempts, checked_at, sha256, etag, last_modified
-            FROM outcomes JOIN state USING (file_number, line) WHERE is_wanted)
-        SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version, expected_hash,
-               attempts, checked_at, sha256, etag, last_modified, size, coalesce(start, position) AS start
-        FROM wanted LEFT JOIN cropped USING (image) LEFT JOIN earlier USING (position)
-        ORDER BY start, position"""
     pieces: list[pa.RecordBatch] = []
     pictures = images = number = 0
     source_bytes = output_bytes = 0.0
@@ -100,7 +115,7 @@ def cut_parts(db: Database, spec: Spec, nonce: str | None, scratch: Path) -> Ite
         return NewPart(key=key, wanted=wanted, images=images, pictures=pictures, **sizes), path
 
     previous_start = -1
-    for batch in db.batches(query):
+    for batch in _wanted_in_order(db):
         begin = 0
         for at, (start, size) in enumerate(zip(batch["start"].to_pylist(), batch["size"].to_pylist(), strict=True)):
             if start != previous_start:

@@ -35,36 +35,13 @@ class Column(NamedTuple):
 
 
 def url_column(given: str | None) -> Column:
-    usual = (
-        "url",
-        "image_url",
-        "img_url",
-        "imageurl",
-        "photo_url",
-        "image_link",
-        "link",
-        "urls",
-        "uri",
-        "src",
-        "image",
-    )
-    return Column("url_column", given, usual, is_required=True)
+    usual = "url image_url img_url imageurl photo_url image_link link urls uri src image"
+    return Column("url_column", given, tuple(usual.split()), is_required=True)
 
 
 def file_column(given: str | None) -> Column:
-    usual = (
-        "image_name",
-        "file_name",
-        "filename",
-        "image_path",
-        "file_path",
-        "filepath",
-        "image",
-        "file",
-        "path",
-        "img",
-    )
-    return Column("image_column", given, usual, is_required=True)
+    usual = "image_name file_name filename image_path file_path filepath image file path img"
+    return Column("image_column", given, tuple(usual.split()), is_required=True)
 
 
 def text_column(given: str | None) -> Column:
