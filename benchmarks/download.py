@@ -44,7 +44,7 @@ def _compare(bench: Bench, scheme: str) -> Figures:
             trusted = Path(certifi.where()).read_text() + (bench.folder / "authority.pem").read_text()
             (bench.folder / "trusted.pem").write_text(trusted)
             environment["SSL_CERT_FILE"] = str(bench.folder / "trusted.pem")
-        trial = count // (20 if scheme == "https" else 5)
+        trial = count // 20 if scheme == "https" else count  # Five whole HTTPS runs would take twenty minutes.
         best = min(_THREAD_COUNTS, key=lambda threads: theirs(trial, threads).seconds)
         write_list(count)
         medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs(count, best)})

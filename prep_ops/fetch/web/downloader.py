@@ -138,7 +138,8 @@ class Downloader:
             with self._host(origin):
                 async with asyncio.TaskGroup() as workers:
                     # More workers than turns, so that those in a backoff leave no turn unused.
-                    most, started = min(len(queue), 2 * self._per_host), []
+                    most = min(len(queue), 2 * self._per_host)
+                    started: list[asyncio.Task[None]] = []
                     while queue and len(started) < most:
                         if not started or not self._connections.locked():
                             more = min(len(started) or share, most - len(started))
