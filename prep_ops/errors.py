@@ -1,8 +1,11 @@
 """The failures that users are told about, and the reasons for which a row is dropped."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from prep_ops.passwords import without_passwords
 
 
 class PrepOpsError(Exception):
@@ -33,11 +36,15 @@ class StoreError(PrepOpsError):
     exit_status = 3
 
 
+class DiskFullError(StoreError):
+    """There is no room for what must be written."""
+
+
 TRANSIENT_REASONS = ("timeout", "dns", "connection", "rate_limited", "server_error")
 DELIBERATE_REASONS = ("filtered", "duplicate", "excluded", "taken_down")
 FINAL_REASONS = (
     "not_found", "forbidden", "http_error", "tls", "too_large", "robots", "opt_out", "private_host", "placeholder",
-    "hash_mismatch", "missing_file", "bad_row", "undecodable", "too_many_pixels", "empty_crop",
+    "hash_mismatch", "missing_file", "bad_row", "undecodable", "too_many_pixels", "empty_crop", "lost",
 )  # fmt: skip
 DROP_REASONS = TRANSIENT_REASONS + FINAL_REASONS + DELIBERATE_REASONS
 
@@ -49,7 +56,7 @@ class Drop(Exception):
         super().__init__(reason, detail)
         self.reason = reason
         # Details quote servers and file names, which may be long or not be valid Unicode.
-        self.detail = detail[:300].encode(errors="backslashreplace").decode()
+        self.detail = without_passwords(detail)[:300].encode(errors="backslashreplace").decode()
 
 
 @contextmanager
@@ -59,7 +66,22 @@ def disk_errors_explained() -> Iterator[None]:
         yield
     except OSError as error:
         place = error.filename or "the store or the scratch folder ($PREP_OPS_SCRATCH)"
-        raise StoreError(f"{place}: {error.strerror or error}") from error
+        raise store_error(place, error) from error
+
+
+def store_error(what: str, error: OSError) -> StoreError:
+    kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StoreError
+    return kind(f"{what}: {error.strerror or error}")
+
+
+def is_our_shortage(error: BaseException | None) -> bool:
+    """Whether this machine ran out of open files or memory, which is no fault of a host or an image."""
+    shortages = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+    while error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in shortages:
+            return True
+        error = error.__cause__
+    return False
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

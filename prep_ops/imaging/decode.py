@@ -2,15 +2,16 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
-from prep_ops.errors import Drop
+from prep_ops.errors import Drop, is_our_shortage
 from prep_ops.imaging.colour import to_eight_bit
+from prep_ops.imaging.metadata import plainer_copies
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.imaging.signatures import PILLOW_FORMATS, extension_of
 
@@ -25,6 +26,8 @@ _TRANSPOSES = {
 }
 # libjpeg only warns of these, and fills the rest of the picture with grey.
 _LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+# How the decoders word a failed allocation.
+_NO_MEMORY = ("out of memory", "insufficient memory", "memory allocation")
 
 
 class Pixels(NamedTuple):
@@ -44,13 +47,32 @@ def _undecodable_on_error() -> Iterator[None]:
     except Image.UnidentifiedImageError:
         raise Drop("undecodable", "the header is damaged, or is of a variant that Pillow does not read") from None
     except Exception as error:  # Decoders raise nearly anything on damaged input.
+        _raise_if_our_trouble(error)
         raise Drop("undecodable", str(error) or type(error).__name__) from None
+
+
+def _raise_if_our_trouble(error: Exception) -> None:
+    if is_our_shortage(error):
+        raise error
+    if any(sign in str(error).lower() for sign in _NO_MEMORY):
+        raise MemoryError(str(error))
+
+
+def open_original(data: bytes, settings: DecodeSettings) -> "Original":
+    """A file that only its metadata spoils is opened without that, and gets new bytes."""
+    try:
+        return Original(data, settings)
+    except Drop as drop:
+        for copy in plainer_copies(data, extension_of(data)) if drop.reason == "undecodable" else ():
+            with suppress(Drop):
+                return Original(copy, settings, is_copy=True)
+        raise
 
 
 class Original:
     """An encoded image whose header has been read."""
 
-    def __init__(self, data: bytes, settings: DecodeSettings) -> None:
+    def __init__(self, data: bytes, settings: DecodeSettings, is_copy: bool = False) -> None:
         self._data = data
         self._settings = settings
         self.is_jpeg = extension_of(data) == "jpg"
@@ -60,10 +82,13 @@ class Original:
                 raise Drop("too_many_pixels", f"{image.width} x {image.height} is over {settings.max_pixels:,} pixels")
             arguments = image.tile[0].args if image.tile else ""
             self._raw_mode = str(arguments[0] if isinstance(arguments, tuple) else arguments)
-            if image.format == "PNG":  # Its EXIF may follow the pixels, and a failed load must not pass as bad EXIF.
+            # A PNG's EXIF may follow its pixels, and a TIFF forgets its orientation once it is loaded.
+            if image.format == "PNG":
                 image.load()
             self._orientation = self._read_orientation()
-            self.will_do = self._is_plain()
+            if image.format == "TIFF":  # Both can fail on metadata as they load, which must show here.
+                image.load()
+            self.will_do = not is_copy and self._is_plain()
         # Pillow reports a TIFF's upright size, and turns its pixels on loading.
         self._transpose = None if image.format == "TIFF" else _TRANSPOSES.get(self._orientation or 1)
         turned = self._transpose is not None and self._orientation in (5, 6, 7, 8)
@@ -74,7 +99,9 @@ class Original:
         try:
             orientation = self._image.getexif().get(ExifTags.Base.Orientation, 1)
             return int(orientation) if orientation in _TRANSPOSES else 1
-        except Exception:
+        except Exception as error:
+            if is_our_shortage(error):
+                raise
             return None
 
     def _is_plain(self) -> bool:
@@ -117,6 +144,7 @@ class Original:
         try:
             array: np.ndarray = simplejpeg.decode_jpeg(self._data, colourspace, **smallest)
         except (ValueError, KeyError) as error:
+            _raise_if_our_trouble(error)
             if any(sign in str(error).lower() for sign in _LOST_DATA):
                 raise Drop("undecodable", str(error)) from None
             return None

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from prep_ops.errors import Drop
 
@@ -25,6 +25,8 @@ def encode(array: np.ndarray, format: str, quality: int) -> bytes:
 
 def encode_original(array: np.ndarray, as_jpeg: bool, profile: bytes | None) -> bytes:
     """The faithful way, for bytes that stand in for an original."""
+    if profile and len(profile) >= PngImagePlugin.MAX_TEXT_CHUNK:  # Pillow would write it, and refuse to read it.
+        profile = None
     if as_jpeg and max(array.shape[:2]) <= _MAX_SIDES["jpeg"]:
         return _save(array, "jpeg", quality=95, subsampling=0, icc_profile=profile)
     return _save(array, "png", compress_level=3, icc_profile=profile)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from prep_ops.errors import Drop
-from prep_ops.imaging.decode import Original, Pixels
+from prep_ops.imaging.decode import Original, Pixels, open_original
 from prep_ops.imaging.encode import encode, encode_original
 from prep_ops.imaging.geometry import Placement, clip, fit_within, place
 from prep_ops.imaging.resize import resize
-from prep_ops.imaging.settings import Box, Picture, Recipe, ResizeSettings
+from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
 # With less, text falls below 40 dB PSNR against a resize of the full picture.
@@ -19,14 +19,15 @@ _REDUCTION_MARGIN = 4
 def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Picture]:
     """One result for each crop. A bad image gives results with a reason, never an exception."""
     try:
-        original = Original(data, recipe.decode)
+        original = open_original(data, recipe.decode)
         size = original.width, original.height
         keeps_bytes = original.will_do and max(size) <= (recipe.decode.max_side or max(size))
-        untouched = keeps_bytes and not any(crops)
-        if untouched and not recipe.resize:
+        if keeps_bytes and not any(crops) and not recipe.resize:
             original.prove()
             return [Picture(*size)] * len(crops)
-        pixels = original.pixels(_allowed_reduction(*size, recipe.resize) if untouched and recipe.resize else 1)
+        # `max_side` has no say in the scale, so it cannot change the resized pictures.
+        may_reduce = original.will_do and not any(crops)
+        pixels = original.pixels(_allowed_reduction(*size, recipe.resize) if may_reduce and recipe.resize else 1)
     except Drop as drop:
         return [Picture(reason=drop.reason, detail=drop.detail)] * len(crops)
     pictures = []
@@ -51,20 +52,24 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     if crop:
         left, top, width, height = clip(crop, width, height)
         array = array[top : top + height, left : left + width]
-    max_side = recipe.decode.max_side
-    if max_side and max(width, height) > max_side:
-        smaller = fit_within(width, height, max_side)
-        (array,) = resize(array, 1, [Placement((0, 0, width, height), smaller, smaller)], "lanczos")
-        width, height = smaller
     converted = None
     if needs_bytes and recipe.convert:
-        as_jpeg = {"jpeg": True, "png": False}.get(recipe.decode.reencode, original.is_jpeg and not crop)
-        converted = encode_original(array, as_jpeg, pixels.profile if array.shape[2] > 1 else None)
+        whole = array if pixels.reduction == 1 else original.pixels().array
+        converted = _new_bytes(whole, pixels.profile, recipe.decode, was_jpeg=original.is_jpeg and not crop)
     try:
         resized = _all_sizes(array, pixels.reduction, width, height, recipe.resize) if recipe.resize else ()
     except Drop as drop:
         return Picture(width, height, converted, (), drop.reason, drop.detail)
     return Picture(width, height, converted, resized)
+
+
+def _new_bytes(array: np.ndarray, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:
+    height, width, channels = array.shape
+    if settings.max_side and max(width, height) > settings.max_side:
+        smaller = fit_within(width, height, settings.max_side)
+        (array,) = resize(array, 1, [Placement((0, 0, width, height), smaller, smaller)], "lanczos")
+    as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, was_jpeg)
+    return encode_original(array, as_jpeg, profile if channels > 1 else None)
 
 
 def _all_sizes(

@@ -5,6 +5,7 @@
 
 import logging
 import queue
+import signal
 import socket
 import subprocess
 import time
@@ -16,7 +17,7 @@ from typing import Self
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
 from prep_ops.imaging.channel import Channel
-from prep_ops.imaging.settings import Job, Picture, Recipe
+from prep_ops.imaging.settings import MEMORY_ADVICE, WORKER_LOST, Job, Picture, Recipe
 from prep_ops.startup import child_environment, module_command
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,14 @@ SECONDS_FOR_A_BATCH = 300.0
 _BATCH_BYTES = 2 * 2**20
 _BATCH_PIXELS = 8 * 2**20
 _BATCH_JOBS = 128
+# A decoder that trips over a file ends in one of these. A kill or an abort comes from a lack of memory, or a person.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
 class _WorkerLost(Exception):
-    pass
+    def __init__(self, cause: str, may_be_the_image: bool) -> None:
+        super().__init__(cause)
+        self.may_be_the_image = may_be_the_image
 
 
 class _Worker:
@@ -52,11 +57,12 @@ class _Worker:
             self._channel.send((jobs, recipe))
             return self._channel.receive()
         except TimeoutError:
-            cause = f"gave no answer in {SECONDS_FOR_A_BATCH:.0f} s"
+            lost = _WorkerLost(f"gave no answer in {SECONDS_FOR_A_BATCH:.0f} s", may_be_the_image=True)
         except (EOFError, OSError):
-            cause = f"died with status {self._process.wait()}"
+            status = self._process.wait()
+            lost = _WorkerLost(f"died with status {status}", may_be_the_image=-status in _CRASHES)
         self.stop()
-        raise _WorkerLost(cause)
+        raise lost
 
     def stop(self) -> None:
         self._process.kill()
@@ -134,12 +140,16 @@ class ImagePool:
             return [self._run_alone(job, recipe) for job in jobs]
 
     def _run_alone(self, job: Job, recipe: Recipe) -> list[Picture]:
-        """An image is blamed only when it ends two workers that had just shown that they were alive."""
+        """An image is blamed only when it crashes or hangs two workers that had just shown that they were alive."""
+        losses = []
         for _ in range(2):
             try:
                 return self._call(self._proven_worker(recipe), [job], recipe)[0]
             except _WorkerLost as lost:
-                cause = f"the image worker {lost}"
+                losses.append(lost)
+        if ours := next((lost for lost in losses if not lost.may_be_the_image), None):
+            raise StoreError(f"an image worker {ours} on {job.name!r}; if it was out of memory, {MEMORY_ADVICE}")
+        cause = f"{WORKER_LOST} {losses[-1]}"
         log.warning("Dropped %r: %s", job.name, cause)
         return [Picture(reason="undecodable", detail=cause)] * len(job.crops)
 

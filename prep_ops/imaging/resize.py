@@ -79,18 +79,10 @@ def _finest_first(whole: _Layer, placements: set[Placement], resample: str) -> I
     layers: list[_Layer] = []
     for placement in ordered:
         across, down = made = _axes(placement)
-        fitting = (
-            each
-            for each in layers
-            if each.across.can_give(across, whole.across) and each.down.can_give(down, whole.down)
-        )
-        source = next(fitting, whole)
+        source = _coarsest_source(layers, whole, across, down)
         if is_for_reuse := may_reuse and placement != ordered[-1] and across.step > whole.across.step:
             made = across.widened(reach, source.across), down.widened(reach, source.down)
-        # Rows first, as Pillow does. Each pass clips its overshoot, so on text and line art the order shows.
-        rows = _rows_read_by(source, made[1])
-        narrowed = _one_pass(rows, made[0], rows.down, resample)
-        layer = _one_pass(narrowed, *made, resample)
+        narrowed, layer = _both_passes(source, *made, resample)
         if is_for_reuse and not any(map(_is_clipped, (narrowed.array, layer.array))):
             layers.insert(0, layer)
         left, top = (
@@ -99,6 +91,22 @@ def _finest_first(whole: _Layer, placements: set[Placement], resample: str) -> I
         )
         array = layer.array[top : top + down.pixels, left : left + across.pixels]
         yield placement, array if placement.canvas == placement.size else _centred_on_white(array, *placement.canvas)
+
+
+def _coarsest_source(layers: list[_Layer], whole: _Layer, across: _Axis, down: _Axis) -> _Layer:
+    fitting = (
+        each for each in layers if each.across.can_give(across, whole.across) and each.down.can_give(down, whole.down)
+    )
+    return next(fitting, whole)
+
+
+def _both_passes(source: _Layer, across: _Axis, down: _Axis, resample: str) -> tuple[_Layer, _Layer]:
+    """Rows first, as Pillow does. Each pass clips its overshoot, so on text and line art the order shows."""
+    if (across, down) == (source.across, source.down):
+        return source, source
+    rows = _rows_read_by(source, down)
+    narrowed = _one_pass(rows, across, rows.down, resample)
+    return narrowed, _one_pass(narrowed, across, down, resample)
 
 
 def _rows_read_by(source: _Layer, down: _Axis) -> _Layer:

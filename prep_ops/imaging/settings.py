@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 Box = tuple[int, int, int, int]  # Left, top, width, height.
+# How the detail of a picture starts when its decoder crashed or hung. Such a verdict may be asked for again.
+WORKER_LOST = "the image worker"
+MEMORY_ADVICE = "run fewer workers or tasks on this machine, or lower `images.max_pixels`"
 
 
 class DecodeSettings(NamedTuple):

@@ -10,10 +10,10 @@ import warnings
 
 from PIL import Image
 
-from prep_ops.errors import CheckError
+from prep_ops.errors import CheckError, StoreError, is_our_shortage
 from prep_ops.imaging.channel import Channel
 from prep_ops.imaging.pipeline import process
-from prep_ops.imaging.settings import Job, Picture, Recipe
+from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Picture, Recipe
 from prep_ops.startup import prepare_own_process
 
 
@@ -22,12 +22,15 @@ def _run(job: Job, recipe: Recipe) -> list[Picture]:
         with open(job.path, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), job.length, job.offset)
     except OSError as error:
-        if job.sha256:  # Our own pack, so the fault is not the picture's.
+        if job.sha256 or is_our_shortage(error):  # With a hash, it is our own pack.
             raise
         return [Picture(reason="missing_file", detail=error.strerror)] * len(job.crops)
     if job.sha256 and hashlib.sha256(data).digest() != job.sha256:
         raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256")
-    return process(data, job.crops, recipe)
+    try:
+        return process(data, job.crops, recipe)
+    except MemoryError:
+        raise StoreError(f"an image worker ran out of memory on {job.name!r}; {MEMORY_ADVICE}") from None
 
 
 def _exit_with_parent() -> None:
@@ -47,7 +50,7 @@ def main() -> None:
             Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
             try:
                 channel.send([_run(job, recipe) for job in jobs])
-            except (CheckError, OSError) as error:
+            except (CheckError, StoreError, OSError) as error:
                 channel.send(error)
     except (EOFError, ConnectionError):
         return

@@ -286,3 +286,83 @@ def test_a_size_made_from_a_larger_one_looks_as_if_made_alone(shape, monkeypatch
         for size, together in zip(sizes, run(noise, settings).resized, strict=True):
             scores.append(psnr(together, run(noise, settings._replace(sizes=(size,))).resized[0]))
     assert 45 < min(scores) < 60  # Above that, no size was made from another.
+
+
+def _png_with(name, body, after_pixels=False, checksum=None):
+    data = encoded(drawn(1), "png")
+    chunk = struct.pack(">I4s", len(body), name) + body + struct.pack(">I", checksum or zlib.crc32(name + body))
+    at = data.rindex(b"IEND") - 4 if after_pixels else data.index(b"IDAT") - 4
+    return data[:at] + chunk + data[at:]
+
+
+def _jpeg_with(marker, body):
+    data = encoded(drawn(1), quality=98, subsampling=0)
+    return data[:2] + struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body + data[2:]
+
+
+_HUGE = zlib.compress(bytes(3 * 2**20))
+BAD_METADATA = {
+    "an oversized profile": _png_with(b"iCCP", b"name\0\0" + _HUGE),
+    "oversized text": _png_with(b"zTXt", b"Comment\0\0" + _HUGE),
+    "oversized text after the pixels": _png_with(b"iTXt", b"XML\0\1\0\0\0" + _HUGE, after_pixels=True),
+    "a wrong checksum": _png_with(b"tEXt", b"a\0b", checksum=1),
+    "a short chunk": _png_with(b"pHYs", b"\0"),
+    "EXIF that is not": _png_with(b"eXIf", b"nonsense"),
+    "a short JFIF header": _jpeg_with(0xE0, b"JFIF\0"),
+    "a short profile": _jpeg_with(0xE2, b"ICC_PROFILE\0"),
+    "a short Photoshop block": _jpeg_with(0xED, b"Photoshop 3.0\08BIM\3\xed"),
+}
+
+
+def _require_readable(data, picture, least_psnr=35):
+    assert (picture.reason, picture.detail) == (None, None)
+    stored = Image.open(io.BytesIO(picture.converted or data))
+    stored.getexif()
+    assert psnr(stored, drawn(1)) > least_psnr
+
+
+@pytest.mark.parametrize("fault", BAD_METADATA)
+def test_bad_metadata_loses_no_picture(fault):
+    (picture,) = process(BAD_METADATA[fault], [None], Recipe(DecodeSettings(), None, convert=True))
+
+    _require_readable(BAD_METADATA[fault], picture)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "avif", "tiff"])
+def test_any_damage_to_exif_loses_no_picture(format):
+    exif = Image.Exif()
+    exif.update({282: 72.0, 283: 72.0, 296: 2, 305: "first"})
+    exif.get_ifd(0x8769).update({36867: "2026:05:01 10:00:00", 33434: 0.5, 37500: b"a maker's note"})
+    exif.get_ifd(0x8825).update({1: "N", 2: (1.0, 2.0, 3.0)})
+    whole = encoded(drawn(1), format, exif=exif.tobytes(), **({} if format == "tiff" else {"quality": 95}))
+    if format == "tiff":  # Its own tags describe the pixels too, so only the pointers to EXIF and GPS are damaged.
+        places = [whole.index(struct.pack("<H", tag)) + at for tag in (0x8769, 0x8825) for at in range(2, 12)]
+    else:
+        start = whole.index(b"MM\0*")
+        places = range(start, start + len(exif.tobytes()) - 6)
+    chance = random.Random(format)
+    for _ in range(300):
+        data = bytearray(whole)
+        for at in chance.sample(places, chance.choice([1, 4])):
+            data[at] = chance.choice([0, 1, 2, 255, chance.randrange(256)])
+        (picture,) = process(bytes(data), [None], Recipe(DecodeSettings(), None, convert=True))
+        _require_readable(bytes(data), picture, least_psnr=28)
+
+
+def test_a_profile_too_long_for_png_readers_is_left_out_of_a_crop():
+    data = encoded(drawn(1), quality=98, subsampling=0, icc_profile=bytes(16) + b"RGB " + bytes(2**21))
+
+    _require_readable(data, *process(data, [(0, 0, 40, 30)], Recipe(DecodeSettings(), None, convert=True)))
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png"])
+def test_max_side_changes_the_stored_bytes_only(format):
+    data = encoded(Image.effect_noise((800, 600), 80).convert("RGB"), format)
+    plain, limited = (
+        process(data, [None], Recipe(DecodeSettings(max_side=side), ResizeSettings((16, 64)), convert=True))[0]
+        for side in (None, 40)
+    )
+
+    assert Image.open(io.BytesIO(limited.converted)).size == (40, 30)
+    assert limited._replace(converted=None) == plain
