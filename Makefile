@@ -1,10 +1,11 @@
 PYTHON ?= python3
 PORT ?= 8080
+MINUTES ?= 60
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo up test test-browser test-stack test-peers lint docs bench clean
+.PHONY: demo up test test-browser test-stack test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -22,6 +23,14 @@ test-browser: .venv/.dev
 # Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
 test-stack: .venv/.dev
 	$(PYTEST) -m stack
+
+# Damage to every kind of file, and a failure at every write of gc, purge, repair and pull.
+test-faults: .venv/.dev
+	$(PYTEST) -n 2 -m faults
+
+# New random histories of builds, upkeep and damage. SEED=n repeats one that failed.
+test-histories: .venv/.dev
+	MINUTES=$(MINUTES) $(PYTEST) -m histories -s
 
 # Compares with the scripts that prep-ops replaces; see docs/migrating.md.
 test-peers: .venv/.dev

@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from contextlib import nullcontext
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +10,15 @@ import pyarrow as pa
 from prep_ops.formats.tables import LEDGER, PICTURES, read_table, write_table
 from prep_ops.spec.loading import load_spec
 from prep_ops.startup import prepare_own_process
-from prep_ops.steps.cut import fetch_policy
-from prep_ops.steps.plan import Options, plan
+from prep_ops.steps.convert.stage import ConvertStage
+from prep_ops.steps.driver import Driver
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.plan.plan import plan
+from prep_ops.steps.plan.retries import fetch_policy
+from prep_ops.steps.records import ConvertRecord, ListingRecord, PackFacts, PackRecord
 from prep_ops.steps.run import NewPart, Run, load_run
-from prep_ops.steps.select import select
-from prep_ops.store.base import open_store
-from prep_ops.store.documents import Record
+from prep_ops.steps.select.select import select
+from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.tasks.batches import batch_labels
@@ -24,7 +26,7 @@ from prep_ops.tasks.batches import batch_labels
 
 def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Generator) -> None:
     """The tables and records that download and convert would leave if a fifth of the links were dead. No pixels."""
-    wanted = read_table(corpus.table(part.wanted), ["picture", "ref"])
+    wanted = read_table(corpus.checked(part.wanted), ["picture", "ref"])
     count = len(wanted)
     dead = chance.random(count) < 0.2
     numbers = {"attempts": np.ones(count, int), "checked_at": np.full(count, time.time())}
@@ -50,11 +52,10 @@ def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Gener
             corpus.put("tables", write_table(scratch / f"{at}.parquet", table)) for at, table in enumerate(tables)
         )
     counts = {"pictures": count, "fetched": int((~dead).sum())}
-    facts = {"policy": fetch_policy(run.spec.download)}
-    pack = corpus.commit(
-        Record(step="pack", key=part.key, part=part.key, files={"ledger": ledger}, counts=counts, facts=facts)
-    )
-    corpus.commit(Record(step="convert", key=run.convert_key(pack), part=part.key, files={"pictures": pictures}))
+    facts = PackFacts(policy=fetch_policy(run.download))
+    pack = corpus.commit(PackRecord(key=part.key, part=part.key, files={"ledger": ledger}, counts=counts, facts=facts))
+    key = ConvertStage().key(run, part.key, {"pack": pack})
+    corpus.commit(ConvertRecord(key=key, part=part.key, files={"pictures": pictures}))
 
 
 def main(path: str, step: str) -> None:
@@ -62,13 +63,17 @@ def main(path: str, step: str) -> None:
     spec = load_spec(path)
     corpus = Repository(open_store(spec.store), spec.name)
     if step == "plan":
-        parts = len(plan(corpus, spec, Options(), nullcontext).unfinished)
+        parts = len(plan(corpus, spec, Options(), lambda _: None).unfinished)
         labels = batch_labels(parts, spec.airflow.max_tasks)
         print(json.dumps({"parts": parts, "mapped tasks": len(labels), "XCom bytes": len(json.dumps(labels))}))
         return
     run = load_run(corpus, corpus.names("runs")[-1])
     if step == "select":
-        print(select(corpus, run).rows.model_dump_json())
+        listing, finished = (
+            corpus.required_record(ListingRecord, run.listing),
+            Driver(corpus, run).finished(run.all_parts),
+        )
+        print(select(corpus, run, listing, finished).rows.model_dump_json())
         return
     chance = np.random.default_rng(0)
     for part in run.new_parts:

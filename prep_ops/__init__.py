@@ -10,15 +10,20 @@ from prep_ops.errors import CheckError, InputError, PrepOpsError, StoreError
 
 if TYPE_CHECKING:
     from prep_ops.releases.release import Release, open_release
+    from prep_ops.spec.sources import SourceSettings
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "InputError", "PrepOpsError", "Release", "StoreError", "open_release"]
+__all__ = ["CheckError", "InputError", "PrepOpsError", "Release", "SourceSettings", "StoreError", "open_release"]
 
 
 def __getattr__(name: str) -> Any:
-    # Loaded on first use: DAG parsing and image workers import this package and need neither.
+    # Loaded on first use: DAG parsing and image workers import this package and need none of them.
     if name in ("Release", "open_release"):
         from prep_ops.releases import release
 
         return getattr(release, name)
+    if name == "SourceSettings":
+        from prep_ops.spec.sources import SourceSettings
+
+        return SourceSettings
     raise AttributeError(f"module 'prep_ops' has no attribute {name!r}")

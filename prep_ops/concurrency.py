@@ -50,6 +50,7 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
 def in_background(function: Callable[[], Result]) -> Future[Result]:
     """Run a call in a daemon thread, so that an error or Ctrl-C elsewhere need not wait for it."""
     future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
 
     def call() -> None:
         try:

@@ -1,4 +1,4 @@
-"""Outcomes and plans, as lines for people."""
+"""Builds' reports and plans, as lines for people."""
 
 from typing import Any
 
@@ -13,35 +13,35 @@ def _example(row: dict[str, Any]) -> str:
     return f"{row['ref']} ({row['detail']})".lstrip() if row["detail"] else str(row["ref"])
 
 
-def describe_outcome(outcome: dict[str, Any]) -> list[str]:
-    rows = outcome["rows"]
-    if outcome["failed_checks"]:
-        verdict = f"Refused {outcome['name']}; latest stays. Use --force to publish it anyway."
-    elif not outcome["published"]:
-        verdict = f"No change: {outcome['name']}@{outcome['release']} stands."
+def describe_build(report: dict[str, Any]) -> list[str]:
+    rows = report["rows"]
+    if report["failed_checks"]:
+        verdict = f"Refused {report['name']}; latest stays. Use --force to publish it anyway."
+    elif not report["published"]:
+        verdict = f"No change: {report['name']}@{report['release']} stands."
     else:
-        stays = "a trial; latest stays" if outcome["trial"] else "latest stays: it is held, or is of a later date"
+        stays = "a trial; latest stays" if report["trial"] else "latest stays: it is held, or is of a later date"
         verdict = (
-            f"Published {outcome['name']}@{outcome['release']} ({'now latest' if outcome['moved_latest'] else stays})."
+            f"Published {report['name']}@{report['release']} ({'now latest' if report['moved_latest'] else stays})."
         )
-    lines = [verdict, *(f"  failed {check}" for check in outcome["failed_checks"])]
+    lines = [verdict, *(f"  failed {check}" for check in report["failed_checks"])]
     lines.append(
         f"Rows: {rows['source']:,} in the source = {rows['kept']:,} kept + {sum(rows['dropped'].values()):,} dropped"
     )
     lines += [
         f"  {name}: {counts['rows']:,} rows of {counts['pictures']:,} pictures"
-        for name, counts in outcome["splits"].items()
+        for name, counts in report["splits"].items()
     ]
     for reason, count in rows["dropped"].items():
-        examples = outcome["examples"].get(reason)
+        examples = report["examples"].get(reason)
         lines.append(f"  {reason}: {count:,}" + (f", such as {_example(examples[0])}" if examples else ""))
-    if outcome["hosts"]:
+    if report["hosts"]:
         lines.append("Hosts that lost the most:")
         lines += [
-            f"  {host['host']}: {_by_reason(host['dropped'])} of {host['rows']:,} rows" for host in outcome["hosts"]
+            f"  {host['host']}: {_by_reason(host['dropped'])} of {host['rows']:,} rows" for host in report["hosts"]
         ]
-    lines += [f"Warning: {warning}" for warning in outcome["warnings"]]
-    if work := outcome.get("work"):
+    lines += [f"Warning: {warning}" for warning in report["warnings"]]
+    if work := report.get("work"):
         lines.append(
             f"Work: fetched {work['fetched']:,}, resized {work['resized']:,}, "
             f"wrote {human_bytes(work['bytes_written'])}"

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from prep_ops.passwords import without_passwords
 
+REPAIR_ADVICE = "run `prep-ops verify NAME --repair`"
+
 
 class PrepOpsError(Exception):
     """A failure whose message names its cause. `exit_status` is what the command line exits with."""
@@ -34,6 +36,18 @@ class StoreError(PrepOpsError):
     """The store, the disk or the network failed. Trying again may help."""
 
     exit_status = 3
+
+
+class UsersCodeError(PrepOpsError):
+    """The code that a spec names raised an exception. The message has several lines: it holds the traceback."""
+
+    def __init__(self, message: str, may_pass: bool) -> None:
+        super().__init__(without_passwords(message))
+        self.exit_status = (StoreError if may_pass else InputError).exit_status
+
+
+class OutageError(StoreError):
+    """Most of a part's URLs failed for now. Its successes are stored, and a retry asks for the rest."""
 
 
 class DiskFullError(StoreError):

@@ -1,21 +1,10 @@
-"""Starting and ending the processes that run only our code: the command line, a task's child and image workers."""
+"""Starting our own processes: the command line, a task's child and image workers."""
 
-import atexit
 import ctypes
 import gc
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
-
-
-class _NoPandas:
-    """pyarrow imports pandas on first use if it can. No step needs it, and it takes a third of a second."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("prep-ops does not load pandas", name=name)
 
 
 def _keep_freed_memory() -> None:
@@ -29,17 +18,7 @@ def _keep_freed_memory() -> None:
 def prepare_own_process() -> None:
     _keep_freed_memory()
     gc.set_threshold(20_000)  # By default, imports and long lists are walked again and again.
-    sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-def leave(status: int) -> NoReturn:
-    """Python's own exit would wait for every download in flight, and then spend time on taking modules apart."""
-    atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, RuntimeError):  # Its reader has gone, or a signal came in the middle of a write.
-            stream.flush()
-    os._exit(status)
 
 
 def module_command(module: str) -> list[str]:

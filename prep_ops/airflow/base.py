@@ -11,8 +11,9 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 
 from prep_ops.airflow import metrics
 from prep_ops.airflow.connections import aws_connection, hub_token
+from prep_ops.airflow.leases import end_leases, lease_name
 from prep_ops.airflow.process import Child, StepError
-from prep_ops.describe import describe_outcome
+from prep_ops.describe import describe_build
 from prep_ops.errors import InputError
 from prep_ops.spec.loading import load_spec, parse_spec
 from prep_ops.spec.model import Spec
@@ -49,7 +50,8 @@ class StepOperator(BaseOperator):
     """
 
     template_fields: Sequence[str] = ("spec", "run", "batch", "store", "aws_conn_id", "hf_conn_id")
-    _step: ClassVar[str]
+    _step: str
+    _is_build_step: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -74,9 +76,12 @@ class StepOperator(BaseOperator):
         self.workers = workers
         self.max_tasks = max_tasks
         self._child: Child | None = None
+        self._is_killed = False
         self._page = ""
 
     def on_kill(self) -> None:
+        """The task was cleared, marked or timed out. A step that runs again is safe without the run's lease."""
+        self._is_killed = True
         if self._child:
             self._child.kill()
 
@@ -84,20 +89,39 @@ class StepOperator(BaseOperator):
     def _folder(self) -> str:
         return self.dag.folder if self.has_dag() else os.getcwd()
 
+    @property
+    def _is_last_step(self) -> bool:
+        """Whether this DAG builds no further, so that nothing after this task would end the run's lease."""
+        if not self.has_dag():
+            return False
+        later = (getattr(task, "operator_class", type(task)) for task in self.get_flat_relatives(upstream=False))
+        return not any(getattr(kind, "_is_build_step", False) for kind in later)
+
+    def _ask(self, request: dict[str, Any], conn_id: str | None) -> dict[str, Any]:
+        connection = aws_connection(conn_id)
+        self._child = Child()
+        try:
+            result: dict[str, Any] = self._child.ask(request, connection, self._log_line)
+        except BaseException as error:
+            is_over = request["is_last_try"] or self._is_killed or getattr(error, "is_final", False)
+            was_killed = not isinstance(error, StepError) or error.was_killed
+            if was_killed or (is_over and self._is_build_step):
+                end_leases(request | {"pid": self._child.pid, "is_last_try": is_over and self._is_build_step}, conn_id)
+            raise
+        return result
+
     def _do(self, context: Any, **particulars: Any) -> dict[str, Any]:
         started = time.monotonic()
         try:
             request, conn_id = self._request(context)
-            connection = aws_connection(conn_id)
-            self._child = Child()
-            result: dict[str, Any] = self._child.ask(request | particulars, connection, self._log_line)
+            result = self._ask(request | particulars, conn_id)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         except StepError as error:
-            if error.outcome:
-                self._report(error.outcome)
-                metrics.emit_rows(error.outcome["name"], error.outcome["rows"])
-                metrics.emit_event(error.outcome["name"], "refused")
+            if error.report:
+                self._log_report(error.report)
+                metrics.emit_rows(error.report["name"], error.report["rows"])
+                metrics.emit_event(error.report["name"], "refused")
             raise (AirflowFailException if error.is_final else AirflowException)(str(error)) from None
         if "skipped" in result:
             raise AirflowSkipException(result["skipped"])
@@ -117,12 +141,15 @@ class StepOperator(BaseOperator):
             "workers": self.workers,
             "max_tasks": min(self.max_tasks, conf.getint("core", "max_map_length", fallback=1024)),
             "is_last_try": not instance or instance.try_number > instance.max_tries,
+            "is_last_step": self._is_last_step,
+            "lease": lease_name(context),
             "options": {"date": as_of_date(context)},
         }
         conn_id, hub_conn_id = self.aws_conn_id, self.hf_conn_id
         if self.spec is not None:
             spec = read_spec(self.spec, self._folder)
             request |= {"spec": spec.storable() | {"store": spec.store}, "store": self.store and os.fspath(self.store)}
+            request["folder"] = spec._folder
             conn_id, hub_conn_id = conn_id or spec.airflow.aws_conn_id, hub_conn_id or spec.airflow.hf_conn_id
         elif isinstance(self.run, Mapping) and {"store", "corpus", "id"} <= self.run.keys():
             request["run"] = dict(self.run)
@@ -137,8 +164,8 @@ class StepOperator(BaseOperator):
     def _log_line(self, level: int, message: str) -> None:
         self.log.log(level, "%s", message)
 
-    def _report(self, outcome: dict[str, Any]) -> None:
-        for line in describe_outcome(outcome):
+    def _log_report(self, report: dict[str, Any]) -> None:
+        for line in describe_build(report):
             self.log.info("%s", line)
 
     @staticmethod

@@ -26,10 +26,16 @@ def corpus_form() -> dict[str, Param]:
             description_md=f"Read only the first rows. {_TRIAL}",
         ),
         "retry_failed": _switch("Retry failed", "Try every transient failure again now, whatever its wait."),
+        "retry_reason": Param(
+            None,
+            type=["null", "string"],
+            title="Retry reasons",
+            description_md="Try the rows with these drop reasons again now, as in forbidden,tls.",
+        ),
         "refetch": _switch(
             "Refetch", "Ask every URL again, with its ETag or Last-Modified. A failure keeps the old bytes."
         ),
-        "force": _switch("Force", "Publish even if the yield is too low or the corpus has shrunk."),
+        "force": _switch("Force", "Publish even if a gate fails, as for a low yield or a shrunken corpus."),
         # Text first, because the form shows a list of numbers as a JSON editor. The API may send either.
         "sizes": Param(
             None,

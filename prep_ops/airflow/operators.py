@@ -27,7 +27,7 @@ __all__ = [
     "VerifyReleaseOperator",
 ]
 
-_OPTIONS = ("date", "limit", "sizes", "split", "retry_failed", "refetch", "force", "plan_only")
+_OPTIONS = ("date", "limit", "sizes", "split", "retry_failed", "retry_reason", "refetch", "force", "plan_only")
 
 
 class PlanCorpusOperator(StepOperator):
@@ -35,6 +35,7 @@ class PlanCorpusOperator(StepOperator):
 
     :param date: The as-of date. Else the logical date, else the day of the run.
     :param limit: Read only the first rows. Like `sizes` and `split`, it makes the run a trial.
+    :param retry_reason: Drop reasons to try again now, with commas between.
     :param plan_only: Log the plan and skip.
     :param use_form: Let the params of `corpus_form` override these arguments.
     """
@@ -50,6 +51,7 @@ class PlanCorpusOperator(StepOperator):
         sizes: Sequence[int | str] | str | None = None,
         split: str | None = None,
         retry_failed: bool | str = False,
+        retry_reason: str | None = None,
         refetch: bool | str = False,
         force: bool | str = False,
         plan_only: bool | str = False,
@@ -62,6 +64,7 @@ class PlanCorpusOperator(StepOperator):
         self.sizes = sizes
         self.split = split
         self.retry_failed = retry_failed
+        self.retry_reason = retry_reason
         self.refetch = refetch
         self.force = force
         self.plan_only = plan_only
@@ -115,6 +118,14 @@ class BuildLmdbOperator(_PartOperator):
     _step = "build_lmdb"
 
 
+class _StageOperator(_PartOperator):
+    """Runs the stage that the task is named after."""
+
+    def __init__(self, *, stage: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._step = stage
+
+
 class SelectRowsOperator(StepOperator):
     """Gives every row its fate. Returns the batches that need sharding."""
 
@@ -150,14 +161,14 @@ class PublishReleaseOperator(StepOperator):
 
     def execute(self, context: Any) -> dict[str, Any]:
         result = self._do(context)
-        outcome = result["outcome"]
-        self._report(outcome)
-        self._link_to({"corpus": outcome["name"], "id": outcome["release"]})
-        facts = {name: outcome[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
-        self._push(context, "release", facts | {name: outcome[name] for name in ("published", "moved_latest", "trial")})
-        if outcome["published"]:
-            metrics.emit_event(outcome["name"], "published")
-        if self.outlets and not outcome["moved_latest"]:
+        report = result["report"]
+        self._log_report(report)
+        self._link_to({"corpus": report["name"], "id": report["release"]})
+        facts = {name: report[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
+        self._push(context, "release", facts | {name: report[name] for name in ("published", "moved_latest", "trial")})
+        if report["published"]:
+            metrics.emit_event(report["name"], "published")
+        if self.outlets and not report["moved_latest"]:
             raise AirflowSkipException("latest stays, so there is no Asset event")
         for outlet in self.outlets if "outlet_events" in context else ():
             context["outlet_events"][outlet].extra = facts | {"store": result["run"]["store"]}
@@ -172,6 +183,7 @@ class ExportReleaseOperator(StepOperator):
 
     template_fields: Sequence[str] = (*StepOperator.template_fields, "exports")
     _step = "export"
+    _is_build_step = False
 
     def __init__(self, *, exports: Sequence[Mapping[str, Any]] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -191,6 +203,7 @@ class CollectGarbageOperator(StepOperator):
     """Runs `gc` with the spec's retention. It yields to a running build."""
 
     _step = "gc"
+    _is_build_step = False
 
     def execute(self, context: Any) -> dict[str, Any]:
         report = self._do(context)["report"]
@@ -201,6 +214,7 @@ class VerifyReleaseOperator(StepOperator):
     """Rereads `latest`, and fails with the names of any damaged files."""
 
     _step = "verify"
+    _is_build_step = False
 
     def execute(self, context: Any) -> str:
         result = self._do(context)

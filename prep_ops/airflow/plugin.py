@@ -37,7 +37,8 @@ def _corpora() -> dict[str, Any]:
     from prep_ops.airflow.discovery import discover
     from prep_ops.errors import PrepOpsError
     from prep_ops.releases.history import corpus_names
-    from prep_ops.store.base import Store, open_store
+    from prep_ops.store.base import Store
+    from prep_ops.store.opening import open_store
 
     def store(location: str | None, conn_id: str | None = None) -> Store:
         location = location or os.environ.get("PREP_OPS_STORE", "")

@@ -8,14 +8,20 @@ from typing import Any
 
 from prep_ops.startup import child_environment, module_command
 from prep_ops.store.s3_client import ConnectionSource
-from prep_ops.store.scratch import scratch_root, sweep
+from prep_ops.store.scratch import remove_abandoned, scratch_root
+
+# For the exit handlers of any code that a spec named.
+_SECONDS_TO_EXIT = 10
 
 
 class StepError(Exception):
-    def __init__(self, message: str, is_final: bool = False, outcome: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, message: str, is_final: bool = False, report: dict[str, Any] | None = None, was_killed: bool = False
+    ) -> None:
         super().__init__(message)
         self.is_final = is_final
-        self.outcome = outcome
+        self.report = report
+        self.was_killed = was_killed
 
 
 class Child:
@@ -36,6 +42,9 @@ class Child:
             self._send({**request, "has_connection": connection is not None})
             for line in self._process.stdout:
                 kind, body = json.loads(line)
+                if kind in ("result", "error"):
+                    with suppress(subprocess.TimeoutExpired):
+                        self._process.wait(_SECONDS_TO_EXIT if request.get("spec") else 0)
                 if kind == "result":
                     return body
                 if kind == "error":
@@ -46,13 +55,17 @@ class Child:
                     self._send(connection())
             status = self._process.wait()
             hint = "; was it out of memory?" if status == -9 else ""
-            raise StepError(f"the {request['step']} step's process ended with status {status}{hint}")
+            raise StepError(f"the {request['step']} step's process ended with status {status}{hint}", was_killed=True)
         finally:
             self.kill()
             self._process.wait()
             with suppress(OSError), self._process:  # Closes the pipes.
                 pass
-            sweep(scratch_root())
+            remove_abandoned(scratch_root())
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def kill(self) -> None:
         self._process.kill()

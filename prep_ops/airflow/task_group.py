@@ -5,15 +5,20 @@ from datetime import timedelta
 from importlib import import_module
 from typing import Any
 
-from airflow.sdk import Asset, TaskGroup, task_group
+from airflow.sdk import Asset, TaskGroup, chain, task_group
 
 from prep_ops.airflow import operators
 from prep_ops.airflow.base import SpecArgument
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
+from prep_ops.steps.stages import STAGES, task_ids
 
 # A step with nothing to map over is skipped, and the steps after it must still run; but not after a skipped plan.
 _UNLESS_FAILED = "none_failed_min_one_success"
+_PUBLIC_OPERATORS = {
+    operator._step: operator
+    for operator in (operators.DownloadSubsetOperator, operators.ConvertToBytesOperator, operators.BuildLmdbOperator)
+}
 
 
 def corpus_asset(name: str) -> Asset:
@@ -52,15 +57,24 @@ def add_tasks(
 ) -> None:
     settings = spec.airflow
     common = task_settings(spec) | overrides
-    network = {name: value for name, value in common.items() if name not in ("pool", "queue") or name in overrides}
-    network |= {
-        name: value for name, value in (("pool", settings.network_pool), ("queue", settings.network_queue)) if value
-    }
     # Later steps first when slots are scarce, so that parts finish and do not pile up half done.
     mapped = {"map_index_template": "{{ task.batch }}", "weight_rule": "upstream"}
 
     def make(operator: Any, task_id: str, shared: dict[str, Any] = common, **own: Any) -> Any:
         return operator(task_id=task_id, doc_md=operator.__doc__.partition("\n")[0], **(own | shared))
+
+    def stage_task(task_id: str, **own: Any) -> Any:
+        shared = common
+        if any(stage.resource == "network" for stage in STAGES if stage.task_id == task_id):
+            shared = {
+                name: value for name, value in common.items() if name not in ("pool", "queue") or name in overrides
+            }
+            chosen = (("pool", settings.network_pool), ("queue", settings.network_queue))
+            shared |= {name: value for name, value in chosen if value}
+            own["max_active_tis_per_dag"] = settings.max_downloads
+        if task_id in _PUBLIC_OPERATORS:
+            return make(_PUBLIC_OPERATORS[task_id], task_id, shared, **own)
+        return make(operators._StageOperator, task_id, shared, stage=task_id, **own)
 
     with group or nullcontext():
         plan = make(
@@ -76,16 +90,7 @@ def add_tasks(
         @task_group(group_id="part", prefix_group_id=group is not None)
         def part(batch: Any) -> None:
             """Fetch, prove and resize one batch of parts."""
-            arguments = {"run": run, "batch": batch, **mapped}
-            download = make(
-                operators.DownloadSubsetOperator,
-                "download",
-                network,
-                max_active_tis_per_dag=settings.max_downloads,
-                **arguments,
-            )
-            convert = make(operators.ConvertToBytesOperator, "convert", **arguments)
-            download >> convert >> make(operators.BuildLmdbOperator, "build_lmdb", **arguments)
+            chain(*(stage_task(task_id, run=run, batch=batch, **mapped) for task_id in task_ids()))
 
         parts = part.expand(batch=plan.output)
         select = make(

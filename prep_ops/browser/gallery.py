@@ -1,4 +1,4 @@
-"""Finding a page of kept rows, and their pictures, with small ranged reads."""
+"""Finding a page of kept rows, and reading their pictures by range."""
 
 import functools
 import threading
@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache
 
 from prep_ops.errors import InputError
-from prep_ops.fetch.locations import Ranged
-from prep_ops.formats.tables import ROW_GROUP, read_table
+from prep_ops.formats.tables import ROW_GROUP, read_table, without_passwords_in
 from prep_ops.imaging.pipeline import process
 from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
 from prep_ops.imaging.signatures import extension_of
-from prep_ops.releases.contents import Contents, Line
+from prep_ops.releases.contents import Contents, IndexLine
 from prep_ops.store.documents import Blob
 
 PAGE_ROWS = 24
@@ -40,7 +39,7 @@ class Query(NamedTuple):
 
 
 class Page(NamedTuple):
-    lines: list[Line]
+    lines: list[IndexLine]
     resume_at: int | None  # Where the next page in the same direction starts.
     is_cut_short: bool = False
 
@@ -56,10 +55,8 @@ def _remembered(key: object, read: Callable[[], pa.Table]) -> pa.Table:
 
 
 def _read_group(contents: Contents, blob: Blob, group: int, columns: tuple[str, ...]) -> pa.Table:
-    store, key = contents.corpus.store, contents.corpus.key(blob.path)
-    file = Ranged(key, blob.size, functools.partial(store.read_range, key), is_remote=False)  # Small buffers.
-    with file.open() as stream:
-        return pq.ParquetFile(stream, pre_buffer=True).read_row_group(group, list(columns), use_threads=False)
+    with pq.ParquetFile(contents.corpus.checked(blob)) as file:
+        return without_passwords_in(file.read_row_group(group, list(columns), use_threads=False))
 
 
 def _group(contents: Contents, blob: Blob, group: int, columns: tuple[str, ...]) -> pa.Table:
@@ -80,7 +77,7 @@ def _added(contents: Contents) -> pa.ChunkedArray | None:
     """None for a first release, where everything is new."""
     if not (blob := contents.manifest.added):
         return None
-    return _remembered(blob.sha256, lambda: read_table(contents.corpus.table(blob)))["position"]
+    return _remembered(blob.sha256, lambda: read_table(contents.corpus.checked(blob)))["position"]
 
 
 def find_page(contents: Contents, query: Query) -> Page:
@@ -92,7 +89,7 @@ def find_page(contents: Contents, query: Query) -> Page:
     wanted = ahead & (pc.field("split") == query.split if query.split else pc.field("split").is_valid())
     for word in query.words.split()[:10]:
         wanted &= pc.match_substring(pc.field("text"), word, ignore_case=True)
-    lines: list[Line] = []
+    lines: list[IndexLine] = []
     has_looked = False
     for positions, blob, group in list(_groups(contents, query.split))[::step]:
         if (positions[0] > query.start) if query.backwards else (positions[-1] < query.start):
@@ -124,12 +121,14 @@ def picture(contents: Contents, position: int, size: int | str | None) -> tuple[
     settings = _THUMBNAIL
     if size is not None:
         contents.require_size(size)
-        settings = (contents.manifest.resizing or settings)._replace(sizes=(size,))
-    if size is not None and not contents.corpus.is_remote:
-        data = contents.image(line, size)
-    else:  # An LMDB cannot be read by range, so on S3 the same resize is made again from the original.
-        recipe = Recipe(DecodeSettings(max_pixels=contents.manifest.decoding.max_pixels), settings, convert=False)
-        (result,) = process(contents.original_by_range(line), (None,), recipe)
+        settings = (contents.manifest.outputs.resizing or settings)._replace(sizes=(size,))
+    if size is not None and ("offsets" in contents.part(line["part"]).files or not contents.corpus.is_remote):
+        data = contents.image_by_range(line, size)
+    else:  # An LMDB of format 1 cannot be read by range, so on S3 the same resize is made again from the original.
+        recipe = Recipe(
+            DecodeSettings(max_pixels=contents.manifest.outputs.decoding.max_pixels), settings, convert=False
+        )
+        (result,) = process(contents.image_by_range(line), (None,), recipe)
         if result.reason:
             raise InputError(f"row {position} cannot be shown: {result.detail}")
         data = result.resized[0]

@@ -126,4 +126,4 @@ def _snippet(contents: Contents) -> str:
         f"release = prep_ops.open_release({contents.ref!r}, store={contents.corpus.store.url!r})",
         f"data = {kind}(release, split={split!r}{size})",
     ]
-    return "\n".join(lines + ["shards = release.to_datasets()"] * bool(manifest.spec.shards))
+    return "\n".join(lines + ["shards = release.to_datasets()"] * bool(manifest.outputs.shard_rows))

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from prep_ops.startup import leave, prepare_own_process
+from prep_ops.startup import prepare_own_process
 
 
 def main() -> None:
@@ -13,9 +13,4 @@ def main() -> None:
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # Unwind, so that leases are released.
-    try:
-        app(prog_name="prep-ops")
-    except SystemExit as ending:
-        if not isinstance(ending.code, int):
-            raise
-        leave(ending.code)
+    app(prog_name="prep-ops")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from prep_ops import __version__
-from prep_ops.cli import building, reading, upkeep
+from prep_ops.cli import building, reading, upkeep, verifying
 from prep_ops.cli.output import reporting
 
 app = typer.Typer(
@@ -44,7 +44,7 @@ for _command in (
     building.init,
     building.plan,
     building.build,
-    reading.verify,
+    verifying.verify,
     reading.export,
     reading.report,
     building.lmdb,

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prep_ops.cli.arguments import AsJson, Date, Refetch, RetryFailed, SpecPath, StoreUrl
-from prep_ops.cli.output import show
-from prep_ops.describe import describe_outcome, describe_plan
+from prep_ops.cli.arguments import AsJson, Date, Refetch, RetryFailed, RetryReason, SpecPath, StoreUrl
+from prep_ops.cli.output import fail, show
+from prep_ops.describe import describe_build, describe_plan
 from prep_ops.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Resample(StrEnum):
 
 def _open(path: str, store: str | None) -> tuple["Repository", "Spec"]:
     from prep_ops.spec.loading import load_spec
-    from prep_ops.store.base import open_store
+    from prep_ops.store.opening import open_store
     from prep_ops.store.repository import Repository
 
     spec = load_spec(path)
@@ -50,6 +50,7 @@ def plan(
     store: StoreUrl = None,
     date: Date = None,
     retry_failed: RetryFailed = False,
+    retry_reason: RetryReason = None,
     refetch: Refetch = False,
     as_json: AsJson = False,
 ) -> None:
@@ -57,9 +58,10 @@ def plan(
 
     Example: prep-ops plan cats.yaml --json
     """
-    from prep_ops.steps.plan import Options, dry_run
+    from prep_ops.steps.plan.options import Options
+    from prep_ops.steps.plan.plan import dry_run
 
-    result = dry_run(*_open(spec, store), Options(date, retry_failed, refetch))
+    result = dry_run(*_open(spec, store), Options(date, retry_failed, refetch, retry_reason=retry_reason))
     show(result, describe_plan(result), as_json)
 
 
@@ -69,6 +71,7 @@ def build(
     workers: Annotated[int | None, typer.Option(min=1, help="Image processes. Default: one for each core.")] = None,
     date: Date = None,
     retry_failed: RetryFailed = False,
+    retry_reason: RetryReason = None,
     refetch: Refetch = False,
     force: Annotated[bool, typer.Option("--force", help="Publish even if a gate fails.")] = False,
     as_json: AsJson = False,
@@ -79,21 +82,20 @@ def build(
     """
     corpus, settings = _open(spec, store)
 
-    from prep_ops.steps.build import build as run_steps
-    from prep_ops.steps.export import refresh_exports
-    from prep_ops.steps.outcome import RefusedError
-    from prep_ops.steps.plan import Options
+    from prep_ops.steps.build import build as run_build
+    from prep_ops.steps.plan.options import Options
 
-    try:
-        outcome = run_steps(corpus, settings, Options(date, retry_failed, refetch, force), workers)
-        refresh_exports(corpus, settings.exports)
-    except RefusedError as refusal:
-        outcome = refusal.outcome
-    outcome["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}
-    show(outcome, describe_outcome(outcome), as_json)
-    if outcome["failed_checks"]:
+    built, export_error = run_build(
+        corpus, settings, Options(date, retry_failed, refetch, force, retry_reason), workers
+    )
+    report = built.model_dump()
+    report["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}
+    show(report | ({"error": str(export_error)} if export_error else {}), describe_build(report), as_json)
+    if export_error:
+        fail(export_error, "the build is done, but an export failed: ")
+    if built.failed_checks:
         if as_json:
-            typer.echo(f"error: {'; '.join(outcome['failed_checks'])}", err=True)
+            typer.echo(f"error: {'; '.join(built.failed_checks)}", err=True)
         raise typer.Exit(1)
 
 
@@ -108,8 +110,8 @@ def lmdb(
 
     Example: prep-ops lmdb --out ffhq.lmdb --size 128,256,512,1024 ffhq/
     """
+    from prep_ops.folder_to_lmdb import folder_to_lmdb
     from prep_ops.imaging.settings import ResizeSettings
-    from prep_ops.steps.folder_to_lmdb import folder_to_lmdb
 
     words = [word.strip() for word in size.split(",")]
     if not all(word.isdecimal() and 0 < int(word) <= 8192 for word in words):

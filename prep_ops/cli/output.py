@@ -3,15 +3,16 @@
 import functools
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import typer
 
-from prep_ops.errors import PrepOpsError, disk_errors_explained
+from prep_ops.errors import PrepOpsError, UsersCodeError, disk_errors_explained
 from prep_ops.progress import Advance, use_display
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -23,14 +24,22 @@ def as_text(line: str) -> str:
 
 
 def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
-    with suppress(BrokenPipeError):  # As in `prep-ops releases cats | head`.
+    try:
         print(json.dumps(result, indent=2) if as_json else "\n".join(map(as_text, lines)), flush=True)
+    except BrokenPipeError:  # As in `prep-ops releases cats | head`. Python would fail to flush it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         print(prefix + as_text(record.getMessage()), file=sys.stderr, flush=True)
+
+
+def fail(error: PrepOpsError, what: str = "") -> NoReturn:
+    lines = str(error).split("\n") if isinstance(error, UsersCodeError) else [str(error)]
+    print(f"error: {what}" + "\n".join(map(as_text, lines)), file=sys.stderr)
+    raise typer.Exit(error.exit_status) from None
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,8 +58,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         except PrepOpsError as error:
             if arguments.get("as_json"):
                 show({"release": None, "published": False, "error": str(error)}, (), as_json=True)
-            print(f"error: {as_text(str(error))}", file=sys.stderr)
-            raise typer.Exit(error.exit_status) from None
+            fail(error)
         finally:
             logger.removeHandler(handler)
 

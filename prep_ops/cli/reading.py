@@ -12,37 +12,6 @@ from prep_ops.errors import InputError
 from prep_ops.progress import human_bytes
 
 
-def verify(
-    ref: Ref,
-    store: StoreUrl = None,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Forget damaged files, so that the next build remakes them.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Reread a release, and check every hash and count.
-
-    Example: prep-ops verify cats@2026-05-01
-    """
-    from prep_ops.releases.contents import Contents
-    from prep_ops.releases.history import resolve
-    from prep_ops.releases.verify import verify as find_faults
-
-    contents = Contents(*resolve(ref, store))
-    faults = find_faults(contents)
-    lines = [*faults.values()] or [
-        f"{contents.ref} is whole: {contents.manifest.rows.kept:,} rows in {human_bytes(contents.manifest.size)}"
-    ]
-    if faults and repair:
-        from prep_ops.upkeep.pointer import repair as forget_damage
-
-        forget_damage(contents.corpus, list(faults))
-        lines.append("The damaged files were dropped. Build again to remake them and publish a whole release.")
-    show({"release": contents.manifest.id, "failed_checks": list(faults.values())}, lines, as_json)
-    if faults:
-        raise typer.Exit(1)
-
-
 def export(
     ref: Ref,
     format: Annotated[str, typer.Option(help="lmdb, pmd, webdataset, parquet or pickled-lmdb.")],
@@ -64,7 +33,7 @@ def export(
     from prep_ops.releases.history import resolve
     from prep_ops.spec.loading import explain
     from prep_ops.spec.sections import Export
-    from prep_ops.steps.export import export as write_export
+    from prep_ops.steps.export.export import export as write_export
 
     given = {"format": format, "out": out, "split": split, "size": int(size) if size and size.isdecimal() else size}
     try:
@@ -123,15 +92,15 @@ def diff(
     Example: prep-ops diff cats@2026-05-01 cats
     """
     from prep_ops.formats.sql import database
-    from prep_ops.releases.diff import diff_indexes, example_rows
+    from prep_ops.releases.diff import diff_indexes
     from prep_ops.releases.history import resolve
     from prep_ops.store.scratch import scratch_folder
 
     sides = [resolve(ref, store) for ref in (old, new)]
-    before, after = ((corpus, [segment.file for segment in manifest.index]) for corpus, manifest in sides)
+    before, after = ((corpus, manifest.index_files) for corpus, manifest in sides)
     with scratch_folder() as scratch, database(scratch) as db:
-        counts = diff_indexes(db, before, after, scratch)
-        examples = example_rows(db, 10)
+        difference = diff_indexes(db, before, after, scratch)
+        counts, examples = difference.counts(), difference.examples(10)
     result: dict[str, Any] = {"from": sides[0][1].id, "to": sides[1][1].id, **counts, **examples}
     lines = [f"{result['from']} to {result['to']}: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items())]
     for sign, rows in zip("-+", examples.values(), strict=True):

@@ -19,7 +19,7 @@ from prep_ops.sources.registry import open_source
 from prep_ops.spec import model
 from prep_ops.spec.loading import parse_spec
 from prep_ops.spec.sources import SUBSETS
-from prep_ops.store.base import open_store
+from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 

@@ -1,12 +1,17 @@
 """Commands that look after releases."""
 
-from typing import Annotated
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
 from prep_ops.cli.arguments import AsJson, Name, Ref, StoreUrl
-from prep_ops.cli.output import show
+from prep_ops.cli.output import fail, show
+from prep_ops.errors import InputError
 from prep_ops.progress import human_bytes
+
+_ITEMS_SHOWN = 20
 
 
 def rollback(ref: Ref, store: StoreUrl = None) -> None:
@@ -18,9 +23,11 @@ def rollback(ref: Ref, store: StoreUrl = None) -> None:
     from prep_ops.upkeep import pointer
 
     corpus, manifest = resolve(ref, store)
-    release = pointer.rollback(corpus, manifest)
+    release, export_error = pointer.rollback(corpus, manifest)
     less = "" if release == manifest.id else f" ({manifest.id} less what was taken down)"
     show(None, [f"{corpus.name} is now {release}{less}, and is held until `prep-ops resume {corpus.name}`"], False)
+    if export_error:
+        fail(export_error, "the rollback is done, but an export failed: ")
 
 
 def resume(name: Name, store: StoreUrl = None) -> None:
@@ -63,11 +70,20 @@ def unpin(ref: Ref, store: StoreUrl = None) -> None:
 def takedown(
     name: Name,
     items: Annotated[
-        list[str], typer.Argument(metavar="ITEM...", help="URLs or file names, row ids, or image SHA-256s.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="ITEM...", help="URLs, file names or row ids; or MD5s, SHA-1s or SHA-256s of images or URLs."
+        ),
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="A list of items, one a line, or what sha256sum wrote. - is stdin."),
+    ] = None,
     purge: Annotated[
-        bool, typer.Option("--purge", help="Also erase the bytes, and retire the releases that held them.")
+        bool,
+        typer.Option("--purge", help="Also erase the bytes and captions, and retire the releases that held them."),
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     store: StoreUrl = None,
     as_json: AsJson = False,
 ) -> None:
@@ -75,15 +91,47 @@ def takedown(
 
     Example: prep-ops takedown cats https://example.com/a.jpg --purge
     """
+    from prep_ops.fetch.inputs import open_inputs
     from prep_ops.releases.history import open_corpus
-    from prep_ops.upkeep.takedown import take_down
+    from prep_ops.steps.items import read_items
+    from prep_ops.store.scratch import scratch_folder
+    from prep_ops.upkeep.takedown.takedown import take_down
 
-    result = take_down(open_corpus(name, store), items, purge)
-    lines = [f"{name} is now {result['release']}, with {result['rows_taken_down']:,} rows taken down in all"]
-    lines += [f"Not in the corpus, but barred from now on: {item}" for item in result["not_seen"]]
-    if purge:
-        lines.append(f"Erased the bytes, and retired {len(result['retired'])} releases")
-    show(result, lines, as_json)
+    corpus, listed = open_corpus(name, store), []
+    if file:
+        with scratch_folder() as scratch, open_inputs(corpus, scratch) as inputs:
+            if file == "-":
+                (scratch / "list").write_bytes(sys.stdin.buffer.read())
+            listed = list(read_items([inputs.file(str(scratch / "list") if file == "-" else file)]))
+    if not (items or listed):
+        raise InputError(
+            f"{file} lists nothing" if file else "give the items to take down, or a list of them with --file"
+        )
+    result, export_error = take_down(corpus, items or [], purge, dry_run, listed)
+    show(result | ({"error": str(export_error)} if export_error else {}), _describe_takedown(result), as_json)
+    if export_error:
+        fail(export_error, "the takedown is done, but an export failed: ")
+
+
+def _describe_takedown(result: dict[str, Any]) -> Iterator[str]:
+    name, rows, is_dry = result["name"], f"{result['rows_taken_down']:,} rows taken down in all", result["dry_run"]
+    if is_dry:
+        yield f"Would take down {result['images']:,} stored images, leaving {name} with {rows}"
+    else:
+        yield f"{name} is now {result['release']}, with {rows}" if result["release"] else f"{name} has no release yet"
+    for key, words in (
+        ("not_seen", f"Not in the corpus, but {'would be ' * is_dry}barred from now on"),
+        ("not_understood", "Neither a hash nor a known reference, so passed over"),
+    ):
+        yield from (f"{words}: {item}" for item in result[key][:_ITEMS_SHOWN])
+        if (more := len(result[key]) - _ITEMS_SHOWN) > 0:
+            yield f"{words}: {more:,} more, which --json lists"
+    if result["purged"]:
+        erased, retired = ("Would erase", "retire") if is_dry else ("Erased", "retired")
+        yield f"{erased} the bytes and captions, and {retired} {len(result['retired'])} releases"
+        yield from (f"  {name}@{release}" for release in result["retired"])
+    yield "Would still be held by:" if is_dry else "Still held by:"
+    yield from (f"  {place}" for place in result["still_held_by"])
 
 
 def gc(
@@ -98,20 +146,26 @@ def gc(
     store: StoreUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Merge small parts, retire old releases and free their space.
+    """Retire old releases, free what nothing needs, and merge small parts.
 
     Example: prep-ops gc cats --keep-last 3 --keep-days 7 --dry-run
     """
     from prep_ops.releases.history import open_corpus
-    from prep_ops.upkeep.gc import collect
+    from prep_ops.upkeep.gc.gc import collect_garbage
 
-    result = collect(open_corpus(name, store), keep_last, keep_days, dry_run)
-    line = (
-        f"{'Would have' if dry_run else 'Have'} merged {result['merged_parts']} parts, "
-        f"retired {len(result['retired'])} releases "
-        f"and deleted {result['files']:,} files ({human_bytes(result['bytes'])})"
-    )
-    show(result, [f"Stopped for a build: {result['yielded']}" if result["yielded"] else line], as_json)
+    result = collect_garbage(open_corpus(name, store), keep_last, keep_days, dry_run)
+    tense = 0 if dry_run else 1
+    lines = [
+        f"{('Would retire', 'Retired')[tense]} {len(result['retired'])} releases and "
+        f"{('delete', 'deleted')[tense]} {result['files']:,} files ({human_bytes(result['bytes'])})"
+    ]
+    if result["merged_parts"]:
+        lines.append(f"{('Would merge', 'Merged')[tense]} {result['merged_parts']:,} small parts")
+    if result["compacted_parts"]:
+        lines.append(f"{('Would rewrite', 'Rewrote')[tense]} {result['compacted_parts']:,} mostly dead parts")
+    if result["yielded"]:
+        lines = [*lines * bool(result["files"]), f"{('Would stop', 'Stopped')[tense]} for a build: {result['yielded']}"]
+    show(result, lines, as_json)
 
 
 def pull(
@@ -126,7 +180,7 @@ def pull(
     """
     from prep_ops.releases.contents import Contents
     from prep_ops.releases.history import resolve
-    from prep_ops.store.base import open_store
+    from prep_ops.store.opening import open_store
     from prep_ops.upkeep.pull import pull as copy_release
 
     result = copy_release(Contents(*resolve(ref, store)), open_store(to))

@@ -1,7 +1,9 @@
-"""Images that are files in a folder or under an S3 prefix."""
+"""Images that are files in a folder or under an S3 prefix, or that wait in a plan's spool."""
 
 import os
+import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import Drop, StoreError
@@ -18,10 +20,10 @@ def read_files(reading: Reading) -> Members:
     for member in reading.members:
         try:
             with open(join(reading.location, member), "rb", buffering=0) as file:
-                outcome = reading.over_cap(os.fstat(file.fileno()).st_size) or file.readall()
+                body = reading.over_cap(os.fstat(file.fileno()).st_size) or file.readall()
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            outcome = Drop("missing_file", error.strerror or "")
-        yield member, outcome
+            body = Drop("missing_file", error.strerror or "")
+        yield member, body
 
 
 def _s3_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
@@ -32,3 +34,11 @@ def _s3_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
         return member, found[0] if found else Drop("missing_file", "no such key")
 
     return read
+
+
+def read_spool(reading: Reading) -> Members:
+    if not os.path.exists(reading.location):
+        raise StoreError("the bytes that the source gave are no longer in the store; run the build again from `plan`")
+    with closing(sqlite3.connect(reading.location)) as spool:
+        for member in reading.members:
+            yield from spool.execute("SELECT name, data FROM images WHERE name = ?", (member,))

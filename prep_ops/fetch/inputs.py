@@ -1,7 +1,7 @@
 """The files that one source reads. Together they are its fingerprint."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -32,12 +32,18 @@ class InputFile(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, corpus: Repository, scratch: Path, locks: ExitStack, offline: bool, is_glance: bool) -> None:
+    def __init__(
+        self, corpus: Repository, scratch: Path, locks: ExitStack, offline: bool, reads_in_place: bool
+    ) -> None:
         self.scratch = scratch
         self.offline = offline
+        # For a source that users' code reads.
+        self.date = ""
+        self.spec_folder = ""
+        self.limit: int | None = None
         self.store = corpus.store
         self.locks = locks
-        self._is_glance = is_glance
+        self._reads_in_place = reads_in_place
         self._own = Staging(corpus, locks, offline)
         shared = Repository(corpus.store, SHARED)
         shared.work = corpus.work
@@ -59,6 +65,14 @@ class Inputs:
     def commit(self) -> None:
         self._own.commit()
         self._shared.commit()
+
+    def check_staged(self, containers: Iterable[Container]) -> None:
+        """Download tasks read these by range, and cannot check them."""
+        locations = {container.location for container in containers}
+        for staging in (self._own, self._shared):
+            for url in locations.intersection(staging.staged):
+                staging.checked(url)
+        self.commit()
 
     def require_unchanged(self) -> None:
         for location, version in self._versions.items():
@@ -89,7 +103,7 @@ class Inputs:
         self.note(file.name, file.version)
         return file
 
-    def peek(self, url: str) -> InputFile:
+    def signpost(self, url: str) -> InputFile:
         """A remote file that only says where the others are. It is kept for offline use, but not fingerprinted."""
         file = self.file(url)
         self._noted.pop()
@@ -101,7 +115,7 @@ class Inputs:
 
     def upstream(self, url: str, *, may_change: bool, checksum: str | None = None, by_range: bool = False) -> InputFile:
         """A published file, staged once for all corpora. With `by_range`, a trial reads it where it is."""
-        if by_range and self._is_glance and not self.offline and not self._shared.held(url):
+        if by_range and self._reads_in_place and not self.offline and not self._shared.held(url):
             from prep_ops.fetch.http_files import describe_ranged
 
             if described := describe_ranged(url):
@@ -116,10 +130,10 @@ class Inputs:
         key = repository.key(blob.path)
 
         def local() -> Path:
-            return staging.staged[url].download or repository.local(blob, self.scratch)
+            return staging.checked(url).download or repository.checked(blob, self.scratch)
 
         def open_in_place() -> IO[bytes]:
-            download = staging.staged[url].download
+            download = staging.checked(url).download
             return download.open("rb") if download else ranged(repository.store.describe(key), blob.size).open()
 
         file = InputFile(url, blob.size, blob.sha256, local, open_in_place, key)
@@ -140,7 +154,7 @@ def _never_local() -> Path:
 
 @contextmanager
 def open_inputs(
-    corpus: Repository, scratch: Path, *, offline: bool = False, is_glance: bool = False
+    corpus: Repository, scratch: Path, *, offline: bool = False, reads_in_place: bool = False
 ) -> Iterator[Inputs]:
     with ExitStack() as locks:
-        yield Inputs(corpus, scratch, locks, offline, is_glance)
+        yield Inputs(corpus, scratch, locks, offline, reads_in_place)

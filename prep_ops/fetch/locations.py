@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 from prep_ops.errors import InputError
-from prep_ops.store.base import Store, open_store
+from prep_ops.store.base import Store
+from prep_ops.store.opening import open_store
 
 _WILDCARD = re.compile(r"[*?\[]")
 

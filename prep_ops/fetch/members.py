@@ -20,13 +20,14 @@ def read_members(container: Container, members: Sequence[str], store: Store, max
         "batch": embedded.read_batch_rows,
         "table": embedded.read_table_cells,
         "lmdb": embedded.read_lmdb_values,
+        "spool": files.read_spool,
     }[container.kind]
     location = store.describe(container.stored_at) if container.stored_at else container.location
     reading = Reading(container, location, members, max_bytes, scratch)
     unseen = set(members)
-    for member, outcome in reader(reading):
+    for member, body in reader(reading):
         if member in unseen:
             unseen.remove(member)
-            yield member, outcome if isinstance(outcome, Drop) else reading.over_cap(len(outcome)) or outcome
+            yield member, body if isinstance(body, Drop) else reading.over_cap(len(body)) or body
     for member in unseen:
         yield member, Drop("missing_file", f"not in {container.location.rpartition('/')[2]}")

@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from prep_ops.errors import AbsentError, StoreError
+from prep_ops.errors import AbsentError, CheckError, StoreError
 from prep_ops.fetch.validators import Validators
+from prep_ops.store.aside import copy_aside
 from prep_ops.store.base import file_sha256
-from prep_ops.store.documents import Blob, Record, digest, new_id
+from prep_ops.store.documents import Blob, Data, Record, digest, new_id
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import local_folder, locked
 
@@ -19,8 +20,17 @@ SHARED = "_upstream"
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 
 
+class InputFacts(Data):
+    validators: Validators
+
+
+class InputRecord(Record):
+    step: str = "input"
+    facts: InputFacts
+
+
 class Staged(NamedTuple):
-    record: Record
+    record: InputRecord
     download: Path | None  # Set until the file is in the store.
 
     @property
@@ -36,11 +46,33 @@ class Staging:
         self._locks = locks
         self._offline = offline
         self.staged: dict[str, Staged] = {}
+        self._checked: set[str] = set()
+        self._slots: dict[str, Path] = {}
 
-    def held(self, url: str) -> Record | None:
+    def held(self, url: str) -> InputRecord | None:
         """The newest copy that the store has."""
         versions = self.repository.names(f"records/input/{digest(url)}")
-        return self.repository.record("input", f"{digest(url)}/{versions[-1]}") if versions else None
+        with suppress(CheckError):  # The file is then fetched again.
+            return self.repository.record(InputRecord, f"{digest(url)}/{versions[-1]}") if versions else None
+        return None
+
+    def checked(self, url: str) -> Staged:
+        """Hashes a stored copy before its first use. A damaged one is fetched again."""
+        staged = self.staged[url]
+        if (
+            url not in self._checked
+            and not staged.download
+            and (fault := self.repository.fault(staged.blob, rehash=True))
+        ):
+            if self._offline:
+                raise CheckError(f"{fault}, and the spec is `offline`, so {url} cannot be fetched again")
+            copy_aside(self.repository, staged.blob.path)
+            self.staged[url] = self._fetch(url, may_change=True, checksum=None, trusts_store=False)
+            if self.staged[url].blob != staged.blob:
+                self.commit()
+                raise StoreError(f"{fault}, and {url} has changed since; try again")
+        self._checked.add(url)
+        return self.staged[url]
 
     def stage(self, url: str, *, may_change: bool, checksum: str | None = None) -> Staged:
         if url not in self.staged:
@@ -53,31 +85,31 @@ class Staging:
                 self.staged[url] = self._fetch(url, may_change, checksum)
         return self.staged[url]
 
-    def _fetch(self, url: str, may_change: bool, checksum: str | None) -> Staged:
+    def _fetch(self, url: str, may_change: bool, checksum: str | None, trusts_store: bool = True) -> Staged:
         from prep_ops.fetch import http_files
 
-        target = self._locks.enter_context(_download_slot(url))
-        held = self.held(url)  # Whoever had the slot may have staged it.
+        if url not in self._slots:
+            self._slots[url] = self._locks.enter_context(_download_slot(url))
+        target = self._slots[url]
+        held = self.held(url) if trusts_store else None  # Whoever had the slot may have staged it.
         if held and not may_change:
             return Staged(held, None)
-        validators = http_files.download(url, target, Validators(*held.facts["validators"]) if held else Validators())
+        validators = http_files.download(url, target, held.facts.validators if held else Validators())
         sha256 = "" if validators is None else file_sha256(target)
-        if held and (
-            validators is None or (sha256, list(validators)) == (held.files["file"].sha256, held.facts["validators"])
-        ):
+        if held and (validators is None or (sha256, validators) == (held.files["file"].sha256, held.facts.validators)):
             target.unlink(missing_ok=True)
             return Staged(held, None)
         if checksum and (actual := sha256 if len(checksum) == 64 else _md5(target)) != checksum:
             target.unlink()
             raise StoreError(f"{url}: its checksum is {actual}, but the published one is {checksum}")
         blob = Blob(path=f"inputs/{sha256}", size=target.stat().st_size, sha256=sha256)
-        facts = {"validators": validators}
-        return Staged(Record(step="input", key=f"{digest(url)}/{new_id()}", files={"file": blob}, facts=facts), target)
+        facts = InputFacts(validators=validators or Validators())
+        return Staged(InputRecord(key=f"{digest(url)}/{new_id()}", files={"file": blob}, facts=facts), target)
 
     def commit(self) -> None:
         for url, staged in self.staged.items():
             if staged.download:
-                self.repository.put_at(staged.blob.path, staged.download, staged.blob.sha256)
+                self.repository.put_at(staged.blob.path, staged.download, staged.blob.sha256, over_damage=True)
                 self.staged[url] = Staged(self.repository.commit(staged.record), None)
                 staged.download.unlink()  # The store may share its inode, so it must never be written again.
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from prep_ops.errors import CheckError
+from prep_ops.errors import REPAIR_ADVICE, CheckError
 from prep_ops.formats.writeback import HashedFile
 
 
@@ -13,6 +13,14 @@ class Place(NamedTuple):
     sha256: bytes
     offset: int
     length: int
+
+    def holds(self, data: bytes) -> bool:
+        return hashlib.sha256(data).digest() == self.sha256
+
+    def read(self, pack: Path) -> bytes:
+        """What lies there, unchecked."""
+        with open(pack, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), self.length, self.offset)
 
 
 class PackWriter(HashedFile):
@@ -29,11 +37,8 @@ class PackWriter(HashedFile):
 
 
 def read_image(pack: Path, place: Place) -> bytes:
-    with open(pack, "rb", buffering=0) as file:
-        return checked(os.pread(file.fileno(), place.length, place.offset), place, str(pack))
-
-
-def checked(data: bytes, place: Place, pack: str) -> bytes:
-    if hashlib.sha256(data).digest() != place.sha256:
-        raise CheckError(f"{pack} is damaged: the image at byte {place.offset} does not match its SHA-256")
+    if not place.holds(data := place.read(pack)):
+        raise CheckError(
+            f"{pack} is damaged: the image at byte {place.offset} does not match its SHA-256; {REPAIR_ADVICE}"
+        )
     return data

@@ -6,6 +6,7 @@ They are written with pyarrow alone: importing `datasets` would cost more than a
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +91,14 @@ def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, ident
     (folder / "state.json").write_text(json.dumps(state))
     (folder / "dataset_info.json").write_text(json.dumps({"features": layout.features}))
     return file.sha256
+
+
+def readable_images(data_file: Path) -> Iterator[bytes]:
+    """A shard's images, unchecked, as far as it can be read."""
+    with suppress(pa.ArrowException, OSError, LookupError, ValueError), pa.OSFile(str(data_file)) as file:
+        for batch in pa.ipc.open_stream(file):
+            batch.validate(full=True)
+            yield from filter(None, batch["image"].field("bytes").to_pylist())
 
 
 def count_rows(data_file: Path) -> int:

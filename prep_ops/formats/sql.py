@@ -1,11 +1,12 @@
 """DuckDB over stored tables, within a memory limit."""
 
+import itertools
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NewType
 
 import duckdb
 import pyarrow as pa
@@ -13,42 +14,81 @@ import pyarrow as pa
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
 from prep_ops.formats.tables import ROW_GROUP, write_table
+from prep_ops.passwords import PASSWORD_PATTERN
+
+# The name of a table or view. The database makes it up, so code can only get one as an argument.
+Relation = NewType("Relation", str)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def among(value: str, choices: Iterable[str | int]) -> str:
+    """A condition. Unlike a bound list, it may be empty, and does not make DuckDB load pandas."""
+    listed = ", ".join(literal(choice) if isinstance(choice, str) else str(choice) for choice in choices)
+    return f"{value} IN ({listed})" if listed else "false"
+
+
+def without_passwords_sql(column: str) -> str:
+    replaced = rf"regexp_replace({column}, {literal(PASSWORD_PATTERN)}, '\1', 'g')"
+    return f"CASE WHEN contains({column}, '@') THEN {replaced} ELSE {column} END"
 
 
 class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
         self._connection = connection
         self._folder = folder
+        self._numbers = itertools.count()
 
-    def run(self, query: str, **parameters: Any) -> None:
-        self._connection.execute(query, parameters)
+    def run(self, query: str) -> None:
+        self._connection.execute(query)
 
-    def rows(self, query: str, **parameters: Any) -> list[tuple[Any, ...]]:
-        return self._connection.execute(query, parameters).fetchall()
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self._connection.execute(query).fetchall()
 
-    def value(self, query: str, **parameters: Any) -> Any:
-        return self.rows(query, **parameters)[0][0]
+    def column(self, query: str) -> list[Any]:
+        return [value for (value,) in self.rows(query)]
+
+    def value(self, query: str) -> Any:
+        return self.rows(query)[0][0]
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         yield from self._connection.sql(query).to_arrow_reader(ROW_GROUP)
 
-    def attach(self, name: str, paths: Sequence[str | Path], schema: pa.Schema) -> None:
+    def view(self, query: str) -> Relation:
+        return self._create("VIEW", query)
+
+    def table(self, query: str) -> Relation:
+        """The query's result, worked out once."""
+        return self._create("TEMP TABLE", query)
+
+    def drop(self, table: Relation) -> None:
+        self.run(f"DROP TABLE {table}")
+
+    def _create(self, kind: str, query: str) -> Relation:
+        name = Relation(f"relation_{next(self._numbers)}")
+        self.run(f"CREATE {kind} {name} AS {query}")
+        return name
+
+    def attach(self, paths: Sequence[str | Path], schema: pa.Schema) -> Relation:
         """A view of Parquet files, with each row's `file_number` and its `line` in that file."""
         # DuckDB reads wildcards and partitions into paths, so it sees only links with plain names.
         links = Path(tempfile.mkdtemp(dir=self._folder))
         for number, path in enumerate(paths):
             (links / f"{number:08}.parquet").symlink_to(path)
         if not paths:
-            write_table(links / "empty.parquet", schema.empty_table())
-        pattern = str(links / "*.parquet").replace("'", "''")
-        self.run(
-            f"""CREATE OR REPLACE VIEW {name} AS
-                SELECT *, file_index::INTEGER AS file_number, file_row_number::INTEGER AS line
-                FROM read_parquet('{pattern}', hive_partitioning = false)"""
+            write_table(links / "empty.parquet", pa.Table.from_batches([], schema))
+        return self.view(
+            f"""SELECT *, file_index::INTEGER AS file_number, file_row_number::INTEGER AS line
+                FROM read_parquet({literal(str(links / "*.parquet"))}, hive_partitioning = false)"""
         )
 
-    def attach_table(self, name: str, table: pa.Table) -> None:
-        self.attach(name, [write_table(Path(tempfile.mkdtemp(dir=self._folder)) / "t.parquet", table)], table.schema)
+    def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:
+        if not (columns := list(zip(*rows, strict=True))):
+            return self.attach([], schema)
+        path = Path(tempfile.mkdtemp(dir=self._folder)) / "rows.parquet"
+        return self.attach([write_table(path, pa.table(columns, schema=schema))], schema)
 
 
 @contextmanager

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from prep_ops.passwords import PASSWORD_PATTERN
+
+Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
 
 ROW_GROUP = 32_768
 _KEY = pa.uuid()
@@ -85,6 +89,14 @@ PICTURES = pa.schema(
         "converted_sha256": pa.binary(),
     }
 )
+# One line for each resized picture: where its bytes lie in the LMDB's file.
+OFFSETS = pa.schema(
+    {"size": _TEXT, "slot": pa.int32(), "offset": pa.int64(), "length": pa.int64(), "crc32": pa.uint32()}
+)
+# The MD5s and SHA-1s of an original, and of the bytes that are stored in its place.
+DIGESTS = pa.schema({"sha256": pa.binary(), "digest": _TEXT})
+# References and hashes to leave out.
+ITEMS = pa.schema({"item": _TEXT})
 # One line for each source row of a release.
 INDEX = pa.schema(
     {
@@ -110,6 +122,8 @@ INDEX = pa.schema(
         "first": pa.bool_(),  # The picture's first kept row in its split.
     }
 )
+# What a takedown removes from a row, in the listing and in the index.
+ERASED_COLUMNS = ("text", "label", "attributes", "meta")
 _REPEATING_COLUMNS = ("split", "container", "reason", "fate", "part")
 
 
@@ -122,6 +136,16 @@ def conform(table: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
             column = column.cast(pa.binary(16))
         columns.append(column.cast(field.type))
     return pa.table(columns, schema=schema)
+
+
+def without_passwords_in(rows: Rows) -> Rows:
+    """For rows of an index: one of format 1 can hold the passwords of URLs."""
+    import pyarrow.compute as pc
+
+    for at, name in enumerate(rows.column_names):
+        if name in ("ref", "text", "meta", "detail") and pc.any(pc.match_substring(rows[name], "@")).as_py():
+            rows = rows.set_column(at, name, pc.replace_substring_regex(rows[name], PASSWORD_PATTERN, r"\1"))
+    return rows
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -177,6 +201,12 @@ class RowStream:
         table = pa.concat_tables(pieces)
         self._rest = table.slice(count)
         return table.slice(0, count).combine_chunks()
+
+
+def write_segment(path: Path, batches: Iterable[pa.Table], schema: pa.Schema) -> Path:
+    """One segment on its own, in the row groups that `write_segments` would give it."""
+    stream = RowStream(batches)
+    return write_stream(path, iter(lambda: stream.take(ROW_GROUP), None), schema)
 
 
 def write_segments(folder: Path, name: str, batches: Iterable[pa.Table], schema: pa.Schema) -> list[Path]:

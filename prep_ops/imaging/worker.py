@@ -10,7 +10,7 @@ import warnings
 
 from PIL import Image
 
-from prep_ops.errors import CheckError, StoreError, is_our_shortage
+from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError, is_our_shortage
 from prep_ops.imaging.channel import Channel
 from prep_ops.imaging.pipeline import process
 from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Picture, Recipe
@@ -26,7 +26,7 @@ def _run(job: Job, recipe: Recipe) -> list[Picture]:
             raise
         return [Picture(reason="missing_file", detail=error.strerror)] * len(job.crops)
     if job.sha256 and hashlib.sha256(data).digest() != job.sha256:
-        raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256")
+        raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256; {REPAIR_ADVICE}")
     try:
         return process(data, job.crops, recipe)
     except MemoryError:

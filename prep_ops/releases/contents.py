@@ -1,25 +1,28 @@
-"""Reading the files of one release."""
+"""Reading the files of one release. Every byte that is handed out has been checked."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from prep_ops.errors import CheckError, InputError
-from prep_ops.formats import lmdb_file
-from prep_ops.formats.pack import Place, checked, read_image
+from prep_ops.formats.pack import Place
 from prep_ops.formats.shard import Example, Layout
-from prep_ops.formats.tables import read_batches
-from prep_ops.releases.model import Basis, Manifest, Part
+from prep_ops.formats.tables import read_batches, without_passwords_in
+from prep_ops.releases.model import BuildInputs, Manifest, Part
+from prep_ops.releases.resized import ResizedPictures
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
-Line = dict[str, Any]  # One row of the index.
+IndexLine = Mapping[str, Any]
 _PARTS = pa.schema({"key": pa.string(), "part": pa.string()})
 _PARTS_REMEMBERED = 4096
+_MAPPINGS_REMEMBERED = 20_000  # A process may have about 65,000.
+_READAHEAD_BYTES = 2**18
 
 
 def write_parts(path: Path, parts: Iterable[Part]) -> Path:
@@ -30,26 +33,33 @@ def write_parts(path: Path, parts: Iterable[Part]) -> Path:
     return path
 
 
-def shard_layout(basis: Basis) -> Layout:
-    return Layout(basis.spec.source_label, basis.traits.has_labels, tuple(basis.traits.classes))
+def shard_layout(build: BuildInputs) -> Layout:
+    return Layout(build.outputs.source_label, build.traits.has_labels, tuple(build.traits.classes))
 
 
-def stored_place(line: Line) -> tuple[str, Place]:
+def stored_place(line: IndexLine) -> tuple[str, Place]:
     """Which of its part's packs holds a kept row's bytes, and where."""
     sha256 = bytes.fromhex(line["converted_sha256"] or line["sha256"])
     return "converted" if line["converted_sha256"] else "pack", Place(sha256, line["offset"], line["length"])
 
 
-def as_example(line: Line, image: bytes) -> Example:
+def as_example(line: IndexLine, image: bytes) -> Example:
     return Example(line["id"], image, line["text"], line["meta"], line["label"])
+
+
+class _Span(NamedTuple):
+    file: Blob
+    offset: int
+    length: int
+    is_sound: Callable[[bytes], bool]
 
 
 class Contents:
     def __init__(self, corpus: Repository, manifest: Manifest) -> None:
         self.corpus = corpus
         self.manifest = manifest
-        self._parts: dict[str, Part] = {}
-        self._lmdbs_in_place: dict[str, Path] = {}
+        self.part = lru_cache(_PARTS_REMEMBERED)(self._find_part)
+        self._resized = lru_cache(_MAPPINGS_REMEMBERED)(lambda key, size: ResizedPictures(corpus, self.part(key), size))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, (self.corpus, self.manifest)
@@ -60,8 +70,8 @@ class Contents:
 
     @property
     def sizes(self) -> list[int | str]:
-        lmdb = self.manifest.spec.lmdb
-        return lmdb.size_list if lmdb else []
+        resizing = self.manifest.outputs.resizing
+        return list(resizing.sizes) if resizing else []
 
     def require_split(self, split: str) -> None:
         if split not in self.manifest.splits:
@@ -76,19 +86,19 @@ class Contents:
     def _part_table(self) -> pa.Table:
         if not self.manifest.parts:
             return _PARTS.empty_table()
-        return pa.ipc.open_file(pa.py_buffer(self.corpus.table(self.manifest.parts).read_bytes())).read_all()
+        return pa.ipc.open_file(pa.py_buffer(self.corpus.checked(self.manifest.parts).read_bytes())).read_all()
+
+    @cached_property
+    def _part_numbers(self) -> dict[str, int]:
+        return {key: number for number, key in enumerate(self._part_table["key"].to_pylist())}
 
     def parts(self) -> Iterator[Part]:
         return (Part.model_validate_json(cell.as_py()) for cell in self._part_table["part"])
 
-    def part(self, key: str) -> Part:
-        if (part := self._parts.get(key)) is None:
-            if (at := self._part_table["key"].index(key).as_py()) < 0:
-                raise CheckError(f"{self.ref}: its index names a part, {key}, that it does not have")
-            if len(self._parts) >= _PARTS_REMEMBERED:
-                self._parts.clear()
-            part = self._parts[key] = Part.model_validate_json(self._part_table["part"][at].as_py())
-        return part
+    def _find_part(self, key: str) -> Part:
+        if key not in self._part_numbers:
+            raise CheckError(f"{self.ref}: its index names a part, {key}, that it does not have")
+        return Part.model_validate_json(self._part_table["part"][self._part_numbers[key]].as_py())
 
     def blobs(self) -> list[Blob]:
         blobs = [*self.manifest.own_blobs(), *(blob for part in self.parts() for blob in part.blobs())]
@@ -97,49 +107,58 @@ class Contents:
     def records(self) -> list[str]:
         return [*self.manifest.records, *(path for part in self.parts() for path in part.records)]
 
-    def index_paths(self, hold_in: Path) -> list[str]:
-        return self.corpus.tables((segment.file for segment in self.manifest.index), hold_in)
+    def index_batches(self, columns: list[str] | None = None, split: str | None = None) -> Iterator[pa.RecordBatch]:
+        """With a split, the segments that have none of it are left out."""
+        segments = (segment for segment in self.manifest.index if split is None or split in segment.splits)
+        paths = (self.corpus.checked(segment.file) for segment in segments)
+        return map(without_passwords_in, read_batches(paths, columns))
 
-    def kept_lines(self, split: str) -> Iterator[Line]:
+    def kept_lines(self, split: str) -> Iterator[dict[str, Any]]:
         """The split's rows, in source order."""
         import pyarrow.compute as pc
 
-        paths = (self.corpus.table(segment.file) for segment in self.manifest.index if split in segment.splits)
-        for batch in read_batches(paths):
+        for batch in self.index_batches(split=split):
             yield from batch.filter(pc.field("split") == split).to_pylist()
 
-    def image(self, line: Line, size: int | str | None = None, readahead: bool = False) -> bytes:
+    def image(self, line: IndexLine, size: int | str | None = None, readahead: bool = False) -> bytes:
         """A kept row's encoded picture: the original, or one size of it."""
-        try:
-            return self._image(line, size, readahead)
-        except FileNotFoundError:  # Evicted from the cache between finding and opening, or deleted.
-            self._lmdbs_in_place.clear()
-            return self._image(line, size, readahead)
+        span, corpus = self._span(line, size), self.corpus
+        for _ in range(2):
+            with suppress(FileNotFoundError):
+                path = corpus.unchecked(span.file) if corpus.is_remote else corpus.describe(span.file.path)
+                if span.is_sound(data := _read(path, span.offset, span.length, readahead)):
+                    return data
+            if corpus.is_remote:  # The cached copy was damaged, or evicted between finding and opening.
+                corpus.cache.forget(span.file.path)
+        raise self._damage(span)
 
-    def _image(self, line: Line, size: int | str | None, readahead: bool) -> bytes:
-        files = self.part(line["part"]).files
+    def image_by_range(self, line: IndexLine, size: int | str | None = None) -> bytes:
+        """The same, without fetching the rest of its file."""
+        span = self._span(line, size)
+        if span.is_sound(data := self.corpus.store.read_range(self.corpus.key(span.file.path), *span[1:3])):
+            return data
+        raise self._damage(span)
+
+    def _span(self, line: IndexLine, size: int | str | None) -> _Span:
         if size is None:
             role, place = stored_place(line)
-            return read_image(self.corpus.local(files[role]), place)
-        blob = files["lmdb"]
-        # Reading checks the size, so a file that is read in place need be found only once.
-        if not (path := self._lmdbs_in_place.get(blob.path)):
-            path = self.corpus.local(blob)
-            if not self.corpus.is_remote:
-                self._lmdbs_in_place[blob.path] = path
-        return lmdb_file.read_value(path, lmdb_file.picture_key(size, line["slot"]), blob.size, readahead)
+            return _Span(self.part(line["part"]).files[role], place.offset, place.length, place.holds)
+        pictures, slot = self._resized(line["part"], size), line["slot"]
+        return _Span(pictures.file, *pictures.span(slot), partial(pictures.is_sound, slot))
 
-    def original_by_range(self, line: Line) -> bytes:
-        """One original, without fetching the rest of its pack."""
-        role, place = stored_place(line)
-        path = self.part(line["part"]).files[role].path
-        data = self.corpus.store.read_range(self.corpus.key(path), place.offset, place.length)
-        return checked(data, place, self.corpus.describe(path))
+    def _damage(self, span: _Span) -> CheckError:
+        return self.corpus.damage(
+            self.corpus.fault(span.file, rehash=False)
+            or f"{self.corpus.describe(span.file.path)} is damaged: "
+            f"the image at byte {span.offset} does not match its checksum"
+        )
 
-    def close(self) -> None:
-        """Let go of the LMDB handles that reading has opened."""
-        for part in self._parts.values():
-            blob = part.files.get("lmdb")
-            path = blob and (self.corpus.store.path(self.corpus.key(blob.path)) or self.corpus.cache.find(blob.path))
-            if path and os.path.exists(path):
-                lmdb_file.close(path)
+
+def _read(path: str | Path, offset: int, length: int, readahead: bool) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if readahead and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, offset, _READAHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+        return os.pread(descriptor, length, offset)
+    finally:
+        os.close(descriptor)

@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Callable
 
-from prep_ops.errors import CheckError, InputError, StoreError, suggestion
-from prep_ops.releases.model import DateMark, Manifest, Pointer, Tombstone
+from prep_ops.errors import InputError, StoreError, suggestion
+from prep_ops.releases.model import DateMark, Manifest, Pointer
 from prep_ops.spec.base import NAME_PATTERN
-from prep_ops.store.base import Store, open_store
+from prep_ops.store.base import Store
 from prep_ops.store.documents import new_id
-from prep_ops.store.repository import Repository
+from prep_ops.store.opening import open_store
+from prep_ops.store.repository import SPARES, Repository
 
 POINTER = "latest.json"
 SWAP_ATTEMPTS = 50
+NO_RELEASE = Pointer(release="", date="", planned="", moved_by="")
 _DATE = re.compile(r"\d{4}-\d{2}-\d{2}")
 
 
@@ -54,18 +56,33 @@ def manifest_path(release: str) -> str:
     return f"releases/{release}.json"
 
 
+def layout_path(release: str) -> str:
+    """A new name for a release's old manifest, which keeps its files for the readers that have it open."""
+    return f"layouts/{release}_{new_id()}.json"
+
+
 def load_manifest(corpus: Repository, release: str) -> Manifest | None:
     return corpus.load(Manifest, manifest_path(release))
 
 
+def read_pointer(corpus: Repository) -> tuple[Pointer | None, str | None]:
+    """The pointer, if there is a latest release, and the version that a swap must name."""
+    pointer, version = corpus.load_versioned(Pointer, POINTER) or (None, None)
+    if not pointer and corpus.store.stat(corpus.key(f"{SPARES}/{POINTER}")):
+        pointer, version = corpus.load_versioned(Pointer, POINTER) or (None, None)  # It may have just been made.
+        if not pointer:
+            raise corpus.damage(f"{corpus.describe(POINTER)} is missing")
+    return pointer if pointer and pointer.release else None, version
+
+
 def load_pointer(corpus: Repository) -> Pointer | None:
-    return corpus.load(Pointer, POINTER)
+    return read_pointer(corpus)[0]
 
 
 def pointed_at(corpus: Repository, pointer: Pointer) -> Manifest:
     if manifest := load_manifest(corpus, pointer.release):
         return manifest
-    raise CheckError(f"{corpus.describe(manifest_path(pointer.release))} is missing, and it is the latest release")
+    raise corpus.damage(f"{corpus.describe(manifest_path(pointer.release))} is missing, and it is the latest release")
 
 
 def latest(corpus: Repository) -> Manifest | None:
@@ -78,12 +95,14 @@ def swap_pointer(corpus: Repository, pointer: Pointer, version: str | None) -> b
 
 
 def update_pointer(corpus: Repository, change: Callable[[Pointer], dict[str, object]]) -> Pointer:
-    """Apply a change to the pointer. It is worked out again whenever another writer comes between."""
+    """Apply a change to the pointer. It is worked out again whenever another writer comes between.
+
+    It is written even where nothing changes or there is no release yet, so that a publish under way must look again.
+    """
     for _ in range(SWAP_ATTEMPTS):
-        if not (found := corpus.load_versioned(Pointer, POINTER)):
-            raise InputError(f"{corpus.name} has no latest release")
-        pointer = found[0].model_copy(update=change(found[0]))
-        if swap_pointer(corpus, pointer, found[1]):
+        current, version = read_pointer(corpus)
+        pointer = (current or NO_RELEASE).model_copy(update=change(current or NO_RELEASE))
+        if swap_pointer(corpus, pointer, version):
             return pointer
     raise StoreError(f"{corpus.describe(POINTER)} keeps changing; try again")
 
@@ -109,13 +128,3 @@ def move_marks(corpus: Repository, old: str, new: str) -> None:
     for date, name in marked_dates(corpus).items():
         if (mark := corpus.load(DateMark, f"dates/{name}.json")) and mark.release == old:
             mark_date(corpus, date, name.partition("/")[2].partition("_")[0], new)
-
-
-def load_tombstones(corpus: Repository, names: list[str]) -> Tombstone:
-    """Several tombstones as one."""
-    found = [corpus.load(Tombstone, f"tombstones/{name}.json") for name in names]
-    stones = list(filter(None, found))
-    return Tombstone(
-        refs=sorted({ref for stone in stones for ref in stone.refs}),
-        hashes=sorted({sha256 for stone in stones for sha256 in stone.hashes}),
-    )

@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from prep_ops.errors import PrepOpsError, StoreError
-from prep_ops.store.documents import Document, new_id
+from prep_ops.errors import CheckError, DiskFullError, PrepOpsError, StoreError
+from prep_ops.store.documents import Document, digest, id_time, new_id
 from prep_ops.store.repository import Repository
 
 log = logging.getLogger(__name__)
@@ -55,9 +55,18 @@ def _path(name: str) -> str:
     return f"leases/{name}.json"
 
 
+def _is_live(corpus: Repository, name: str) -> bool:
+    """A damaged lease does not count: its holder, if there is one, writes it again."""
+    data = corpus.read(_path(name))
+    if data == b"" and name.startswith(_DELETING):  # Written on a full disk.
+        return id_time(name.removeprefix(_DELETING)).timestamp() + PROCESS_SECONDS > time.time()
+    with suppress(CheckError):
+        return data is not None and Lease.from_bytes(data, name).is_live
+    return False
+
+
 def live_leases(corpus: Repository, prefix: str = "") -> list[str]:
-    names = (name for name in corpus.names("leases") if name.startswith(prefix))
-    return [name for name in names if (lease := corpus.load(Lease, _path(name))) and lease.is_live]
+    return [name for name in corpus.names("leases") if name.startswith(prefix) and _is_live(corpus, name)]
 
 
 def release_lease(corpus: Repository, name: str) -> None:
@@ -65,40 +74,56 @@ def release_lease(corpus: Repository, name: str) -> None:
         corpus.store.delete([corpus.key(_path(name))])
 
 
-def _renew(corpus: Repository, name: str, outlives_process: bool) -> None:
-    seconds = RUN_SECONDS if outlives_process else PROCESS_SECONDS
-    current, version = corpus.load_versioned(Lease, _path(name)) or (None, None)
-    if not current or current.expires < time.time() + seconds * 0.9:
-        owner = {} if outlives_process else {"machine": _machine(), "pid": os.getpid()}
-        # Losing the race means that another task of the run has just renewed it.
-        corpus.save(_path(name), Lease.model_validate({"expires": time.time() + seconds, **owner}), if_version=version)
+def take_run_lease(corpus: Repository, name: str) -> None:
+    """Covers the time between a run's tasks. Only `plan` takes it, so no task can bring it back once it has ended."""
+    corpus.replace(_path(name), Lease(expires=time.time() + RUN_SECONDS))
+
+
+def _extend_run_lease(corpus: Repository, name: str) -> None:
+    with suppress(CheckError):
+        current, version = corpus.load_versioned(Lease, _path(name)) or (None, None)
+        if current and current.expires < time.time() + RUN_SECONDS * 0.9:
+            corpus.save(_path(name), Lease(expires=time.time() + RUN_SECONDS), if_version=version)
+
+
+def _renew(corpus: Repository, name: str) -> None:
+    try:
+        corpus.replace(_path(name), Lease(expires=time.time() + PROCESS_SECONDS, machine=_machine(), pid=os.getpid()))
+    except DiskFullError:
+        if not name.startswith(_DELETING):
+            raise
+        corpus.store.write(corpus.key(_path(name)), b"", if_version=None)  # An empty file needs no room.
 
 
 @contextmanager
-def _kept_alive(corpus: Repository, name: str, outlives_process: bool) -> Iterator[None]:
+def _kept_alive(corpus: Repository, name: str, run_lease: str | None = None) -> Iterator[None]:
     done = threading.Event()
+
+    def renew() -> None:
+        _renew(corpus, name)
+        if run_lease:
+            _extend_run_lease(corpus, run_lease)
 
     def beat() -> None:
         while not done.wait(PROCESS_SECONDS / 5):
             with suppress(PrepOpsError):  # The next beat tries again.
-                _renew(corpus, name, outlives_process)
+                renew()
 
-    _renew(corpus, name, outlives_process)
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
+        renew()
         yield
     finally:
         done.set()
         heart.join()
-        if not outlives_process:
-            release_lease(corpus, name)
+        release_lease(corpus, name)
 
 
 @contextmanager
-def building(corpus: Repository, run: str | None = None) -> Iterator[None]:
-    """Keep `gc` away. With a run's id, the lease lasts until that run ends, across processes."""
-    with _kept_alive(corpus, run or f"process-{new_id()}", outlives_process=run is not None):
+def building(corpus: Repository, run_lease: str | None = None) -> Iterator[None]:
+    """Keep deletion away while this process works, and keep its run's lease from expiring."""
+    with _kept_alive(corpus, process_lease(os.getpid()) + new_id(), run_lease):
         if live_leases(corpus, _DELETING):
             log.info("Waiting for a clean-up of %s to stop", corpus.name)
             while live_leases(corpus, _DELETING):
@@ -106,18 +131,27 @@ def building(corpus: Repository, run: str | None = None) -> Iterator[None]:
         yield
 
 
+def process_lease(pid: int) -> str:
+    """How the names of one process's leases start."""
+    return f"process-{digest(_machine(), pid)[:12]}-"
+
+
 @contextmanager
 def deleting(corpus: Repository, yields: bool = True) -> Iterator[Callable[[], None]]:
     """Gives a check to call before each batch of deletions. It raises `BusyError` when they must stop."""
     name = _DELETING + new_id()
 
-    def check(yields: bool = yields) -> None:
-        live = live_leases(corpus)
-        if name not in live:
+    def check() -> None:
+        if name not in live_leases(corpus, name):
             raise BusyError(f"the lease on {corpus.name} ran out")
-        if yields and (others := [other for other in live if other != name]):
-            raise BusyError(f"{corpus.name} is in use ({corpus.describe(_path(others[0]))})")
+        if yields:
+            require_idle(corpus, but_for=name)
 
-    with _kept_alive(corpus, name, outlives_process=False):
-        check(yields=True)
+    with _kept_alive(corpus, name):
+        require_idle(corpus, but_for=name)
         yield check
+
+
+def require_idle(corpus: Repository, but_for: str | None = None) -> None:
+    if others := [name for name in live_leases(corpus) if name != but_for]:
+        raise BusyError(f"{corpus.name} is in use ({corpus.describe(_path(others[0]))})")

@@ -1,13 +1,15 @@
-"""The documents that describe releases."""
+"""The documents that describe releases. Keys that this version does not know are passed over."""
 
+import json
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.imaging.settings import DecodeSettings, ResizeSettings
-from prep_ops.spec.model import Spec
+from prep_ops.passwords import without_passwords
 from prep_ops.store.documents import Blob, Data, Document, id_time
 
 
@@ -38,6 +40,14 @@ class Segment(Data):
     splits: dict[str, SplitCounts]
 
 
+class Slice(Data):
+    """One split's kept rows in one part."""
+
+    rows: int
+    digest: str
+    segments: list[int]
+
+
 class Shard(Data):
     rows: int
     files: list[Blob]
@@ -56,6 +66,11 @@ class Part(Data):
         yield from self.files.values()
         yield from (blob for shards in self.shards.values() for shard in shards for blob in shard.files)
 
+    def record_keys(self) -> dict[str, str]:
+        """The key of each of its stages' records, by stage."""
+        named = (path.removesuffix(".json").split("/")[1:] for path in self.records)
+        return {step: key for step, key in named if step != "shard"}
+
 
 class Traits(Data):
     """What a source says of itself."""
@@ -68,40 +83,88 @@ class Traits(Data):
     license: str | None = None
 
 
-class Basis(Document):
+def _known_keys(kind: Any) -> BeforeValidator:
+    return BeforeValidator(
+        lambda data: {key: data[key] for key in kind._fields if key in data} if isinstance(data, dict) else data
+    )
+
+
+_AS_MAPPING = PlainSerializer(lambda settings: settings._asdict())
+
+
+class Choices(Data):
+    """The settings of the rules that choose a release's rows and splits."""
+
+    filters: dict[str, Any] = {}
+    dedupe: str | None = None
+    splits: dict[str, float] | None = None
+    offline: bool = False
+    max_bytes: int
+
+
+class Outputs(Data):
+    """What a release holds, and all that readers and upkeep need in order to use it or make it again."""
+
+    source_label: str
+    description: str = ""
+    license: str | None = None
+    decoding: Annotated[DecodeSettings, _known_keys(DecodeSettings), _AS_MAPPING]
+    resizing: Annotated[ResizeSettings, _known_keys(ResizeSettings), _AS_MAPPING] | None
+    shard_rows: int | None  # None: there are no shards.
+    part_size: int
+    choices: Choices
+    keep_last: int
+    keep_days: float
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], is_grey: bool) -> Self:
+        """From a spec with every default filled in: that of a new run, or one that format 1 stored."""
+        return cls.model_validate(
+            {
+                **settings,
+                **settings["retention"],
+                "source_label": settings["source"]["subset"]
+                if settings["source"]["kind"] == "pmd"
+                else settings["name"],
+                "decoding": settings["images"],
+                "resizing": settings["lmdb"] and {**settings["lmdb"], "keep_grey": is_grey},
+                "shard_rows": settings["shards"] and settings["shards"]["max_rows"],
+                "choices": {**settings, "max_bytes": settings["download"]["max_bytes"]},
+            }
+        )
+
+
+class BuildInputs(Document):
     """All that a build's result follows from, beside the packs."""
 
     id: str
     date: str
     is_trial: bool
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # The spec as it was built. Only the build itself looks inside.
+    outputs: Outputs
     traits: Traits
     listing: str
     exclusions: Blob | None
     tombstones: list[str]
+    hash_lengths: list[int] = []  # Of the hashes in exclusions and tombstones that may be of any image or URL.
 
-    @cached_property
-    def spec(self) -> Spec:
-        return Spec.model_validate(self.settings)
-
-    @cached_property
-    def decoding(self) -> DecodeSettings:
-        return DecodeSettings(**self.spec.images.model_dump())
-
-    @cached_property
-    def resizing(self) -> ResizeSettings | None:
-        if (lmdb := self.spec.lmdb) is None:
-            return None
-        return ResizeSettings(
-            tuple(lmdb.size_list), **lmdb.model_dump(exclude={"sizes"}), keep_grey=self.traits.is_grey
-        )
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if "outputs" in data:
+            return data
+        data = json.loads(without_passwords(json.dumps(data)))
+        return data | {"outputs": Outputs.of(data["settings"], data["traits"]["is_grey"])}
 
     @property
     def created(self) -> datetime:
         return id_time(self.id)
 
+    def build_inputs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in BuildInputs.model_fields if name != "format_version"}
 
-class Manifest(Basis):
+
+class Manifest(BuildInputs):
     """A release; or, with `failed_checks`, the account of a refused build. Its size does not grow with its parts."""
 
     content_digest: str
@@ -118,20 +181,25 @@ class Manifest(Basis):
     previous: str | None = None
     changes: dict[str, int] = {}
     added: Blob | None = None
+    stands_for: str | None = None  # The release that this one is, less what was taken down.
+    revision: str = ""  # When upkeep last moved its rows to other files.
+
+    @property
+    def index_files(self) -> list[Blob]:
+        return [segment.file for segment in self.index]
 
     def own_blobs(self) -> list[Blob]:
-        tables = (self.parts, self.added, self.exclusions)
-        return [*(segment.file for segment in self.index), *self.listing_files, *filter(None, tables)]
+        return [*self.index_files, *self.listing_files, *filter(None, (self.parts, self.added, self.exclusions))]
 
 
 class Pointer(Document):
-    release: str
+    release: str  # Empty where a takedown came before the first release.
     date: str  # The newest as-of date that was checked,
     planned: str  # and the build that checked it. Together they order builds.
     moved_by: str  # The build that last moved `release`.
-    revision: str  # Differs on every write, so that compare-and-swap sees each one.
+    revision: str = ""  # Differs on every write, so that compare-and-swap sees each one.
     is_held: bool = False
-    is_damaged: bool = False  # The next build publishes even if its content is the same.
+    is_damaged: bool = False  # Set by the repair of format 1: the next build publishes even the same content.
 
 
 class DateMark(Document):
@@ -145,5 +213,8 @@ class Pin(Document):
 
 
 class Tombstone(Document):
-    refs: list[str]
-    hashes: list[str]
+    refs: list[str] = []
+    hashes: list[str] = []  # SHA-256s of originals.
+    unmatched: list[str] = []  # Hashes that matched nothing yet. Each may be of an image or of a URL.
+    matched: dict[str, list[str]] = {}  # The originals behind other hashes, which a purge leaves no way to find.
+    is_purge: bool = False

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError
-from prep_ops.formats.tables import read_batches
 from prep_ops.progress import human_bytes
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import resolve
@@ -69,17 +69,14 @@ class Release:
 
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
         """A line for each source row, kept or dropped, in source order."""
-        contents = self._contents
-        return read_batches(
-            (contents.corpus.table(segment.file) for segment in contents.manifest.index), _INDEX_COLUMNS
-        )
+        return self._contents.index_batches(_INDEX_COLUMNS)
 
     def to_datasets(self) -> "datasets.DatasetDict":
-        """The shards, memory-mapped. Rows come part by part, in the order of their first build."""
+        """The shards, hashed and then memory-mapped. Rows come part by part, in the order of their first build."""
         import datasets
 
         contents, corpus = self._contents, self._contents.corpus
-        if contents.manifest.spec.shards is None:
+        if contents.manifest.outputs.shard_rows is None:
             raise InputError(f"{contents.ref} was built with `shards: null`; use prep_ops.torch or an export")
         shards = {
             split: [shard for part in contents.parts() for shard in part.shards.get(split, ())]
@@ -93,7 +90,7 @@ class Release:
             )
         loaded = {}
         for split, some in shards.items():
-            folders = [[corpus.local(blob) for blob in shard.files][0].parent for shard in some]  # noqa: RUF015
+            folders = thread_map(lambda shard: [*map(corpus.checked, shard.files)][-1].parent, some, threads=4)
             loaded[split] = datasets.concatenate_datasets([datasets.load_from_disk(str(folder)) for folder in folders])
         return datasets.DatasetDict(loaded)
 

@@ -2,27 +2,35 @@
 
 import bisect
 import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.formats.tables import INDEX, read_batches
-from prep_ops.releases.contents import Contents, Line
-from prep_ops.store.folder import sync
+from prep_ops.formats.derived import derived_file
+from prep_ops.formats.tables import INDEX, read_batches, without_passwords_in
+from prep_ops.releases.contents import Contents, IndexLine
 
+Columns = dict[str, pa.ChunkedArray]
 _COLUMNS = "id ref text label attributes width height part slot offset length sha256 converted_sha256".split()  # noqa: SIM905
 
 
-class _LazyLine(dict[str, Any]):
+class _LazyLine(Mapping[str, Any]):
     """Reads only the cells that are asked for: a whole row costs half as much as decoding a small picture."""
 
-    def __init__(self, columns: dict[str, pa.ChunkedArray], row: int) -> None:
+    def __init__(self, columns: Columns, row: int) -> None:
         self._columns = columns
         self._row = row
 
-    def __missing__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Any:
         return self._columns[name][self._row].as_py()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
 class Samples:
@@ -39,7 +47,7 @@ class Samples:
         sized = [(file, size) for file, counts in counted if (size := counts.pictures if per_picture else counts.rows)]
         self._files = [file for file, _ in sized]
         self._starts = [0, *itertools.accumulate(size for _, size in sized)]
-        self._tables: dict[int, dict[str, pa.ChunkedArray]] = {}
+        self._mapped: dict[int, Columns] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Samples, (self.contents, self._split, self._per_picture)
@@ -47,34 +55,31 @@ class Samples:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def line(self, index: int) -> Line:
+    def line(self, index: int) -> IndexLine:
         index = range(len(self))[index]
         segment = bisect.bisect_right(self._starts, index) - 1
-        return _LazyLine(self._table(segment), index - self._starts[segment])
+        return _LazyLine(self._columns(segment), index - self._starts[segment])
 
-    def tables(self) -> list[dict[str, pa.ChunkedArray]]:
-        return [self._table(segment) for segment in range(len(self._files))]
+    def columns_by_segment(self) -> list[Columns]:
+        return [self._columns(segment) for segment in range(len(self._files))]
 
-    def _table(self, segment: int) -> dict[str, pa.ChunkedArray]:
-        if segment not in self._tables:
-            corpus, blob = self.contents.corpus, self._files[segment]
-            key = f"samples/{blob.sha256}-{self._split}-{'pictures' if self._per_picture else 'rows'}.arrow"
-            path = corpus.cache.get(key, lambda target: self._unpack(segment, target))
-            with pa.memory_map(str(path)) as file:
-                self._tables[segment] = dict(zip(_COLUMNS, pa.ipc.open_file(file).read_all().columns, strict=True))
-        return self._tables[segment]
+    def _columns(self, segment: int) -> Columns:
+        if segment not in self._mapped:
+            name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}"
+            cache, sha256 = self.contents.corpus.cache, self._files[segment].sha256
+            data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
+            self._mapped[segment] = dict(zip(_COLUMNS, pa.ipc.open_file(data).read_all().columns, strict=True))
+        return self._mapped[segment]
 
     def _unpack(self, segment: int, target: Path) -> None:
         import pyarrow.compute as pc
 
-        # Past the cache: this runs under one of its locks.
         source = target.with_name("segment")
         self.contents.corpus.download(self._files[segment], source)
         schema = pa.schema([INDEX.field(name) for name in _COLUMNS])
         with pa.OSFile(str(target), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-            for batch in read_batches([source], [*_COLUMNS, "split", "first"]):
+            for batch in map(without_passwords_in, read_batches([source], [*_COLUMNS, "split", "first"])):
                 wanted = pc.equal(batch["split"], self._split)
                 writer.write(
                     batch.filter(pc.and_(wanted, batch["first"]) if self._per_picture else wanted).select(_COLUMNS)
                 )
-        sync(target)

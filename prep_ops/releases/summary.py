@@ -3,10 +3,11 @@
 from typing import Any
 
 from prep_ops.errors import DELIBERATE_REASONS
-from prep_ops.formats.sql import Database
+from prep_ops.formats.sql import Database, Relation
 
 _HOSTS = 20
 _EXAMPLES = 5
+EXAMPLE_REF_LENGTH = 300
 _URLS_FOR_ONE_IMAGE = 5
 # Each bin starts at its edge.
 _HISTOGRAMS = {
@@ -16,22 +17,28 @@ _HISTOGRAMS = {
 }
 
 
-def summarise(db: Database, any_dropped: bool, split_count: int) -> dict[str, Any]:
-    """Reads the view `release_index`."""
+def summarise(db: Database, index: Relation, any_dropped: bool, split_count: int) -> dict[str, Any]:
     return {
-        "hosts": _hosts(db) if any_dropped else [],
-        "examples": _examples(db) if any_dropped else {},
-        "histograms": {name: _histogram(db, *definition) for name, definition in _HISTOGRAMS.items()},
-        "warnings": _repeated_images(db) + (_leaks(db) if split_count > 1 else []),
+        "hosts": _hosts(db, index) if any_dropped else [],
+        "examples": _examples(db, index) if any_dropped else {},
+        "histograms": {name: _histogram(db, index, *definition) for name, definition in _HISTOGRAMS.items()},
+        "annotated": annotated_rows(db, index),
+        "warnings": _repeated_images(db, index) + (_leaks(db, index) if split_count > 1 else []),
     }
 
 
-def _hosts(db: Database) -> list[dict[str, Any]]:
+def annotated_rows(db: Database, index: Relation) -> dict[str, int]:
+    """How many kept rows have a caption, and how many a label."""
+    counts = db.rows(f"SELECT count(*) FILTER (trim(text) != ''), count(label) FROM {index} WHERE fate = 'kept'")
+    return dict(zip(("caption", "label"), counts[0], strict=True))
+
+
+def _hosts(db: Database, index: Relation) -> list[dict[str, Any]]:
     """The hosts that lost the most rows."""
     found = db.rows(
         f"""WITH counts AS (
                 SELECT lower(regexp_extract(ref, '^https?://(?:[^/?#]*@)?([^/?#]*)', 1)) AS host, fate, count(*) AS n
-                FROM release_index WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY ALL),
+                FROM {index} WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY ALL),
             worst AS (
                 SELECT host, sum(n) AS total, sum(n) FILTER (fate != 'kept') AS lost FROM counts WHERE host != ''
                 GROUP BY host HAVING lost > 0 ORDER BY lost DESC, host LIMIT {_HOSTS})
@@ -44,22 +51,24 @@ def _hosts(db: Database) -> list[dict[str, Any]]:
     return list(hosts.values())
 
 
-def _examples(db: Database) -> dict[str, list[dict[str, Any]]]:
-    example = "{'row': position + 1, 'ref': ref[:300], 'text': text[:200], 'detail': detail}"
-    query = f"""SELECT fate, min_by({example}, position, {_EXAMPLES}) FROM release_index
+def _examples(db: Database, index: Relation) -> dict[str, list[dict[str, Any]]]:
+    example = f"{{'row': position + 1, 'ref': ref[:{EXAMPLE_REF_LENGTH}], 'text': text[:200], 'detail': detail}}"
+    query = f"""SELECT fate, min_by({example}, position, {_EXAMPLES}) FROM {index}
                 WHERE fate NOT IN ('kept', 'taken_down') GROUP BY fate ORDER BY fate"""
     return dict(db.rows(query))
 
 
-def _histogram(db: Database, value: str, condition: str, edges: tuple[float, ...]) -> list[list[float]]:
+def _histogram(
+    db: Database, index: Relation, value: str, condition: str, edges: tuple[float, ...]
+) -> list[list[float]]:
     bin_of = " + ".join(f"(value >= {edge})::INTEGER" for edge in edges[1:])
-    values = f"SELECT {value} AS value FROM release_index WHERE fate = 'kept' AND {condition}"
+    values = f"SELECT {value} AS value FROM {index} WHERE fate = 'kept' AND {condition}"
     counts = dict(db.rows(f"SELECT {bin_of}, count(*) FROM ({values}) GROUP BY ALL"))
     return [[edge, counts.get(at, 0)] for at, edge in enumerate(edges)] if counts else []
 
 
-def _repeated_images(db: Database) -> list[str]:
-    downloads = "release_index WHERE (first OR fate = 'duplicate') AND crop IS NULL AND starts_with(ref, 'http')"
+def _repeated_images(db: Database, index: Relation) -> list[str]:
+    downloads = f"{index} WHERE (first OR fate = 'duplicate') AND crop IS NULL AND starts_with(ref, 'http')"
     # Grouping on a short hash first keeps the table small; only its few large groups are looked at closely.
     found = db.rows(
         f"""SELECT sha256, count(DISTINCT ref) AS urls, min(ref) FROM {downloads} AND hash(sha256) IN (
@@ -73,9 +82,9 @@ def _repeated_images(db: Database) -> list[str]:
     ]
 
 
-def _leaks(db: Database) -> list[str]:
+def _leaks(db: Database, index: Relation) -> list[str]:
     count = db.value(
-        """SELECT count(*) FROM (SELECT 1 FROM release_index WHERE first
+        f"""SELECT count(*) FROM (SELECT 1 FROM {index} WHERE first
            GROUP BY hash(sha256) HAVING min(hash(split)) != max(hash(split)))"""
     )
     return [f"the source puts {count:,} images in more than one split"] if count else []

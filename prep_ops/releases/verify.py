@@ -9,19 +9,19 @@ from prep_ops.formats.sql import database
 from prep_ops.formats.tables import INDEX
 from prep_ops.progress import progress
 from prep_ops.releases.contents import Contents
-from prep_ops.releases.model import Part
-from prep_ops.releases.tally import tally
+from prep_ops.releases.index_stats import index_stats
+from prep_ops.releases.model import BuildInputs, Part
 from prep_ops.store.documents import Blob, Record
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 
-def expected_entries(part: Part, size_count: int) -> dict[str, int]:
+def expected_entries(part: Part, build: BuildInputs) -> dict[str, int]:
     """How many rows each of a part's shards holds, and how many keys its LMDB, by path."""
     shards = (each for some in part.shards.values() for each in some)
     expected = {blob.path: each.rows for each in shards for blob in each.files if blob.path.endswith(shard.DATA_FILE)}
-    if lmdb := part.files.get("lmdb"):
-        expected[lmdb.path] = part.slots * size_count + 1
+    if (lmdb := part.files.get("lmdb")) and (resizing := build.outputs.resizing):
+        expected[lmdb.path] = part.slots * len(resizing.sizes) + 1
     return expected
 
 
@@ -33,7 +33,7 @@ def file_fault(corpus: Repository, blob: Blob, entries: int | None) -> str | Non
         return fault
     try:
         if not corpus.is_remote:
-            found = _count_entries(corpus.local(blob), blob)
+            found = _count_entries(corpus.unchecked(blob), blob)
         else:
             with scratch_folder(needs=blob.size) as scratch:
                 corpus.download(blob, scratch / "file")
@@ -52,15 +52,7 @@ def _count_entries(path: Path, blob: Blob) -> int:
     return entries
 
 
-def verify(contents: Contents) -> dict[str, str]:
-    """The fault of each damaged file, by path. Empty if the release is whole."""
-    corpus, manifest = contents.corpus, contents.manifest
-    if manifest.parts and (fault := corpus.fault(manifest.parts, rehash=True)):
-        return {manifest.parts.path: fault}
-    entries = {
-        path: count for part in contents.parts() for path, count in expected_entries(part, len(contents.sizes)).items()
-    }
-    blobs = contents.blobs()
+def file_faults(corpus: Repository, blobs: list[Blob], entries: dict[str, int]) -> dict[str, str]:
     faults = {}
     with progress("verify (bytes)", sum(blob.size for blob in blobs)) as advance:
         found = thread_map(lambda blob: file_fault(corpus, blob, entries.get(blob.path)), blobs, threads=4)
@@ -68,6 +60,16 @@ def verify(contents: Contents) -> dict[str, str]:
             advance(blob.size)
             if fault:
                 faults[blob.path] = fault
+    return faults
+
+
+def verify(contents: Contents) -> dict[str, str]:
+    """The fault of each damaged file, by path. Empty if the release is whole."""
+    corpus, manifest = contents.corpus, contents.manifest
+    if manifest.parts and (fault := corpus.fault(manifest.parts, rehash=True)):
+        return {manifest.parts.path: fault}
+    entries = {path: count for part in contents.parts() for path, count in expected_entries(part, manifest).items()}
+    faults = file_faults(corpus, contents.blobs(), entries)
 
     def record_fault(path: str) -> tuple[str, str | None]:
         try:
@@ -77,22 +79,22 @@ def verify(contents: Contents) -> dict[str, str]:
         return path, None
 
     faults |= {path: fault for path, fault in thread_map(record_fault, contents.records()) if fault}
-    return faults or _count_faults(contents)
+    return faults or count_faults(contents)
 
 
-def _count_faults(contents: Contents) -> dict[str, str]:
+def count_faults(contents: Contents) -> dict[str, str]:
     manifest = contents.manifest
     with scratch_folder() as scratch, database(scratch) as db:
-        db.attach("release_index", contents.index_paths(scratch), INDEX)
-        counted = tally(db)
-        distinct_ids = db.value("SELECT count(*) FROM (SELECT DISTINCT id::UUID FROM release_index)")
+        index = db.attach(contents.corpus.tables(manifest.index_files, scratch), INDEX)
+        counted = index_stats(db, index)
+        distinct_ids = db.value(f"SELECT count(*) FROM (SELECT DISTINCT id::UUID FROM {index})")
     comparisons = {
         "row counts": (counted.rows, manifest.rows),
         "splits": (counted.splits, manifest.splits),
         "content digest": (counted.content_digest, manifest.content_digest),
         "distinct row ids": (distinct_ids, manifest.rows.source),
     }
-    if manifest.spec.shards:
+    if manifest.outputs.shard_rows:
         indexed = {(key, split): each.rows for key, slices in counted.slices.items() for split, each in slices.items()}
         sharded = {
             (part.key, split): sum(each.rows for each in some)

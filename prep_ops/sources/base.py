@@ -7,17 +7,7 @@ from typing import Any, NamedTuple
 
 from prep_ops.fetch.containers import Container
 from prep_ops.fetch.urls import normalise_url
-
-SPLIT_ALIASES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "dev": "validation",
-    "test": "test",
-    "testing": "test",
-}
+from prep_ops.passwords import without_passwords
 
 
 class Row(NamedTuple):
@@ -48,6 +38,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     is_grey: bool = False
     license: str | None = None
+    has_no_fingerprint: bool = False  # Then it is read on every build, and known by its rows.
 
 
 def bad_row(place: str, fault: str, ref: str = "") -> Row:
@@ -56,13 +47,14 @@ def bad_row(place: str, fault: str, ref: str = "") -> Row:
 
 def url_row(url: Any, text: str | None, meta: dict[str, Any], place: str, split: str | None = None) -> Row:
     if not isinstance(url, str) or not (normalised := normalise_url(url)):
-        return bad_row(place, f"{str(url)[:100]!r} is not an http or https URL", str(url or "")[:2000])
+        shown = without_passwords(str(url))  # Before it is cut, which could leave half a password.
+        return bad_row(place, f"{shown[:100]!r} is not an http or https URL", shown[:2000] if url else "")
     return Row(normalised, text, {"image_url": normalised, **meta}, split)
 
 
-def split_in_name(path: str) -> str | None:
-    """The split that a word of a relative path names, as in `train-00001.parquet` or `val/metadata.csv`."""
-    return next(filter(None, map(SPLIT_ALIASES.get, reversed(re.split(r"[^a-z]+", path.lower())))), None)
+def as_json_value(value: Any) -> str:
+    """For a value of a row's metadata that JSON has no form for."""
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def below(pattern: str, location: str) -> str:

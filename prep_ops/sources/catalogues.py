@@ -12,7 +12,9 @@ from prep_ops.fetch.archives import archive_errors_explained, tar_files
 from prep_ops.fetch.containers import Container
 from prep_ops.fetch.inputs import InputFile, Inputs
 from prep_ops.fetch.locations import Found, walk
+from prep_ops.imaging.signatures import has_image_extension
 from prep_ops.sources.base import Row
+from prep_ops.store.documents import new_id
 
 
 class Catalogue:
@@ -31,8 +33,10 @@ class Catalogue:
 
 
 def scratch_database(inputs: Inputs) -> sqlite3.Connection:
-    """A private table that spills to disk, for look-ups that could outgrow memory."""
-    return inputs.locks.enter_context(closing(sqlite3.connect("")))
+    """A private table in the scratch folder, for look-ups that could outgrow memory."""
+    database = sqlite3.connect(inputs.scratch / f"{new_id()}.sqlite")
+    database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+    return inputs.locks.enter_context(closing(database))
 
 
 class FolderCatalogue(Catalogue):
@@ -41,12 +45,15 @@ class FolderCatalogue(Catalogue):
     def __init__(self, folder: str, inputs: Inputs, name: str = "the image folder") -> None:
         self.name = name
         self.container = Container(kind="folder", location=folder)
+        self.branches: set[tuple[str, ...]] = set()  # The first two folders of each image's path.
         hasher = hashlib.sha256()
 
         def hashed() -> Iterator[tuple[bytes, int, str]]:
             for file in walk(folder):
                 encoded = os.fsencode(file.name)
                 hasher.update(b"%s\0%s\0" % (encoded, file.version.encode()))
+                if has_image_extension(file.name):
+                    self.branches.add(tuple(file.name.split("/")[:-1][:2]))
                 yield encoded, file.size, file.version
 
         self._files = scratch_database(inputs)

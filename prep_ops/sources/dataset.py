@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile, Inputs
-from prep_ops.fetch.locations import expand
+from prep_ops.fetch.locations import expand, find_file, is_http, join, ranged
 from prep_ops.formats.foreign_tables import table_batches, table_schema
-from prep_ops.sources.base import Row, Source, bad_row, below, split_in_name
+from prep_ops.sources.base import Row, Source, bad_row, below
 from prep_ops.sources.lists.columns import Column, text_column
 from prep_ops.sources.lists.reader import as_split, as_texts
+from prep_ops.sources.splits import file_splits
 from prep_ops.spec.sources import DatasetSource
 
 
@@ -28,6 +29,7 @@ def open_source(settings: DatasetSource, inputs: Inputs) -> Source:
         raise InputError(f"{settings.path}: no .arrow or .parquet file")
     files = {below(settings.path, location): inputs.file(location, by_content=False) for location in locations}
     inputs.note(list(files))
+    splits = file_splits(files, inputs, _declared_splits(settings.path))
     first = next(iter(files.values()))
     image = Column("image_column", settings.image_column, ("image", "img", "jpg", "png", "webp"), is_required=True)
     with first.open() as stream:
@@ -41,17 +43,28 @@ def open_source(settings: DatasetSource, inputs: Inputs) -> Source:
 
     def rows() -> Iterator[Row]:
         for name, file in files.items():
-            yield from _file_rows(name, file, settings, image_name, source)
+            yield from _file_rows(name, splits[name], file, settings, image_name, source)
 
     source = Source(rows, {name: file.container("table", column=image_name) for name, file in files.items()})
     return source
+
+
+def _declared_splits(folder: str) -> list[str]:
+    if is_http(folder) or not (found := find_file(join(folder, "dataset_dict.json"))):
+        return []
+    try:
+        return list(json.loads(ranged(found.name, found.size).read(0, found.size))["splits"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{found.name}: not the list of a data set's splits") from None
 
 
 def _holds_bytes(type: pa.DataType) -> bool:
     return "binary" in str(type)
 
 
-def _file_rows(name: str, file: InputFile, settings: DatasetSource, image_name: str, source: Source) -> Iterator[Row]:
+def _file_rows(
+    name: str, usual_split: str | None, file: InputFile, settings: DatasetSource, image_name: str, source: Source
+) -> Iterator[Row]:
     with file.open() as stream:
         schema = table_schema(stream, file.location)
         labels = Column("label_column", settings.label_column, ("label",))
@@ -73,7 +86,7 @@ def _file_rows(name: str, file: InputFile, settings: DatasetSource, image_name: 
         for number, record in enumerate(records):
             ref = f"{name}#{number}"
             try:
-                row_split = as_split(record.pop(split)) if split else split_in_name(name)
+                row_split = as_split(record.pop(split)) if split else usual_split
             except ValueError as error:
                 yield bad_row(f"{name} row {number}", str(error), ref)
                 continue

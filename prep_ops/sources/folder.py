@@ -6,27 +6,24 @@ from prep_ops.concurrency import thread_map
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.fetch.locations import Found, is_s3, join, ranged
 from prep_ops.imaging.signatures import has_image_extension
-from prep_ops.sources.base import SPLIT_ALIASES, Row, Source
+from prep_ops.sources.base import Row, Source
 from prep_ops.sources.catalogues import FolderCatalogue, containers_of
 from prep_ops.sources.lists.text import MAX_LINE, decode_caption
+from prep_ops.sources.splits import folder_splits
 from prep_ops.spec.sources import FolderSource
 
 
 def open_source(settings: FolderSource, inputs: Inputs) -> Source:
     folder = FolderCatalogue(settings.path, inputs)
-
-    def images() -> Iterator[Found]:
-        return (file for file in folder if has_image_extension(file.name))
+    splits = folder_splits(folder.branches, inputs)
+    depth = int(splits is not None)  # Where top-level folders are splits, the classes lie below them.
+    classes = sorted({branch[depth] for branch in folder.branches if len(branch) > depth})
 
     def uncaptioned() -> Iterator[tuple[Row, Found | None]]:
-        branches = {tuple(file.name.split("/")[:-1][:2]) for file in images()}
-        # Top-level folders named train, val and test are splits, and the classes lie below them.
-        depth = int(all(branch and branch[0].lower() in SPLIT_ALIASES for branch in branches))
-        source.classes[:] = sorted({branch[depth] for branch in branches if len(branch) > depth})
-        labels = {name: number for number, name in enumerate(source.classes)}
-        for file in images():
+        labels = {name: number for number, name in enumerate(classes)}
+        for file in (file for file in folder if has_image_extension(file.name)):
             *parents, _ = file.name.split("/")
-            split = SPLIT_ALIASES[parents[0].lower()] if depth else None
+            split = splits[parents[0]] if splits and parents else None
             label = labels[parents[depth]] if len(parents) > depth else None
             stem = file.name.rpartition(".")[0]
             caption = next(filter(None, map(folder.find, (f"{stem}.txt", f"{file.name}.txt", f"{stem}.TXT"))), None)
@@ -49,5 +46,4 @@ def open_source(settings: FolderSource, inputs: Inputs) -> Source:
     def rows() -> Iterator[Row]:
         return thread_map(captioned, uncaptioned(), 16) if is_s3(settings.path) else map(captioned, uncaptioned())
 
-    source = Source(rows, containers_of(folder))
-    return source
+    return Source(rows, containers_of(folder), classes)

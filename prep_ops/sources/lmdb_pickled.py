@@ -8,9 +8,10 @@ from prep_ops.fetch.embedded import unpickle_example
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.fetch.locations import expand, find_file, join
 from prep_ops.formats.lmdb_file import DATA_FILE
-from prep_ops.sources.base import Row, Source, split_in_name
+from prep_ops.sources.base import Row, Source
 from prep_ops.sources.classic import array_row
 from prep_ops.sources.lmdb_resized import reading
+from prep_ops.sources.splits import file_splits
 from prep_ops.spec.sources import PickledLmdbSource
 
 
@@ -30,6 +31,7 @@ def open_source(settings: PickledLmdbSource, inputs: Inputs) -> Source:
     if len(files) < len(locations):
         raise InputError(f"{settings.path}: two of the databases have the same name")
     inputs.note(list(files))
+    splits = file_splits(files, inputs)
 
     def rows() -> Iterator[Row]:
         for name, file in files.items():
@@ -42,7 +44,7 @@ def open_source(settings: PickledLmdbSource, inputs: Inputs) -> Source:
                     if label < settings.first_label:
                         raise InputError(f"{file.location}: has the label {label}; set `source.first_label: 0`")
                     yield array_row(
-                        name, split_in_name(name), str(number), label - settings.first_label, file.version, pixels.size
+                        name, splits[name], str(number), label - settings.first_label, file.version, pixels.size
                     )
                 if transaction.get(b"%d" % (number + 1)) is not None:
                     raise InputError(f"{file.location}: the key {number} is missing")

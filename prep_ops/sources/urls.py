@@ -7,7 +7,7 @@ from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Row, Source, bad_row, url_row
 from prep_ops.sources.lists.columns import url_column
 from prep_ops.sources.lists.hub import list_files
-from prep_ops.sources.lists.reader import Entry, ListReader
+from prep_ops.sources.lists.reader import ListEntry, ListReader
 from prep_ops.spec.sources import UrlsSource
 
 _DIGEST = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}")
@@ -25,14 +25,14 @@ def open_source(settings: UrlsSource, inputs: Inputs) -> Source:
     return source
 
 
-def listed_url(entry: Entry, file_splits: dict[str, str | None]) -> Row:
+def listed_url(entry: ListEntry, file_splits: dict[str, str | None]) -> Row:
     row = url_row(
         entry.reference, entry.text, entry.extra, entry.place, entry.split or file_splits.get(entry.file.location)
     )
     return row if entry.label is None else row._replace(label=entry.label)
 
 
-def _with_hash(row: Row, entry: Entry) -> Row:
+def _with_hash(row: Row, entry: ListEntry) -> Row:
     if entry.hash in (None, "") or row.reason:
         return row
     expected = entry.hash.hex() if isinstance(entry.hash, bytes) else str(entry.hash).strip().lower()

@@ -10,8 +10,9 @@ from prep_ops.fetch.archives import archive_errors_explained, tar_files
 from prep_ops.fetch.inputs import InputFile, Inputs
 from prep_ops.fetch.locations import expand
 from prep_ops.imaging.signatures import has_image_extension
-from prep_ops.sources.base import Row, Source, bad_row, below, split_in_name
+from prep_ops.sources.base import Row, Source, bad_row, below
 from prep_ops.sources.lists.text import MAX_LINE, decode_caption
+from prep_ops.sources.splits import file_splits
 from prep_ops.spec.sources import WebDatasetSource
 
 
@@ -30,11 +31,12 @@ def open_source(settings: WebDatasetSource, inputs: Inputs) -> Source:
         raise InputError(f"{settings.path}: no .tar, .tar.gz or .tgz file")
     files = {below(settings.path, location): inputs.file(location, by_content=False) for location in locations}
     inputs.note(list(files))
+    splits = file_splits(files, inputs)
 
     def rows() -> Iterator[Row]:
         for name, file in files.items():
             for key, members in itertools.groupby(_members(file), key=lambda member: member.key):
-                yield _sample(name, file, key, {member.extension: member for member in members})
+                yield _sample(name, splits[name], file, key, {member.extension: member for member in members})
 
     return Source(
         rows, {name: file.container("tar-offsets" if name.endswith(".tar") else "tar") for name, file in files.items()}
@@ -59,7 +61,7 @@ def _members(file: InputFile) -> Iterator[_Member]:
                 )
 
 
-def _sample(name: str, file: InputFile, key: str, members: dict[str, _Member]) -> Row:
+def _sample(name: str, split: str | None, file: InputFile, key: str, members: dict[str, _Member]) -> Row:
     images = [member for member in members.values() if has_image_extension(member.name)]
     if not images:
         return Row(f"{name}/{key}", reason="missing_file", detail="the sample has no image")
@@ -70,7 +72,7 @@ def _sample(name: str, file: InputFile, key: str, members: dict[str, _Member]) -
         return bad_row(f"{name} sample {key}", "its text is longer than 4 MiB", ref)
     try:
         meta = json.loads(sidecars.get("json") or "{}")
-        label = int(sidecars["cls"] or "") if "cls" in sidecars else None
+        label = int(sidecars["cls"] or "") if sidecars.get("cls", b"-1") != b"-1" else None  # -1 spells "none".
     except (ValueError, RecursionError) as error:
         return bad_row(f"{name} sample {key}", str(error), ref)
     meta = {"key": key, **(meta if isinstance(meta, dict) else {"json": meta})}
@@ -80,7 +82,7 @@ def _sample(name: str, file: InputFile, key: str, members: dict[str, _Member]) -
         ref,
         text if isinstance(text, str) else None,
         meta,
-        split_in_name(name),
+        split,
         label,
         None,
         name,

@@ -51,7 +51,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        for key in data if isinstance(data, dict) and cls.model_config["extra"] == "forbid" else ():
             if key not in cls.model_fields:
                 hint = suggestion(str(key), cls.model_fields) or f"; the keys here are {', '.join(cls.model_fields)}"
                 raise PydanticCustomError("unknown_key", "unknown key{hint}", {"key": str(key), "hint": hint})

@@ -73,18 +73,16 @@ def _field(details: ErrorDetails, data: Any) -> str:
         steps.append(str(details["loc"][-1]))
     elif details["type"] == "unknown_key":
         steps.append(details["ctx"]["key"])
-    elif details["type"].startswith("union_tag"):
-        steps.append("kind")
     return ".".join(steps)
 
 
 def _fault(details: ErrorDetails) -> str:
     context = details.get("ctx", {})
-    if details["type"] in ("literal_error", "union_tag_invalid"):
-        choices = re.findall(r"\w[\w-]*", context.get("expected_tags") or context["expected"].replace(" or ", ","))
-        given = str(context.get("tag", details["input"]))
+    if details["type"] == "literal_error":
+        choices = re.findall(r"\w[\w-]*", context["expected"].replace(" or ", ","))
+        given = str(details["input"])
         return f"{given!r} is not one of {', '.join(choices)}{suggestion(given, choices)}"
-    if details["type"] in ("missing", "union_tag_not_found"):
+    if details["type"] == "missing":
         return "required"
     if details["type"] in ("model_type", "model_attributes_type"):
         return f"should be a mapping of keys, not {details['input']!r}"

@@ -1,12 +1,17 @@
 """The whole spec."""
 
+import functools
 import math
+import operator
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from prep_ops.spec import sources
 from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName
+from prep_ops.spec.kinds import built_in_kinds, source_settings
 from prep_ops.spec.sections import (
     Airflow,
     Download,
@@ -20,9 +25,12 @@ from prep_ops.spec.sections import (
     Shards,
     Watch,
 )
-from prep_ops.spec.sources import LOSSLESS_SOURCES, Source
+from prep_ops.spec.sources import SourceSettings
 
-_LOCATION_KEYS = ("path", "mirror", "images")
+# For the JSON Schema, in the order in which they are written.
+_BUILT_IN_SOURCES: Any = functools.reduce(
+    operator.or_, (each for each in vars(sources).values() if each in built_in_kinds().values())
+)
 _CRON = re.compile(r"@(hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
 
 
@@ -31,7 +39,7 @@ class Spec(Section):
 
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
     """The corpus's name in the store, and in the DAG id `corpus_<name>`."""
-    source: Source
+    source: SerializeAsAny[SourceSettings]
     """Where the rows come from."""
     description: str = ""
     """Shown in Airflow and in data cards."""
@@ -52,9 +60,9 @@ class Spec(Section):
     offline: bool = False
     """Make no request to any source host: use only what the store and the disk have."""
     dedupe: Literal["exact"] | None = None
-    """Keep only the first of the pictures with the same bytes, and each of its captions once."""
+    """Of pictures with the same bytes, keep a held-out one or else the first, and each of its captions once."""
     exclude: list[Location] = []
-    """Text files that list references or image SHA-256s to leave out, one a line."""
+    """Text files of what to leave out, a line each: references, or the MD5, SHA-1 or SHA-256 of an image or its URL."""
     download: Download = Field(default_factory=Download)
     """How images are fetched."""
     images: Images = Field(default_factory=Images)
@@ -76,6 +84,15 @@ class Spec(Section):
     airflow: Airflow = Field(default_factory=Airflow)
     """How the DAG runs."""
 
+    _folder: str = PrivateAttr("")
+
+    @field_validator(
+        "source", mode="before", json_schema_input_type=Annotated[_BUILT_IN_SOURCES, Field(discriminator="kind")]
+    )
+    @classmethod
+    def _of_its_kind(cls, data: Any, info: ValidationInfo) -> Any:
+        return source_settings(data, info.context)
+
     @field_validator("schedule")
     @classmethod
     def _cron(cls, schedule: str | None) -> str | None:
@@ -91,8 +108,9 @@ class Spec(Section):
         return ratios
 
     @model_validator(mode="after")
-    def _settle(self) -> Self:
-        if isinstance(self.source, LOSSLESS_SOURCES):
+    def _settle(self, info: ValidationInfo) -> Self:
+        self._folder = os.path.abspath((info.context or {}).get("folder", ""))
+        if self.source._is_lossless:
             given = self.lmdb.model_dump(exclude_unset=True) if self.lmdb else None
             if given is not None:
                 object.__setattr__(self, "lmdb", Lmdb(**{"sizes": "native", "format": "png", **given}))
@@ -101,31 +119,14 @@ class Spec(Section):
         return self
 
     @property
-    def _locations(self) -> dict[str, str]:
-        return {key: value for key in _LOCATION_KEYS if (value := getattr(self.source, key, None))}
-
-    @property
-    def is_dated(self) -> bool:
-        return any("{date}" in location for location in self._locations.values())
-
-    @property
     def watched_location(self) -> str | None:
         if isinstance(self.watch, Watch) and self.watch.path:
             return self.watch.path
-        return next(iter(self._locations.values()), None)
-
-    def source_on(self, date: str) -> Source:
-        dated = {key: location.replace("{date}", date) for key, location in self._locations.items()}
-        return self.source.model_copy(update=dated)
+        return next(iter(self.source._locations.values()), None)
 
     def changed(self, **changes: Any) -> "Spec":
-        return Spec.model_validate({**self.model_dump(), **changes})
+        return Spec.model_validate({**self.model_dump(), **changes}, context={"folder": self._folder})
 
     def storable(self) -> dict[str, Any]:
         """What a run keeps of its spec: nothing about the deployment, where secrets could hide."""
         return self.model_dump(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
-
-    @property
-    def source_label(self) -> str:
-        """The shards' `source` column."""
-        return getattr(self.source, "subset", self.name)

@@ -43,7 +43,7 @@ class Images(Section):
     max_pixels: Count = 80_000_000
     """Pictures whose header claims more pixels are dropped unread."""
     max_side: Count | None = None
-    """Shrink longer pictures to this side in the shards."""
+    """Shrink longer pictures to this side in shards and exports. Sizes, filters and LMDBs see the true picture."""
     reencode: Literal["auto", "jpeg", "png"] = "auto"
     """The format of new bytes. `auto` is JPEG for an uncropped JPEG and PNG otherwise."""
 
@@ -102,6 +102,10 @@ class Gates(Section):
     """The least share of rows that must be kept, not counting rows dropped on purpose."""
     max_shrink: Share = 0.1
     """The largest share of `latest`'s rows that a build may have fewer."""
+    max_caption_loss: Share = 0.2
+    """How far the share of rows with a caption may fall, as a part of that share in `latest`."""
+    max_label_loss: Share = 0.2
+    """The same for rows with a label."""
 
 
 class Export(Section):

@@ -1,10 +1,12 @@
 """The `source` section: one model for each family of kinds."""
 
 import codecs
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from prep_ops.errors import InputError
 from prep_ops.spec.base import Count, Location, Pattern, Section, SplitName
 
 Subset = Literal[
@@ -20,14 +22,55 @@ Subset = Literal[
     "yfcc100m",
 ]
 SUBSETS: tuple[str, ...] = get_args(Subset)
+_LOCATION_KEYS = ("path", "mirror", "images", "image_mirror")
 
 
-class SourceSection(Section):
+class SourceSettings(Section):
+    """The base of a kind of source. Give a subclass its keys as pydantic fields, and a method `rows`.
+
+    Name the subclass in an entry point of the group `prep_ops.sources`, whose name is then the `kind`. A field of
+    type `pathlib.Path` starts at the spec's folder.
+    """
+
+    kind: str
     split: SplitName | None = None
     """Read only the rows that the source puts in this split."""
 
+    _reader: ClassVar[str] = "mappings"  # The module of `prep_ops.sources` that gives its rows.
+    _revision: ClassVar[int] = 1  # Raise it when that reader is corrected, so that stored listings are read anew.
+    _is_lossless: ClassVar[bool] = False  # Whether its LMDB defaults to the pictures as they are.
 
-class Columns(SourceSection):
+    def rows(self) -> Iterable[Mapping[str, Any]]:
+        """Yield a mapping for each row, as the function of a `python` source does. It may also take `date`."""
+        raise InputError(f"the source kind {self.kind!r} has no method `rows`")
+
+    @property
+    def _locations(self) -> dict[str, str]:
+        return {}
+
+    def _reading(self) -> dict[str, Any]:
+        """The settings that a listing's key covers, beside what was read."""
+        return {}
+
+
+class UnloadedSource(SourceSettings):
+    """The keys of another package's kind, before a build has loaded that package."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class BuiltInSource(SourceSettings):
+    """A source whose files are fingerprinted, so that it is read only when they change."""
+
+    @property
+    def _locations(self) -> dict[str, str]:
+        return {key: value for key in _LOCATION_KEYS if (value := getattr(self, key, None))}
+
+    def _reading(self) -> dict[str, Any]:
+        return self.model_dump(exclude=set(_LOCATION_KEYS))
+
+
+class Columns(BuiltInSource):
     text_column: str | None = None
     """The caption column. Found by its usual names when left out."""
     label_column: str | None = None
@@ -75,6 +118,8 @@ class UrlTable(Table):
 class UrlsSource(UrlTable):
     """A list of image URLs."""
 
+    _reader = "urls"
+
     kind: Literal["urls"]
     hash_column: str | None = None
     """A column of MD5, SHA-1, SHA-256 or SHA-512 hex digests that the downloads must match."""
@@ -83,6 +128,8 @@ class UrlsSource(UrlTable):
 class DownloadedSource(UrlTable):
     """A list of URLs whose images are already in a folder, each named by its URL's last segment."""
 
+    _reader = "downloaded"
+
     kind: Literal["downloaded"]
     images: Location
     """The folder of images."""
@@ -90,6 +137,8 @@ class DownloadedSource(UrlTable):
 
 class ManifestSource(Table):
     """A table of file names beside a folder of images. `path` may be a folder that holds `metadata.*` files."""
+
+    _reader = "manifest"
 
     kind: Literal["manifest"]
     images: Location | None = None
@@ -104,16 +153,30 @@ class ManifestSource(Table):
         return self
 
 
-class FolderSource(SourceSection):
+class FolderSource(BuiltInSource):
     """A folder of images. First-level subfolders are classes; a `.txt` beside an image is its caption."""
+
+    _reader = "folder"
 
     kind: Literal["folder"]
     path: Location
     """A folder or `s3://` prefix."""
 
 
-class PmdSource(SourceSection):
+class PythonSource(SourceSettings):
+    """Your own function, which yields a mapping for each row."""
+
+    kind: Literal["python"]
+    call: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")]
+    """The function, as `module:function`. The module is on the Python path or beside the spec."""
+    arguments: dict[str, Any] = {}
+    """Its keyword arguments. They are stored with each release, so give secrets in environment variables."""
+
+
+class PmdSource(BuiltInSource):
     """One subset of the Public Multimodal Dataset."""
+
+    _reader = "pmd.subsets"
 
     kind: Literal["pmd"]
     subset: Subset
@@ -128,24 +191,32 @@ class PmdSource(SourceSection):
     """Read YFCC100M from PMD's gated list or from the raw TSV."""
 
 
-class ArraySource(SourceSection):
+class ArraySource(BuiltInSource):
     """A small classification data set, downloaded from its publisher."""
+
+    _reader = "classic"
+    _is_lossless = True
 
     kind: Literal["mnist", "fashion", "kmnist", "cifar10"]
     mirror: Location | None = None
     """A folder, `s3://` or HTTP prefix that holds the upstream files under their own names."""
 
 
-class ImageNetSource(SourceSection):
+class ImageNetSource(BuiltInSource):
     """Downsampled ImageNet, as pickle or npz batches."""
+
+    _reader = "imagenet"
+    _is_lossless = True
 
     kind: Literal["imagenet8", "imagenet16", "imagenet32", "imagenet64"]
     path: Location
     """The folder that holds the unzipped batches."""
 
 
-class CelebASource(SourceSection):
+class CelebASource(BuiltInSource):
     """CelebA, in its original or Kaggle layout."""
+
+    _reader = "celeba"
 
     kind: Literal["celeba"]
     path: Location
@@ -154,8 +225,10 @@ class CelebASource(SourceSection):
     """Keep only the usual 148-pixel square around the face."""
 
 
-class WebDatasetSource(SourceSection):
+class WebDatasetSource(BuiltInSource):
     """WebDataset tars, such as img2dataset writes."""
+
+    _reader = "webdataset"
 
     kind: Literal["webdataset"]
     path: Pattern
@@ -165,6 +238,8 @@ class WebDatasetSource(SourceSection):
 class DatasetSource(Columns):
     """A `save_to_disk` or Parquet data set that holds its images."""
 
+    _reader = "dataset"
+
     kind: Literal["dataset"]
     path: Pattern
     """A folder, file or glob."""
@@ -172,8 +247,10 @@ class DatasetSource(Columns):
     """The image column. Found by its usual names when left out."""
 
 
-class LmdbSource(SourceSection):
+class LmdbSource(BuiltInSource):
     """A multi-resolution LMDB with keys such as `256-00000`."""
+
+    _reader = "lmdb_resized"
 
     kind: Literal["lmdb"]
     path: Location
@@ -182,29 +259,14 @@ class LmdbSource(SourceSection):
     """The size to read; the largest when left out."""
 
 
-class PickledLmdbSource(SourceSection):
+class PickledLmdbSource(BuiltInSource):
     """An LMDB of pickled (planar pixels, label) pairs."""
+
+    _reader = "lmdb_pickled"
+    _is_lossless = True
 
     kind: Literal["pickled-lmdb"]
     path: Pattern
     """The database, or a glob of them. `train`, `val` or `test` in a name gives the split."""
     first_label: Literal[0, 1] = 1
     """The number of the first class in the database. The corpus counts from 0."""
-
-
-Source = Annotated[
-    UrlsSource
-    | FolderSource
-    | PmdSource
-    | ManifestSource
-    | DownloadedSource
-    | ArraySource
-    | ImageNetSource
-    | CelebASource
-    | WebDatasetSource
-    | DatasetSource
-    | LmdbSource
-    | PickledLmdbSource,
-    Field(discriminator="kind"),
-]
-LOSSLESS_SOURCES = (ArraySource, ImageNetSource, PickledLmdbSource)

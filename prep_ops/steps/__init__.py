@@ -1,1 +1,1 @@
-"""Internal. The steps of a build. The command line and the operators call the same functions."""
+"""Internal. The steps of a build, a folder each. `stages.py` lists those that work on one part at a time."""

@@ -1,13 +1,12 @@
-"""A run: what one plan froze, and the names of the records that its steps make."""
+"""A run: what one plan froze."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from functools import cached_property
 
-from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError
 from prep_ops.fetch.containers import Container
-from prep_ops.releases.model import Basis
-from prep_ops.store.documents import FORMAT_VERSION, Blob, Data, Record, digest, new_id, record_path
+from prep_ops.releases.model import BuildInputs, Tombstone
+from prep_ops.spec.sections import Download, Export, Gates
+from prep_ops.store.documents import Blob, Data, new_id
 from prep_ops.store.repository import Repository
 
 
@@ -20,9 +19,10 @@ class NewPart(Data):
     output_bytes: int
 
 
-class Run(Basis):
+class Run(BuildInputs):
     planned: str  # The id of the run that read the source; this one's, unless it is a rerun after a takedown.
     is_forced: bool = False
+    lease: str | None = None  # The lease that covers the time between its tasks, where that is not named by `id`.
     warnings: list[str] = []
     containers: dict[str, Container] = {}
     inputs: list[str] = []
@@ -38,21 +38,21 @@ class Run(Basis):
     def all_parts(self) -> list[str]:
         return list(dict.fromkeys([*self.known_parts, *(part.key for part in self.new_parts)]))
 
-    def convert_key(self, pack: Record) -> str:
-        return digest(FORMAT_VERSION, pack.key, pack.files["ledger"].sha256, self.decoding._asdict())
+    @cached_property
+    def download(self) -> Download:
+        return Download.model_validate(self.settings["download"])
 
-    def lmdb_key(self, pack: Record) -> str:
-        return digest(self.convert_key(pack), self.resizing and self.resizing._asdict())
+    @cached_property
+    def gates(self) -> Gates:
+        return Gates.model_validate(self.settings["gates"])
 
-    @property
-    def output_digest(self) -> str:
-        """Of the settings that shape a release's files without changing which rows it has."""
-        shards = self.settings["shards"]
-        traits = self.traits.model_dump(exclude={"license"})
-        return digest(self.decoding._asdict(), self.resizing, shards, traits, self.spec.source_label)
+    @cached_property
+    def exports(self) -> list[Export]:
+        return [Export.model_validate(each) for each in self.settings["exports"]]
 
-    def again(self, tombstones: list[str]) -> "Run":
-        return self.model_copy(update={"id": new_id(), "tombstones": tombstones})
+    def after_takedown(self, names: list[str], tombstone: Tombstone) -> "Run":
+        lengths = sorted({*self.hash_lengths, *map(len, tombstone.unmatched)})
+        return self.model_copy(update={"id": new_id(), "tombstones": names, "hash_lengths": lengths})
 
 
 def load_run(corpus: Repository, run_id: str) -> Run:
@@ -61,31 +61,7 @@ def load_run(corpus: Repository, run_id: str) -> Run:
     raise InputError(f"{corpus.describe(f'runs/{run_id}.json')} is missing; run the plan step again")
 
 
-class PartRecords(NamedTuple):
-    pack: Record
-    convert: Record
-    lmdb: Record | None
-
-
-def load_parts(corpus: Repository, run: Run, keys: Iterable[str]) -> list[PartRecords]:
-    """The finished parts that hold anything, oldest first. An unfinished one is an error."""
-
-    def load(key: str) -> PartRecords | None:
-        pack = corpus.required_record("pack", key)
-        if not pack.counts["pictures"]:
-            return None
-        lmdb = corpus.required_record("lmdb", run.lmdb_key(pack)) if run.resizing else None
-        return PartRecords(pack, corpus.required_record("convert", run.convert_key(pack)), lmdb)
-
-    return sorted(filter(None, thread_map(load, keys, threads=16)), key=lambda part: part.pack.created)
-
-
-def unfinished_packs(corpus: Repository, run: Run, packs: list[Record]) -> list[Record]:
-    """The packs that are not yet converted and resized with this run's settings."""
-
-    def is_finished(pack: Record) -> bool:
-        last = record_path("lmdb", run.lmdb_key(pack)) if run.resizing else None
-        paths = filter(None, (record_path("convert", run.convert_key(pack)), last))
-        return not pack.counts["pictures"] or all(corpus.store.stat(corpus.key(path)) for path in paths)
-
-    return [pack for pack, done in zip(packs, thread_map(is_finished, packs, threads=16), strict=True) if not done]
+def newest_run(corpus: Repository) -> Run | None:
+    """The last build in this very store, but for trials. A pulled copy has none."""
+    runs = (corpus.load(Run, f"runs/{name}.json") for name in reversed(corpus.names("runs")))
+    return next((run for run in runs if run and not run.is_trial), None)

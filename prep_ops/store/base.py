@@ -1,17 +1,13 @@
 """What a store can do. Keys are relative paths with forward slashes."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from prep_ops.errors import InputError
-from prep_ops.store.s3_client import ConnectionSource
 
-
-class Entry(NamedTuple):
+class StoredFile(NamedTuple):
     key: str
     size: int
     version: str
@@ -32,8 +28,11 @@ class Store(ABC):
         """Write a small file if its version is `if_version` (None: if it is absent). False means that it was not."""
 
     @abstractmethod
-    def upload(self, key: str, path: Path, sha256: str) -> bool:
-        """Store a finished file under a key that its content decides. False means that it was there."""
+    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+        """Store a finished file under a key that its content decides. False means that it was there.
+
+        With `over_damage`, a file that is there is not trusted.
+        """
 
     @abstractmethod
     def download(self, key: str, path: Path) -> None: ...
@@ -43,10 +42,10 @@ class Store(ABC):
         """The hash of the bytes that the store holds now, past any cache."""
 
     @abstractmethod
-    def stat(self, key: str) -> Entry | None: ...
+    def stat(self, key: str) -> StoredFile | None: ...
 
     @abstractmethod
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoredFile]:
         """Every file under a folder, at any depth and in no promised order."""
 
     @abstractmethod
@@ -62,21 +61,6 @@ class Store(ABC):
 
     def describe(self, key: str) -> str:
         return f"{self.url}/{key}"
-
-
-def open_store(location: str | os.PathLike[str] | None, connection: ConnectionSource | None = None) -> Store:
-    url = os.fspath(location) if location else os.environ.get("PREP_OPS_STORE")
-    if not url:
-        raise InputError("no store was given: pass --store, set `store` in the spec, or set $PREP_OPS_STORE")
-    if url.startswith("s3://"):
-        from prep_ops.store.s3 import S3Store
-
-        return S3Store(url, connection)
-    if "://" in url:
-        raise InputError(f"{url}: a store is a folder or s3://bucket/prefix")
-    from prep_ops.store.folder import FolderStore
-
-    return FolderStore(url)
 
 
 def file_sha256(path: str | Path) -> str:

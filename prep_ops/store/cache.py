@@ -1,6 +1,7 @@
 """A size-capped folder of checked files, shared by the processes of one machine."""
 
 import os
+import shutil
 import time
 import zlib
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prep_ops.errors import InputError
-from prep_ops.store.scratch import local_folder, locked, owned_folder, sweep
+from prep_ops.store.scratch import local_folder, locked, owned_folder, remove_abandoned
 
 _DEFAULT_GIGABYTES = 20
 _LOCK_FILES = 256
@@ -56,11 +57,21 @@ class Cache:
     def forget(self, key: str) -> None:
         (self._files / key).unlink(missing_ok=True)
 
+    @staticmethod
+    def derived_key(source_sha256: str, name: str) -> str:
+        return f"derived/{source_sha256}/{name}"
+
+    def forget_derived(self, source_sha256: str) -> None:
+        """Drop what readers worked out from a stored file."""
+        shutil.rmtree(self._files / self.derived_key(source_sha256, ""), ignore_errors=True)
+        for path in self._files.glob(f"samples/{source_sha256}-*"):  # Where readers of format 1 put it.
+            path.unlink(missing_ok=True)
+
     def _make_room(self, size: int) -> None:
         self._room -= size
         if self._room >= 0:
             return
-        sweep(self._root)
+        remove_abandoned(self._root)
         files = []
         for folder, _, names in os.walk(self._files):
             for name in names:

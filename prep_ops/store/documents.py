@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from prep_ops.errors import CheckError, InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def digest(*values: Any) -> str:
@@ -47,6 +47,10 @@ class Blob(Data):
         return path
 
 
+class _NewerOrDamagedError(InputError, CheckError):
+    """The damage may be in the version number itself, so a repair looks at the file."""
+
+
 class Document(Data):
     format_version: int = FORMAT_VERSION
 
@@ -58,19 +62,23 @@ class Document(Data):
     def from_bytes(cls, data: bytes, origin: str) -> Self:
         try:
             fields = json.loads(data)
+            is_sealed = fields.pop("checksum", None) == digest(fields)
             if (version := fields["format_version"]) > FORMAT_VERSION:
-                raise InputError(
+                raise (InputError if is_sealed else _NewerOrDamagedError)(
                     f"{origin} has format_version {version}, and this prep-ops reads up to {FORMAT_VERSION}; upgrade it"
                 )
-            if fields.pop("checksum") != digest(fields):
+            if not is_sealed:
                 raise ValueError("wrong checksum")
             return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError, ValidationError):
+        except (ValueError, KeyError, TypeError, AttributeError, ValidationError):
             raise CheckError(f"{origin} is damaged: it is cut short or does not match its checksum") from None
 
 
 class Record(Document):
-    """What one step made from one set of inputs. Its existence says that the step is done."""
+    """What one step made from one set of inputs. Its existence says that the step is done.
+
+    Each step's own kind of record fixes `step`, and gives `facts` a model.
+    """
 
     step: str
     key: str
@@ -78,7 +86,11 @@ class Record(Document):
     part: str | None = None
     files: dict[str, Blob] = {}
     counts: dict[str, int] = {}
-    facts: dict[str, Any] = {}
+    facts: Any = {}
+
+    @classmethod
+    def step_name(cls) -> str:
+        return str(cls.model_fields["step"].default)
 
     @property
     def path(self) -> str:

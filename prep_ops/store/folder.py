@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import stat
 import uuid
@@ -10,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from prep_ops.errors import StoreError
-from prep_ops.store.base import Entry, Store, file_sha256
+from prep_ops.errors import store_error
+from prep_ops.store.base import Store, StoredFile, file_sha256
 from prep_ops.store.scratch import locked
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_FOLDER_OF_ONE_THING = re.compile(r"[^/]+/(lmdb|shards)/[^/]+/[^/]+")
 
 
 def sync(path: Path) -> None:
@@ -65,8 +67,8 @@ class FolderStore(Store):
                 os.replace(staged, target)
         return True
 
-    def upload(self, key: str, path: Path, sha256: str) -> bool:
-        present = self.stat(key)
+    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+        present = None if over_damage else self.stat(key)
         if present and present.size == path.stat().st_size and self.sha256(key) == sha256:
             return False
         with self._staged(key) as (staged, target):
@@ -83,7 +85,7 @@ class FolderStore(Store):
         with self._explained("read", key):
             return file_sha256(self.path(key))
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> StoredFile | None:
         with self._explained("read", key):
             try:
                 status = os.stat(f"{self.url}/{key}")
@@ -91,9 +93,9 @@ class FolderStore(Store):
                 return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        return Entry(key, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
+        return StoredFile(key, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
 
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoredFile]:
         def unless_absent(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise error
@@ -112,7 +114,7 @@ class FolderStore(Store):
         for key in keys:
             with self._explained("delete", key):
                 self.path(key).unlink(missing_ok=True)
-            if key.count("/") > 2:  # Only the folder of one shard or LMDB; writers rely on those above.
+            if _FOLDER_OF_ONE_THING.fullmatch(key):  # Writers rely on every other folder staying.
                 with suppress(OSError):
                     self.path(key).parent.rmdir()
 
@@ -133,4 +135,4 @@ class FolderStore(Store):
         try:
             yield
         except OSError as error:
-            raise StoreError(f"store {self.url}: cannot {action} {key}: {error.strerror}") from error
+            raise store_error(f"store {self.url}: cannot {action} {key}", error) from error

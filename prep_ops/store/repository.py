@@ -8,17 +8,28 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from prep_ops.concurrency import thread_map
-from prep_ops.errors import CheckError, StoreError
+from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError
 from prep_ops.store.base import Store, file_sha256
 from prep_ops.store.cache import Cache
 from prep_ops.store.documents import Blob, Document, Record, digest, record_path
 from prep_ops.store.folder import link_or_copy
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
-# Where content-addressed files live. Everything else under a corpus is a document.
-_BLOB_FOLDERS = ("packs", "tables", "lmdb", "shards", "inputs")
+# Second copies of the small files that nothing could make again, each under its own path.
+SPARES = "spares"
+DOCUMENTS_WITH_SPARES = ("latest.json", "releases/", "runs/", "tombstones/", "records/pack/")
+# Where content-addressed files live.
+_BLOB_FOLDERS = ("packs", "tables", "lmdb", "shards", "inputs", f"{SPARES}/tables")
+_WRITE_ATTEMPTS = 50
 _work_lock = threading.Lock()
+
+
+def as_blob(folder: str, path: Path, sha256: str | None = None) -> Blob:
+    """What a file will be called once it is stored."""
+    sha256 = sha256 or file_sha256(path)
+    return Blob(path=f"{folder}/{sha256}{path.suffix}", size=path.stat().st_size, sha256=sha256)
 
 
 class Repository:
@@ -34,14 +45,21 @@ class Repository:
     def cache(self) -> Cache:
         return Cache()
 
+    @cached_property
+    def is_remote(self) -> bool:
+        return self.store.path("") is None
+
     def key(self, path: str) -> str:
         return f"{self.name}/{path}"
 
     def describe(self, path: str) -> str:
         return self.store.describe(self.key(path))
 
+    def damage(self, fault: str) -> CheckError:
+        return CheckError(f"{fault}; {REPAIR_ADVICE.replace('NAME', self.name)}")
+
     def count(self, **amounts: int) -> None:
-        """Tally the work that this process has done."""
+        """Add to the work that this process has done."""
         with _work_lock:
             self.work.update(amounts)
 
@@ -53,8 +71,37 @@ class Repository:
         return {path: size for folder in _BLOB_FOLDERS for path, size in self.paths(folder).items()}
 
     def delete(self, paths: Iterable[str]) -> None:
-        for _ in thread_map(lambda path: self.store.delete([self.key(path)]), paths):
+        def delete_one(path: str) -> None:
+            # The spare goes first: one that stood alone would be taken for a lost document, and put back.
+            spare = [f"{SPARES}/{path}"] * path.startswith(DOCUMENTS_WITH_SPARES)
+            self.store.delete([self.key(each) for each in (*spare, path)])
+
+        for _ in thread_map(delete_one, paths):
             pass
+
+    # Small files
+
+    def read(self, path: str) -> bytes | None:
+        found = self.store.read(self.key(path))
+        return found[0] if found else None
+
+    def overwrite(self, path: str, data: bytes) -> None:
+        for _ in range(_WRITE_ATTEMPTS):
+            current, version = self.store.read(self.key(path)) or (None, None)
+            if current == data or self.store.write(self.key(path), data, if_version=version):
+                return
+        raise StoreError(f"{self.describe(path)} keeps changing; try again")
+
+    def keep_spare(self, path: str) -> None:
+        """The spare is read before the file, so that of two racing writers the slower cannot leave older bytes."""
+        key = self.key(f"{SPARES}/{path}")
+        for _ in range(_WRITE_ATTEMPTS):
+            spare, version = self.store.read(key) or (None, None)
+            if (data := self.read(path)) is None or data == spare:
+                return None
+            if self.store.write(key, data, if_version=version):
+                return self.count(bytes_written=len(data))
+        raise StoreError(f"{self.describe(path)} keeps changing; try again")
 
     # Documents
 
@@ -63,8 +110,12 @@ class Repository:
         return sorted(path[len(folder) + 1 : -5] for path in self.paths(folder) if path.endswith(".json"))
 
     def load_versioned(self, kind: type[AnyDocument], path: str) -> tuple[AnyDocument, str] | None:
-        found = self.store.read(self.key(path))
-        return (kind.from_bytes(found[0], self.describe(path)), found[1]) if found else None
+        if not (found := self.store.read(self.key(path))):
+            return None
+        try:
+            return kind.from_bytes(found[0], self.describe(path)), found[1]
+        except CheckError as error:
+            raise type(error)(str(self.damage(str(error)))) from None
 
     def load(self, kind: type[AnyDocument], path: str) -> AnyDocument | None:
         found = self.load_versioned(kind, path)
@@ -79,25 +130,45 @@ class Repository:
         data = document.to_bytes()
         if saved := self.store.write(self.key(path), data, if_version=if_version):
             self.count(bytes_written=len(data))
+            if path.startswith(DOCUMENTS_WITH_SPARES):
+                self.keep_spare(path)
         return saved
 
-    def record(self, step: str, key: str) -> Record | None:
-        return self.load(Record, record_path(step, key))
+    def replace(self, path: str, document: Document) -> None:
+        """Save a document over whatever is there."""
+        self.overwrite(path, document.to_bytes())
+        if path.startswith(DOCUMENTS_WITH_SPARES):
+            self.keep_spare(path)
 
-    def required_record(self, step: str, key: str) -> Record:
-        if record := self.record(step, key):
+    def record(self, kind: type[AnyRecord], key: str) -> AnyRecord | None:
+        return self.load(kind, record_path(kind.step_name(), key))
+
+    def records(self, kind: type[AnyRecord]) -> list[AnyRecord]:
+        """All records of one step, oldest first."""
+        return sorted(self.load_all(kind, f"records/{kind.step_name()}"), key=lambda record: record.created)
+
+    def required_record(self, kind: type[AnyRecord], key: str) -> AnyRecord:
+        if record := self.record(kind, key):
             return record
-        raise StoreError(f"{self.describe(record_path(step, key))} is missing: the {step} step has not finished")
+        raise self.unfinished(kind.step_name(), key)
 
-    def commit(self, record: Record) -> Record:
+    def unfinished(self, step: str, key: str) -> StoreError:
+        return StoreError(
+            f"{self.describe(record_path(step, key))} is missing: the {step} step has not finished, "
+            "or its result has been cleaned up since; run the build again from `plan`"
+        )
+
+    def commit(self, record: AnyRecord) -> AnyRecord:
         """Create a record. Of two racing attempts, the loser adopts the winner's."""
-        return record if self.save(record.path, record) else self.required_record(record.step, record.key)
+        if standing := record if self.save(record.path, record) else self.load(type(record), record.path):
+            return standing
+        raise self.unfinished(record.step, record.key)
 
     # Files
 
     def put(self, folder: str, path: Path, sha256: str | None = None) -> Blob:
-        sha256 = sha256 or file_sha256(path)
-        return self.put_at(f"{folder}/{sha256}{path.suffix}", path, sha256)
+        blob = as_blob(folder, path, sha256)
+        return self.put_at(blob.path, path, blob.sha256)
 
     def put_folder(self, folder: str, source: Path, known_hashes: dict[str, str] | None = None) -> list[Blob]:
         hashes = {
@@ -105,55 +176,62 @@ class Repository:
         }
         return [self.put_at(f"{folder}/{digest(hashes)}/{name}", source / name, hashes[name]) for name in hashes]
 
-    def put_at(self, stored_path: str, path: Path, sha256: str) -> Blob:
+    def put_at(self, stored_path: str, path: Path, sha256: str, *, over_damage: bool = False) -> Blob:
         blob = Blob(path=stored_path, size=path.stat().st_size, sha256=sha256)
-        if self.store.upload(self.key(blob.path), path, sha256):
+        if self.store.upload(self.key(blob.path), path, sha256, over_damage=over_damage):
             self.count(bytes_written=blob.size)
         if self.is_remote and blob.size < self.cache.capacity:  # The next step often runs on this machine.
             self.cache.get(blob.path, lambda target: link_or_copy(path, target), blob.size)
         return blob
 
-    @property
-    def is_remote(self) -> bool:
-        return self.store.path("") is None
-
-    def local(self, blob: Blob, hold_in: Path | None = None) -> Path:
-        """The file on this machine, at its recorded size. A link in `hold_in` keeps it safe from eviction."""
+    def unchecked(self, blob: Blob, hold_in: Path | None = None) -> Path:
+        """The file on this machine, for a reader that checks each piece. A link in `hold_in` saves it from eviction."""
         if path := self.store.path(self.key(blob.path)):
-            if fault := self.fault(blob, rehash=False):
-                raise CheckError(fault)
+            self._require_sound(blob, rehash=False)
             return path
         if hold_in is None:
             return self.cache.get(blob.path, lambda target: self.download(blob, target), blob.size)
         held = hold_in / blob.path.replace("/", "-")
         if not held.exists():
             try:
-                link_or_copy(self.local(blob), held)
+                link_or_copy(self.unchecked(blob), held)
             except FileNotFoundError:  # Evicted between the two calls.
                 self.download(blob, held)
         return held
 
-    def table(self, blob: Blob, hold_in: Path | None = None) -> Path:
-        """Like `local`, but also hashed: a table has no checks of its own."""
-        path = self.local(blob, hold_in)
-        if not self.is_remote and (fault := self.fault(blob, rehash=True)):
-            raise CheckError(fault)
+    def checked(self, blob: Blob, hold_in: Path | None = None) -> Path:
+        """The file on this machine, hashed just now. A damaged copy in the cache is fetched again."""
+        path = self.unchecked(blob, hold_in)
+        if not self.is_remote:
+            self._require_sound(blob, rehash=True)
+        elif file_sha256(path) != blob.sha256:
+            self.cache.forget(blob.path)
+            path.unlink(missing_ok=True)
+            return self.unchecked(blob, hold_in)
         return path
+
+    def pack(self, blob: Blob, hold_in: Path) -> Path:
+        """A pack, whose images are checked one by one. A cached copy is hashed too, so the store is not blamed."""
+        return self.checked(blob, hold_in) if self.is_remote else self.unchecked(blob)
 
     def tables(self, blobs: Iterable[Blob], hold_in: Path) -> list[str]:
         blobs = list(blobs)
         distinct = {blob.path: blob for blob in blobs}
-        paths = dict(zip(distinct, thread_map(lambda blob: self.table(blob, hold_in), distinct.values()), strict=True))
+        found = thread_map(lambda blob: self.checked(blob, hold_in), distinct.values())
+        paths = dict(zip(distinct, found, strict=True))
         return [str(paths[blob.path]) for blob in blobs]
 
     def download(self, blob: Blob, target: Path) -> None:
-        if fault := self.fault(blob, rehash=False):
-            raise CheckError(fault)
+        self._require_sound(blob, rehash=False)
         for _ in range(2):  # Once more, in case the damage was done on the way.
             self.store.download(self.key(blob.path), target)
             if file_sha256(target) == blob.sha256:
                 return
-        raise CheckError(f"{self.describe(blob.path)} is damaged: its SHA-256 is not the recorded one")
+        raise self.damage(f"{self.describe(blob.path)} is damaged: its SHA-256 is not the recorded one")
+
+    def _require_sound(self, blob: Blob, *, rehash: bool) -> None:
+        if fault := self.fault(blob, rehash=rehash):
+            raise self.damage(fault)
 
     def fault(self, blob: Blob, *, rehash: bool) -> str | None:
         """What is wrong with a stored file, if anything."""

@@ -14,7 +14,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import BotoCoreError, ClientError
 
 from prep_ops.errors import InputError, StoreError
-from prep_ops.store.base import Entry, Store
+from prep_ops.store.base import Store, StoredFile
 from prep_ops.store.s3_client import ConnectionSource, s3_client
 
 Result = TypeVar("Result")
@@ -63,10 +63,10 @@ class S3Store(Store):
         # A write can land and lose its answer; boto3's own retry is then refused because of that very write.
         return self._holds(key, data)
 
-    def upload(self, key: str, path: Path, sha256: str) -> bool:
+    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         self._prove_writable()
         size = path.stat().st_size
-        present = self._head(key)
+        present = None if over_damage else self._head(key)
         if present and (present["ContentLength"], present["Metadata"].get("sha256")) == (size, sha256):
             return False
         with self._explained("write", key):
@@ -93,15 +93,15 @@ class S3Store(Store):
         with self._explained("read", key):
             return self._get(key, digest)
 
-    def stat(self, key: str) -> Entry | None:
+    def stat(self, key: str) -> StoredFile | None:
         head = self._head(key)
-        return Entry(key, head["ContentLength"], head["ETag"].strip('"')) if head else None
+        return StoredFile(key, head["ContentLength"], head["ETag"].strip('"')) if head else None
 
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoredFile]:
         for page in self._pages(f"{prefix}/" if prefix else ""):
             for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):
-                    yield Entry(item["Key"].removeprefix(self._prefix), item["Size"], item["ETag"].strip('"'))
+                    yield StoredFile(item["Key"].removeprefix(self._prefix), item["Size"], item["ETag"].strip('"'))
 
     def folders(self) -> list[str]:
         found = (item["Prefix"] for page in self._pages("", Delimiter="/") for item in page.get("CommonPrefixes", ()))

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from prep_ops.errors import StoreError
+from prep_ops.errors import DiskFullError, StoreError
 from prep_ops.progress import human_bytes
 
+_ENOUGH_TO_CLEAN_UP = 100 * 2**20
 _owners: dict[Path, int] = {}
 
 
@@ -43,7 +44,7 @@ def locked(path: Path) -> Iterator[None]:
 
 @contextmanager
 def owned_folder(parent: Path) -> Iterator[Path]:
-    """A new folder that is removed on exit or, if its owner is killed, by the next `sweep` of its parent."""
+    """A new folder that is removed on exit or, if its owner is killed, by the next `remove_abandoned`."""
     folder = parent / f"owned-{uuid.uuid4().hex}"
     with locked(parent / ".lock"):
         folder.mkdir()
@@ -66,9 +67,9 @@ def remove_own_folders() -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def sweep(parent: Path) -> int:
-    """Remove the folders whose owner has died, and count the rest."""
-    alive = 0
+def remove_abandoned(parent: Path) -> list[Path]:
+    """Remove the folders whose owner has died, and give the rest."""
+    alive = []
     with locked(parent / ".lock"):
         for folder in parent.glob("owned-*"):
             with suppress(FileNotFoundError):
@@ -77,7 +78,7 @@ def sweep(parent: Path) -> int:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder, ignore_errors=True)
                 except BlockingIOError:
-                    alive += 1
+                    alive.append(folder)
                 finally:
                     os.close(descriptor)
     return alive
@@ -97,8 +98,23 @@ def machine_folder() -> Path:
 @contextmanager
 def scratch_folder(needs: int = 0) -> Iterator[Path]:
     root = scratch_root()
-    sweep(root)
+    remove_abandoned(root)
     require_free_disk(root, needs)
+    with owned_folder(root) as folder:
+        yield folder
+
+
+@contextmanager
+def scratch_folder_anywhere() -> Iterator[Path]:
+    """For work that frees a full disk, which the usual scratch folder may be on."""
+    try:
+        root = scratch_root()
+        require_free_disk(root, _ENOUGH_TO_CLEAN_UP)
+    except StoreError:
+        others = filter(os.path.isdir, (tempfile.gettempdir(), "/dev/shm"))
+        root = Path(max(others, key=lambda folder: shutil.disk_usage(folder).free), f"prep-ops-{os.getuid()}-scratch")
+        root.mkdir(mode=0o700, exist_ok=True)
+    remove_abandoned(root)
     with owned_folder(root) as folder:
         yield folder
 
@@ -106,7 +122,7 @@ def scratch_folder(needs: int = 0) -> Iterator[Path]:
 def require_free_disk(folder: Path, needs: int) -> None:
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if (free := shutil.disk_usage(existing).free) < needs:
-        raise StoreError(
+        raise DiskFullError(
             f"{folder}: not enough disk space: {human_bytes(free)} free and about {human_bytes(needs)} needed; "
             "free some, lower `part_size`, or point $PREP_OPS_SCRATCH at a larger disk"
         )

@@ -10,11 +10,18 @@ import os
 import queue
 import signal
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
 from prep_ops.errors import InputError, PrepOpsError, disk_errors_explained
-from prep_ops.startup import leave, prepare_own_process
+from prep_ops.startup import prepare_own_process
 from prep_ops.store.s3_client import use_connection
+from prep_ops.store.scratch import remove_own_folders
+
+
+def _leave_at_once(status: int) -> NoReturn:
+    """The task is over, so downloads in flight are not waited for."""
+    remove_own_folders()
+    os._exit(status)
 
 
 class _Operator(logging.Handler):
@@ -24,6 +31,7 @@ class _Operator(logging.Handler):
         self._output = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         self._input = os.fdopen(os.dup(0))
+        self._is_done = False
         self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._sending = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -31,13 +39,15 @@ class _Operator(logging.Handler):
     def _listen(self) -> None:
         for line in self._input:
             self._received.put(json.loads(line))
-        leave(1)
+        if not self._is_done:
+            _leave_at_once(1)
 
     def receive(self) -> Any:
         return self._received.get()
 
     def send(self, kind: str, body: Any = None) -> None:
         with self._sending:
+            self._is_done |= kind in ("result", "error")
             print(json.dumps([kind, body]), file=self._output, flush=True)
 
     def connection(self) -> Any:
@@ -50,7 +60,7 @@ class _Operator(logging.Handler):
 
 def main() -> None:
     prepare_own_process()
-    signal.signal(signal.SIGTERM, lambda *_: leave(128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, lambda *_: _leave_at_once(128 + signal.SIGTERM))
     operator = _Operator()
     logger = logging.getLogger("prep_ops")
     logger.addHandler(operator)
@@ -71,10 +81,9 @@ def main() -> None:
 
                 operator.send("result", handle(request))
     except PrepOpsError as error:
-        outcome = getattr(error, "outcome", None)
-        is_final = outcome is not None or isinstance(error, InputError)
-        operator.send("error", {"message": str(error), "is_final": is_final, "outcome": outcome})
-    leave(0)
+        report = getattr(error, "report", None)
+        is_final = report is not None or error.exit_status == InputError.exit_status
+        operator.send("error", {"message": str(error), "is_final": is_final, "report": report and report.model_dump()})
 
 
 if __name__ == "__main__":

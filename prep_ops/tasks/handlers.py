@@ -1,178 +1,137 @@
 """One request, one step. Given a spec in place of a run, a step first does all that comes before it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
 
-from prep_ops.errors import CheckError, InputError, PrepOpsError
+from prep_ops.errors import InputError
 from prep_ops.releases.history import corpus_names, latest
-from prep_ops.releases.leases import building, release_lease
+from prep_ops.releases.leases import building, process_lease, release_lease, take_run_lease
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Export
-from prep_ops.steps.run import Run, load_run, unfinished_packs
-from prep_ops.store.base import open_store
-from prep_ops.store.documents import Record
+from prep_ops.steps.driver import Driver, steps_after_plan
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.run import Run, load_run
+from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.tasks.batches import batch_labels, in_batch
-
-if TYPE_CHECKING:
-    from prep_ops.steps.select import Selection
 
 Request = dict[str, Any]
 Result = dict[str, Any]
 
 
+class _Task:
+    """What a request is about: a planned run, or a spec."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        if reference := request.get("run"):
+            self.corpus = Repository(open_store(reference["store"]), reference["corpus"])
+        else:
+            store = open_store(request.get("store") or request["spec"].get("store"))
+            self.corpus = Repository(store, request["spec"]["name"])
+
+    @cached_property
+    def run(self) -> Run | None:
+        return load_run(self.corpus, self.request["run"]["id"]) if self.request.get("run") else None
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate(self.request["spec"], context={"folder": self.request.get("folder", "")})
+
+
 def handle(request: Request) -> Result:
-    if reference := request.get("run"):
-        corpus = Repository(open_store(reference["store"]), reference["corpus"])
-        run = load_run(corpus, reference["id"])
-        spec = run.spec
-    else:
-        run, spec = None, Spec.model_validate(request["spec"])
-        corpus = Repository(open_store(request.get("store") or spec.store), spec.name)
-    if request["step"] in _UPKEEP:
-        result = _UPKEEP[request["step"]](corpus, spec, request)
-    else:
-        result = _build_step(corpus, spec, run, request)
-    return {"corpus": corpus.name, "work": dict(corpus.work), **result}
+    task = _Task(request)
+    result = _OTHER_STEPS.get(request["step"], _build_step)(task)
+    return {"corpus": task.corpus.name, "work": dict(task.corpus.work), **result}
 
 
-def _build_step(corpus: Repository, spec: Spec, run: Run | None, request: Request) -> Result:
-    from prep_ops.steps.outcome import RefusedError
+def _build_step(task: _Task) -> Result:
+    corpus, request, step = task.corpus, task.request, task.request["step"]
+    every_step = ["plan", *steps_after_plan()]
+    steps = [step] if task.run else every_step[: every_step.index(step) + 1]
+    if step == "convert" and request.get("with_lmdb"):
+        steps.append("build_lmdb")
+    with ExitStack() as stack:
 
-    steps = list(_STEPS)
-    todo = [request["step"]] if run else steps[: steps.index(request["step"]) + 1]
-    if run is None:
-        from prep_ops.steps.plan import Options, plan
+        def take_leases(run_id: str) -> str:
+            stack.enter_context(building(corpus, lease := request.get("lease") or run_id))
+            take_run_lease(corpus, lease)
+            return lease
 
-        run = plan(corpus, spec, Options(**request["options"]), lambda run_id: building(corpus, run_id))
-    result: Result = {}
-    try:
-        with building(corpus, run.id):
-            for step in todo:
-                result = _STEPS[step](corpus, run, request)
-    except PrepOpsError as error:
-        if request["is_last_try"] or isinstance(error, RefusedError | InputError):
-            release_lease(corpus, run.id)
-        raise
-    if request["step"] == "publish":
-        release_lease(corpus, run.id)
-    return {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}, **result}
+        if run := task.run:
+            stack.enter_context(building(corpus, run.lease or run.id))
+        else:
+            from prep_ops.steps.plan.plan import plan
 
-
-def _planned(corpus: Repository, run: Run, request: Request) -> Result:
-    return {"batches": batch_labels(len(run.unfinished), request["max_tasks"])}
-
-
-def _download(corpus: Repository, run: Run, request: Request) -> Result:
-    from prep_ops.imaging.pool import ImagePool
-    from prep_ops.steps.download import download
-
-    with ImagePool(1) as pool:  # Only to prove an image that a refetch replaces.
-        return {
-            "parts": len(
-                list(download(corpus, run, in_batch(run.unfinished, request["batch"]), pool, request["is_last_try"]))
-            )
-        }
+            run = plan(corpus, task.spec, Options(**request["options"]), take_leases)
+        driver = Driver(corpus, run, request["workers"], request["is_last_try"])
+        driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
+    if step == "publish" or request.get("is_last_step"):
+        release_lease(corpus, run.lease or run.id)
+    return {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}, **_answer(step, driver, request)}
 
 
-def _convert(corpus: Repository, run: Run, request: Request) -> Result:
-    packs = [corpus.required_record("pack", key) for key in in_batch(run.unfinished, request["batch"])]
-    # Usually `convert` has made the LMDB too, and `build_lmdb` ends here without loading an image library.
-    if keys := [pack.key for pack in unfinished_packs(corpus, run, packs)]:
-        from prep_ops.steps.convert import convert, pictures_in, shared_pool
-
-        with shared_pool(request["workers"]) as pool:
-            pool.warm_up()
-            convert(corpus, run, keys, pool, request.get("with_lmdb", True), pictures_in(corpus, run, keys))
-    return {"parts": len(keys)}
+def _answer(step: str, driver: Driver, request: Request) -> Result:
+    if step in ("plan", "select"):
+        parts = driver.run.unfinished if step == "plan" else driver.selected[1]
+        return {"batches": batch_labels(len(parts), request["max_tasks"])}
+    if step == "validate":
+        return driver.selected[0].model_dump(include={"rows", "content_digest"})
+    return {"report": driver.report.model_dump()} if driver.report else {}
 
 
-def _select(corpus: Repository, run: Run, request: Request) -> Result:
-    from prep_ops.steps.select import select
-    from prep_ops.steps.shard import unsharded
-
-    selection = select(corpus, run)
-    facts = {"selection": selection.key, "parts": unsharded(corpus, run, selection)}
-    todo = corpus.commit(Record(step="unsharded", key=run.id, facts=facts))
-    return {"batches": batch_labels(len(todo.facts["parts"]), request["max_tasks"])}
-
-
-def _selection(corpus: Repository, run: Run) -> tuple["Selection", list[str]]:
-    from prep_ops.steps.select import load_selection
-
-    if not (todo := corpus.record("unsharded", run.id)):
-        raise CheckError(f"run {run.id} has no selection: the select step has not finished")
-    return load_selection(corpus, todo.facts["selection"]), todo.facts["parts"]
+def _end_leases(task: _Task) -> Result:
+    """For a task that has failed: its child may have been killed, and its run may be over."""
+    corpus, request = task.corpus, task.request
+    names = [name for name in corpus.names("leases") if name.startswith(process_lease(request.get("pid", 0)))]
+    if request["is_last_try"]:
+        names += [task.run.lease or task.run.id] if task.run else filter(None, [request.get("lease")])
+    for name in names:
+        release_lease(corpus, name)
+    return {}
 
 
-def _shard(corpus: Repository, run: Run, request: Request) -> Result:
-    from prep_ops.steps.shard import shard
+def _dry_run(task: _Task) -> Result:
+    from prep_ops.steps.plan.plan import dry_run
 
-    selection, parts = _selection(corpus, run)
-    shard(corpus, run, selection, keys := in_batch(parts, request["batch"]), request["workers"])
-    return {"parts": len(keys)}
+    return {"plan": dry_run(task.corpus, task.spec, Options(**task.request["options"]))}
 
 
-def _validate(corpus: Repository, run: Run, request: Request) -> Result:
-    from prep_ops.steps.validate import validate
+def _export(task: _Task) -> Result:
+    from prep_ops.steps.export.export import refresh_exports
 
-    selection, _ = _selection(corpus, run)
-    validate(corpus, run, selection)
-    return {"rows": selection.rows.model_dump(), "content_digest": selection.content_digest}
-
-
-def _publish(corpus: Repository, run: Run, request: Request) -> Result:
-    from prep_ops.steps.publish import publish
-
-    return {"outcome": publish(corpus, run, _selection(corpus, run)[0])}
-
-
-def _dry_run(corpus: Repository, spec: Spec, request: Request) -> Result:
-    from prep_ops.steps.plan import Options, dry_run
-
-    return {"plan": dry_run(corpus, spec, Options(**request["options"]))}
-
-
-def _export(corpus: Repository, spec: Spec, request: Request) -> Result:
-    from prep_ops.steps.export import refresh_exports
-
-    exports = [Export.model_validate(settings) for settings in request["exports"] or ()] or spec.exports
+    corpus = task.corpus
+    exports = [Export.model_validate(each) for each in task.request["exports"] or ()] or (task.run or task.spec).exports
     if not exports:
-        raise InputError(f"{spec.name} has no `exports`")
+        raise InputError(f"{corpus.name} has no `exports`")
     if not latest(corpus):
-        return {"skipped": f"{spec.name} has no release yet"}
+        return {"skipped": f"{corpus.name} has no release yet"}
     with building(corpus):
         return {"exported": refresh_exports(corpus, exports)}
 
 
-def _gc(corpus: Repository, spec: Spec, request: Request) -> Result:
-    from prep_ops.upkeep.gc import collect
+def _gc(task: _Task) -> Result:
+    from prep_ops.upkeep.gc.gc import collect_garbage
 
-    if corpus.name not in corpus_names(corpus.store):
-        return {"skipped": f"{spec.name} has never been built"}
-    return {"report": collect(corpus, spec.retention.keep_last, spec.retention.keep_days)}
+    if task.corpus.name not in corpus_names(task.corpus.store):
+        return {"skipped": f"{task.corpus.name} has never been built"}
+    retention = task.run.outputs if task.run else task.spec.retention
+    return {"report": collect_garbage(task.corpus, retention.keep_last, retention.keep_days)}
 
 
-def _verify(corpus: Repository, spec: Spec, request: Request) -> Result:
+def _verify(task: _Task) -> Result:
     from prep_ops.releases.contents import Contents
     from prep_ops.releases.verify import verify
 
-    if not (manifest := latest(corpus)):
-        return {"skipped": f"{spec.name} has no release yet"}
-    return {"release": manifest.id, "faults": list(verify(Contents(corpus, manifest)).values())[:20]}
+    if not (manifest := latest(task.corpus)):
+        return {"skipped": f"{task.corpus.name} has no release yet"}
+    return {"release": manifest.id, "faults": list(verify(Contents(task.corpus, manifest)).values())[:20]}
 
 
-_STEPS: dict[str, Callable[[Repository, Run, Request], Result]] = {
-    "plan": _planned,
-    "download": _download,
-    "convert": _convert,
-    "build_lmdb": _convert,
-    "select": _select,
-    "shard": _shard,
-    "validate": _validate,
-    "publish": _publish,
-}
-_UPKEEP: dict[str, Callable[[Repository, Spec, Request], Result]] = {
+_OTHER_STEPS: dict[str, Callable[[_Task], Result]] = {
+    "end_leases": _end_leases,
     "dry_run": _dry_run,
     "export": _export,
     "gc": _gc,

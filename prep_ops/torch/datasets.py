@@ -12,8 +12,8 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from prep_ops.errors import InputError
-from prep_ops.imaging.geometry import place
-from prep_ops.releases.contents import Line
+from prep_ops.imaging.geometry import fit_within, place
+from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.release import Release, open_release
 from prep_ops.releases.samples import Samples
 
@@ -66,6 +66,7 @@ class ImageDataset(Dataset[dict[str, Any]]):
         self._traits = self._contents.manifest.traits
         self._channels = channels or (1 if self._traits.is_grey else 3)
         self._readahead = readahead
+        self._new_labels: list[int] | None = None  # In a mixture, the number that each of its labels gets.
         self._samples = Samples(self._contents, split, self._per_picture)
 
     def __len__(self) -> int:
@@ -74,11 +75,12 @@ class ImageDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self._item(self._samples.line(index))
 
-    def _item(self, line: Line) -> dict[str, Any]:
+    def _item(self, line: IndexLine) -> dict[str, Any]:
         image = _decode(self._contents.image(line, self._size, self._readahead), self._channels)
         targets: dict[str, Any] = {}
         if self._traits.has_labels:
-            targets["label"] = -1 if line["label"] is None else line["label"]
+            label = line["label"]
+            targets["label"] = -1 if label is None else self._new_labels[label] if self._new_labels else label
         if self._traits.attributes:
             targets["attributes"] = torch.tensor([float(bit) for bit in line["attributes"]])
         if self.target_transform:
@@ -87,16 +89,20 @@ class ImageDataset(Dataset[dict[str, Any]]):
 
     def _shapes(self) -> np.ndarray:
         """Each item's width and height as one number, from the index alone."""
-        resizing, shapes = self._contents.manifest.resizing, []
-        for table in self._samples.tables():
-            originals = table["width"].to_numpy().astype(np.int64) << 32 | table["height"].to_numpy()
+        shapes = []
+        for columns in self._samples.columns_by_segment():
+            originals = columns["width"].to_numpy().astype(np.int64) << 32 | columns["height"].to_numpy()
             distinct, positions = np.unique(originals, return_inverse=True)
-            if self._size and resizing:
-                sides = (divmod(shape, 2**32) for shape in distinct.tolist())
-                canvases = (place(w, h, self._size, resizing.shape, resizing.upscale).canvas for w, h in sides)
-                distinct = np.array([width << 32 | height for width, height in canvases])
-            shapes.append(distinct[positions])
+            sides = (self._shape(*divmod(shape, 2**32)) for shape in distinct.tolist())
+            shapes.append(np.array([width << 32 | height for width, height in sides])[positions])
         return np.concatenate(shapes)
+
+    def _shape(self, width: int, height: int) -> tuple[int, int]:
+        outputs = self._contents.manifest.outputs
+        if self._size and outputs.resizing:
+            return place(width, height, self._size, outputs.resizing.shape, outputs.resizing.upscale).canvas
+        longest = outputs.decoding.max_side
+        return fit_within(width, height, longest) if longest and max(width, height) > longest else (width, height)
 
 
 class CaptionDataset(ImageDataset):
@@ -104,5 +110,5 @@ class CaptionDataset(ImageDataset):
 
     _per_picture = False
 
-    def _item(self, line: Line) -> dict[str, Any]:
+    def _item(self, line: IndexLine) -> dict[str, Any]:
         return {**super()._item(line), "text": line["text"] or "", "id": line["id"]}

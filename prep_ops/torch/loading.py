@@ -5,79 +5,79 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import DataLoader
 
 from prep_ops.errors import InputError
 from prep_ops.releases.release import Release, open_release
 from prep_ops.torch.datasets import CaptionDataset, ImageDataset, Transform
+from prep_ops.torch.mixture import Mixture, merged_classes
 from prep_ops.torch.order import Order
-from prep_ops.torch.samplers import PlainSampler, RankSampler, ShapeSampler, Stint
-
-
-class _Mixture(ConcatDataset[dict[str, Any]]):
-    """Items keep only the targets that every corpus has, so that any of them can share a batch."""
-
-    def __init__(self, datasets: list[ImageDataset]) -> None:
-        super().__init__(datasets)
-        traits = [dataset._traits for dataset in datasets]
-        self._uneven = ["label"] * (not all(each.has_labels for each in traits))
-        self._uneven += ["attributes"] * any(each.attributes != traits[0].attributes for each in traits)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {name: value for name, value in super().__getitem__(index).items() if name not in self._uneven}
+from prep_ops.torch.samplers import PlainSampler, RankSampler, ShapeSampler, StepsTaken
 
 
 class ResumableLoader(DataLoader[dict[str, Any]]):
-    """The training loader that `dataloaders` gives. Each pass goes on from the last batch that was handed out.
+    """The training loader that `dataloaders` gives. Every pass is a whole new epoch, however the last one ended.
 
-    A finished pass moves to the next epoch. `len` is the number of batches left in this one.
+    Only the first pass after `load_state_dict` is shorter: it gives what the saved epoch had left.
     """
 
-    def __init__(self, dataset: Any, sampler: RankSampler, identity: dict[str, Any], **arguments: Any) -> None:
+    def __init__(
+        self, dataset: Any, sampler: RankSampler, identity: dict[str, Any], classes: list[str], **arguments: Any
+    ) -> None:
         super().__init__(dataset, batch_sampler=sampler, **arguments)
-        self._dealer = sampler
+        self._sampler = sampler
         self._identity = identity
-        self._steps = 0
+        self._classes = classes
+        self._steps = 0  # Counted here, not in the sampler, which workers run ahead of.
+        self._pass = object()
 
     @property
     def epoch(self) -> int:
-        return self._dealer._epoch
+        return self._sampler._epoch
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names, by label. Mixed corpora share one list, merged by name."""
+        return list(self._classes)
 
     def set_epoch(self, epoch: int) -> None:
-        """Naming the current epoch changes nothing, so the usual call at the top of a loop is safe after a resume."""
-        if epoch != self.epoch:
-            self._dealer.set_epoch(epoch)
-            self._steps = 0
+        """Choose the next pass's epoch. Naming the epoch that was just resumed keeps its place."""
+        if epoch != self.epoch or self._steps:
+            self._go_to(epoch, [])
 
-    def _stints(self) -> list[Stint]:
-        current = Stint(self._dealer._world_size, self._dealer.batch_size, self._steps)
-        return self._dealer._stints + [current] * bool(self._steps)
+    def _go_to(self, epoch: int, taken: list[StepsTaken]) -> None:
+        self._sampler._epoch, self._sampler._taken, self._steps, self._pass = epoch, taken, 0, object()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self._dealer._stints, self._steps = self._stints(), 0
-        for batch in super().__iter__():
-            self._steps += 1  # Counted here, not in the sampler, which workers run ahead of.
+        if self._steps:  # The last pass was left early.
+            self._go_to(self.epoch + 1, [])
+        this_pass, length = self._pass, len(self)
+        for batch in super().__iter__() if length else ():
+            if self._pass is this_pass:
+                self._steps += 1
+                if self._steps == length:  # Now, since a caller that counts batches does not ask for another.
+                    self._go_to(self.epoch + 1, [])
             yield batch
-        self.set_epoch(self.epoch + 1)
+        if self._pass is this_pass:
+            self._go_to(self.epoch + 1, [])
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data, and the same on every rank that has taken as many steps."""
-        return {
-            "version": 1,
-            **self._identity,
-            "epoch": self.epoch,
-            "stints": [list(stint) for stint in self._stints()],
-        }
+        current = StepsTaken(self._sampler._world_size, self._sampler.batch_size, self._steps)
+        taken = self._sampler._taken + [current] * bool(self._steps)
+        return {"version": 1, **self._identity, "epoch": self.epoch, "stints": [list(each) for each in taken]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume at the first unseen sample, with any number of ranks."""
+        state = {"content": self._identity["content"], **state}  # The first states did not say.
         for name, value in {"version": 1, **self._identity}.items():
             if state.get(name) != value:
                 raise InputError(
                     f"cannot resume: the state has {name} = {state.get(name)!r}, and this loader {value!r}"
                 )
-        self._dealer._epoch, self._steps = state["epoch"], 0
-        self._dealer._stints = [Stint(*stint) for stint in state["stints"]]
+        self._go_to(state["epoch"], [StepsTaken(*each) for each in state["stints"]])
+        if state["stints"] and not len(self):
+            self._go_to(self.epoch + 1, [])
 
 
 def dataloaders(
@@ -123,14 +123,17 @@ def dataloaders(
     traits = [release._contents.manifest.traits for release in releases]
     captions = all(each.has_text for each in traits) if captions is None else captions
     channels = channels or (1 if all(each.is_grey for each in traits) else 3)
+    classes, renumberings = merged_classes(releases)
 
     def dataset(release: Release, split: str, transform: Transform | None) -> ImageDataset:
         kind = CaptionDataset if captions else ImageDataset
-        return kind(release, split, size, transform=transform, target_transform=target_transform, channels=channels)
+        made = kind(release, split, size, transform=transform, target_transform=target_transform, channels=channels)
+        made._new_labels = renumberings[releases.index(release)]
+        return made
 
     def dealt(datasets: list[ImageDataset], order: Order, is_training: bool) -> tuple[Any, RankSampler]:
         layout = batch_size, drop_last and is_training, is_training, rank, world_size
-        joined = datasets[0] if len(datasets) == 1 else _Mixture(datasets)
+        joined = datasets[0] if len(datasets) == 1 else Mixture(datasets)
         if buckets:
             shapes = np.concatenate([each._shapes() for each in datasets])
             return joined, ShapeSampler(shapes, order, seed if is_training else None, *layout)
@@ -142,9 +145,10 @@ def dataloaders(
     order = Order([len(each) for each in training], weights, seed, shuffle_block)
     identity = {
         "releases": [f"{release.name}@{release.id}" for release in releases],
+        "content": [release.content_digest for release in releases],  # A repair can cost a release a row.
         "order": [seed, weights, captions, buckets, shuffle_block, drop_last],
     }
-    train = ResumableLoader(*dealt(training, order, is_training=True), identity, **arguments)
+    train = ResumableLoader(*dealt(training, order, is_training=True), identity, classes, **arguments)
     splits = (
         (release, next((name for name in ("validation", "test") if name in release.splits), None))
         for release in releases

@@ -15,8 +15,8 @@ from prep_ops.torch.order import Order, permute
 _STEPS_AT_ONCE = 64
 
 
-class Stint(NamedTuple):
-    """Steps of an epoch that were taken under one layout. Replaying the stints gives what is left."""
+class StepsTaken(NamedTuple):
+    """Steps of an epoch that were taken under one layout. Replaying them gives what is left."""
 
     world_size: int
     batch_size: int
@@ -40,11 +40,11 @@ class RankSampler(Sampler[list[int]]):
         self._rank = rank
         self._world_size = world_size
         self._epoch = 0
-        self._stints: list[Stint] = []
+        self._taken: list[StepsTaken] = []
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self._epoch:
-            self._epoch, self._stints = epoch, []
+            self._epoch, self._taken = epoch, []
 
     def _require_repeats(self, samples: int, world_size: int) -> None:
         if not self._may_repeat:
@@ -77,8 +77,8 @@ class PlainSampler(RankSampler):
 
     def _remaining(self) -> np.ndarray:
         start = 0
-        for stint in self._stints:
-            start = int(self._bounds(start, stint.world_size, stint.batch_size)[stint.steps])
+        for taken in self._taken:
+            start = int(self._bounds(start, taken.world_size, taken.batch_size)[taken.steps])
         return self._bounds(start, self._world_size, self.batch_size)
 
     def __len__(self) -> int:
@@ -146,12 +146,12 @@ class ShapeSampler(RankSampler):
         return batches
 
     def _remaining(self) -> list[np.ndarray]:
-        if self._dealt[0] != (state := (self._epoch, tuple(self._stints))):
+        if self._dealt[0] != (state := (self._epoch, tuple(self._taken))):
             batches = self._epoch_batches()
-            for stint in self._stints:
-                if stint.batch_size != self.batch_size:
-                    raise InputError(f"an epoch in buckets must resume with its own batch size, {stint.batch_size}")
-                batches = self._evened(batches, stint.world_size)[stint.steps * stint.world_size :]
+            for taken in self._taken:
+                if taken.batch_size != self.batch_size:
+                    raise InputError(f"an epoch in buckets must resume with its own batch size, {taken.batch_size}")
+                batches = self._evened(batches, taken.world_size)[taken.steps * taken.world_size :]
             self._dealt = state, self._evened(batches, self._world_size)[self._rank :: self._world_size]
         return self._dealt[1]
 

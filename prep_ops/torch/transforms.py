@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from prep_ops.errors import InputError
+
 
 class _ToRange(torch.nn.Module):
     def __init__(self, low: float, high: float) -> None:
@@ -24,6 +26,8 @@ def image_transform(
     value_range: tuple[float, float] = (-1, 1),
 ) -> Callable[[Any], Any]:
     """Crop to a side or a (height, width), flip half of the time, and scale to floats in `value_range`."""
+    if value_range[0] == value_range[1]:
+        raise InputError(f"value_range needs two different ends, not {value_range}")
     steps: list[torch.nn.Module] = []
     if crop or flip:
         from torchvision.transforms import v2  # Importing it takes seconds.

@@ -11,12 +11,16 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import DAG
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from demo.local_airflow import wait_for
 from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers
 from prep_ops.fetch.fingerprint import fingerprint
+from prep_ops.releases import leases
+from prep_ops.releases.leases import building, live_leases
 from prep_ops.spec.sources import SUBSETS
+from prep_ops.store.opening import open_store
+from prep_ops.store.repository import Repository
 from prep_ops.tasks.batches import batch_labels, in_batch
 from tests.stores.test_faults import survivors
 from tests.support.pictures import jpeg
@@ -126,7 +130,7 @@ from prep_ops.airflow.operators import PublishReleaseOperator
 PublishReleaseOperator(task_id="t", spec=sys.argv[1], store=sys.argv[2]).execute({})"""
     with subprocess.Popen([sys.executable, "-c", program, project.spec, project.store]) as task:
         wait_for("the request", lambda: "/slow" in [path for path, *_ in site.log], 120, 0.05)
-        assert len(survivors(project)) == 2
+        assert len(survivors(project)) >= 2  # The task, its child and any image workers.
         task.kill()
 
     wait_for("the child to go", lambda: not survivors(project), 20, 0.05)
@@ -254,3 +258,51 @@ def test_a_watcher_stopped_just_after_an_event_repeats_it_rather_than_lose_it(pr
         assert (await asyncio.wait_for(waiting, 60)).payload != first.payload
 
     asyncio.run(story())
+
+
+def test_a_run_s_lease_ends_with_the_run_and_no_task_brings_it_back(project, site):
+    def step(operator, is_last_try=True, run_id="night", **arguments):
+        pushed = {}
+        instance = SimpleNamespace(
+            try_number=1, max_tries=int(not is_last_try), xcom_push=pushed.__setitem__, dag_id="d", run_id=run_id
+        )
+        operator(task_id="step", **arguments).execute({"ti": instance})
+        return pushed.get("run")
+
+    def held():
+        return live_leases(project.corpus)
+
+    project.configure(part_size=1).serve(site, range(2))
+    spec = {"spec": project.spec, "store": project.store}
+    _, run = (step(operators.PlanCorpusOperator, **spec) for _ in range(2))  # Cleared, and run again.
+    assert len(held()) == 1
+
+    with building(project.corpus, held()[0]):  # A sibling that is still at work.
+        with pytest.raises(AirflowException):
+            step(operators.ConvertToBytesOperator, is_last_try=False, run=run)
+        assert len(held()) == 2
+        with pytest.raises(AirflowException):
+            step(operators.ConvertToBytesOperator, run=run)
+        assert "is in use" in project.json("gc", "cats")["yielded"]
+    step(operators.DownloadSubsetOperator, run=run)
+    assert held() == []
+
+    with DAG("ends_early"):
+        step(operators.DownloadSubsetOperator, **spec)
+    assert held() == []
+
+    step(operators.PlanCorpusOperator, **spec)
+    (callback,) = corpus_dag(project.configure(store=project.store).spec).on_failure_callback
+    callback({"dag_run": SimpleNamespace(dag_id="d", run_id="night")})
+    assert held() == []
+
+
+def test_a_lease_expires_unless_its_holder_keeps_it_alive(project, monkeypatch):
+    monkeypatch.setattr(leases, "PROCESS_SECONDS", 1.0)
+    monkeypatch.setattr(leases, "RUN_SECONDS", 1.0)
+    corpus = Repository(open_store(project.store), "cats")
+    leases.take_run_lease(corpus, "tended")
+    with building(corpus, "tended"):
+        leases.take_run_lease(corpus, "abandoned")
+        wait_for("the lease to expire", lambda: "abandoned" not in live_leases(corpus), 20, 0.05)
+        wait_for("the others to be renewed", lambda: len(live_leases(corpus)) == 2, 20, 0.05)

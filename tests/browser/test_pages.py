@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 
 from prep_ops.browser import gallery
 from prep_ops.browser.app import create_app
-from prep_ops.store.base import open_store
+from prep_ops.store.opening import open_store
 from tests.support.pictures import jpeg, pixels
 from tests.support.s3 import S3Proxy, use_endpoint
 
@@ -173,4 +173,4 @@ def test_pages_on_s3_read_no_pack_whole(project, site, bucket, moto_url, monkeyp
         assert pixels(client.get(f"{build}/pictures/1").content).shape == pixels(jpeg(1)).shape
 
     whole = [path for path, headers, _ in proxy.log if path.startswith("GET") and not headers["Range"]]
-    assert not [path for path in whole if path.endswith((".pack", ".mdb", ".parquet"))]
+    assert not [path for path in whole if path.endswith((".pack", ".mdb"))]

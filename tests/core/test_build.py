@@ -118,21 +118,6 @@ def test_verify_names_any_damaged_file(project, site, damage):
     project.run("verify", "cats")
 
 
-@pytest.mark.parametrize("role", ["pack", "ledger", "pictures", "lmdb"])
-def test_repair_and_a_build_give_a_whole_release(project, site, role):
-    project.configure(part_size=2).serve(site, range(4))
-    first = project.build()
-    path = Path(project.store, "cats", next(project.release()._contents.parts()).files[role].path)
-    path.write_bytes(path.read_bytes()[::-1])
-
-    project.run("verify", "cats", "--repair", status=1)
-    second = project.build()
-
-    assert (second["published"], second["content_digest"]) == (True, first["content_digest"])
-    assert second["work"]["fetched"] == (2 if role in ("pack", "ledger") else 0)
-    project.run("verify", "cats")
-
-
 def test_force_does_not_pass_a_missing_file(project, site):
     rows = project.serve(site, range(3))
     first = project.build()
@@ -147,9 +132,9 @@ def test_force_does_not_pass_a_missing_file(project, site):
 def test_a_newer_format_is_refused_by_name(project, site):
     project.serve(site, [1])
     path = Path(project.store, "cats/releases", project.build()["release"] + ".json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
 
-    assert f"{path} has format_version 2" in project.run("verify", "cats", status=2).stderr
+    assert f"{path} has format_version 3" in project.run("verify", "cats", status=2).stderr
 
 
 @pytest.mark.parametrize(

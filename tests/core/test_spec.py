@@ -33,7 +33,7 @@ def test_the_defaults_are_the_contract_s(project):
     [
         ("name: cats\n", "source: required"),
         ("name: ../cats\nsource: {kind: mnist}\n", "name: String should match pattern"),
-        ("name: a\nsource: {kind: url}\n", "source.kind: 'url' is not one of urls,"),
+        ("name: a\nsource: {kind: url}\n", "source.kind: 'url' is not one of celeba,"),
         ("name: a\nsource: {path: x}\n", "source.kind: required"),
         ("name: a\nsource: {kind: pmd, subset: redcaps}\n", "did you mean 'red_caps'?"),
         ("name: a\nsource: {kind: folder, pth: x}\n", "source.pth: unknown key; did you mean 'path'?"),

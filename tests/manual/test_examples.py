@@ -38,6 +38,7 @@ def folder(project, site, monkeypatch):
     write_inputs(project, site)
     for path in EXAMPLES.values():
         write_spec(project, path.name, path.read_text())
+    project.write("shop.py", (ROOT / "docs/examples/shop.py").read_text())
     write_spec(project, "cats.yaml", EXAMPLES["urls"].read_text())
     project.store = str(project.folder / "corpora")
     monkeypatch.chdir(project.folder)
@@ -48,7 +49,7 @@ def folder(project, site, monkeypatch):
 def write_spec(project, name, text):
     settings = yaml.safe_load(text)
     settings.setdefault("download", {})["allow_private_hosts"] = True
-    if "path" not in settings["source"]:
+    if not {"path", "call"} & settings["source"].keys():
         settings["source"]["mirror"] = "mirror"
     project.write(name, yaml.safe_dump(settings))
 

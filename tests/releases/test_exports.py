@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import webdataset
 
-from prep_ops.releases.exports import writers
-from prep_ops.store.base import open_store
+from prep_ops.releases.exports import tars, writers
+from prep_ops.store.opening import open_store
 from tests.support.pictures import jpeg, pixels, png
 
 
@@ -61,7 +61,7 @@ def test_pmd_shards_are_balanced_and_in_source_order(corpus, monkeypatch):
 
 
 def test_stock_webdataset_reads_the_tars(corpus, monkeypatch):
-    monkeypatch.setattr(writers, "TAR_ROWS", 4)
+    monkeypatch.setattr(tars, "TAR_ROWS", 4)
 
     tars = sorted(map(str, export(corpus, "webdataset", "--size", 8).glob("train-*.tar")))
 
@@ -160,3 +160,35 @@ def test_a_spec_s_exports_follow_latest(project, site, bucket):
     project.run("rollback", f"cats@{first}")
     assert counts() == [1, 1]
     assert jpeg(1) in (project.folder / "remote.tar").read_bytes()
+
+
+def test_every_sample_of_a_mixed_corpus_is_read_by_datasets_and_webdataset(project, site):
+    odd = [{"licence": None, "score": 1, "tags": [], "id": 1}] * 6
+    odd += [{"licence": "cc", "score": 0.5, "tags": ["a"], "id": "x", "caption": "last", "kind": "cat"}, {"id": 2**70}]
+    rows = [{"url": site.add(f"/{n}", png(n) if n in (0, 7) else jpeg(n)), **meta} for n, meta in enumerate(odd)]
+    project.write("list.jsonl", "\n".join(map(json.dumps, rows)))
+    project.configure(source={"kind": "urls", "path": "list.jsonl", "label_column": "kind"}).build()
+
+    project.run("export", "cats", "--format", "webdataset", "--out", project.folder / "out")
+
+    tar = str(project.folder / "out/train-00000.tar")
+    loaded = datasets.load_dataset("webdataset", data_files=tar, split="train", cache_dir=project.folder / "hf")
+    streamed = list(webdataset.WebDataset(tar, shardshuffle=False).decode("pil").to_tuple("jpg", "txt", "cls", "json"))
+    expected = [((40, 30), "last" if n == 6 else "", 0 if n == 6 else -1) for n in range(8)]
+    assert [(row["jpg"].size, row["txt"], row["cls"]) for row in loaded] == expected
+    assert [(image.size, text, label) for image, text, label, _ in streamed] == expected
+    assert (loaded[6]["json"]["score"], loaded[6]["json"]["id"], streamed[6][3]["licence"]) == (0.5, "x", "cc")
+
+
+def test_a_report_tells_the_truth_when_an_export_fails_after_publishing(project, site):
+    project.write("taken/notes.txt", "mine")
+    rows = project.configure(exports=[{"format": "parquet", "out": out} for out in ("taken", "free")]).serve(
+        site, range(3)
+    )
+
+    built = project.build(status=2)
+    taken_down = project.json("takedown", "cats", rows[0][0], "--purge", status=2)
+
+    assert (built["published"], built["moved_latest"], "no export wrote" in built["error"]) == (True, True, True)
+    assert (taken_down["retired"], taken_down["release"]) == ([built["release"]], project.release().id)
+    assert project.release().id in (project.folder / "free/README.md").read_text()

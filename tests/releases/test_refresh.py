@@ -130,12 +130,12 @@ def test_gates_stop_a_bad_night_and_lose_nothing(project, site):
 
 
 def test_a_list_that_changes_while_it_is_read_is_refused(project, site, monkeypatch):
-    from prep_ops.steps import plan
+    from prep_ops.steps.plan import listing
 
     project.serve(site, range(3))
-    take_snapshot = plan.take_snapshot
+    take_snapshot = listing.take_snapshot
     monkeypatch.setattr(
-        plan, "take_snapshot", lambda *arguments: (take_snapshot(*arguments), project.serve(site, range(4)))[0]
+        listing, "take_snapshot", lambda *arguments: (take_snapshot(*arguments), project.serve(site, range(4)))[0]
     )
 
     assert "changed while it was being read" in project.build(status=3)["error"]
@@ -175,3 +175,27 @@ def test_a_source_without_a_date_does_not_pretend_to_be_history(project, site):
     assert project.release().date == datetime.datetime.now(datetime.UTC).date().isoformat()
     project.run("verify", "cats@2020-01-01", status=2)
     project.run("build", project.spec, "--date", "01/02/2020", status=2)
+
+
+@pytest.mark.parametrize("what", ["caption", "label"])
+def test_a_build_that_loses_many_captions_or_labels_is_refused(project, site, what):
+    def build(blank, **options):
+        cells = [
+            ("" if (what, n < blank) == ("caption", True) else "x", "" if (what, n < blank) == ("label", True) else "1")
+            for n in range(10)
+        ]
+        project.write(
+            "list.tsv",
+            "url\tcaption\tkind\n"
+            + "".join(f"{url}\t{text}\t{label}\n" for url, (text, label) in zip(urls, cells, strict=True)),
+        )
+        return project.build(**options)
+
+    urls = [url for url, _ in project.serve(site, range(10))]
+    project.configure(source={"kind": "urls", "path": "list.tsv", "label_column": "kind"})
+    build(0)
+
+    assert build(3, status=1)["failed_checks"] == [
+        f"max_{what}_loss: 70.0% of the rows have a {what} where latest has 100.0% (30.0% less), over 20.0%"
+    ]
+    assert build(2)["published"]

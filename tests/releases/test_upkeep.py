@@ -8,7 +8,7 @@ import pytest
 
 from prep_ops import InputError
 from prep_ops.releases.leases import building, deleting
-from prep_ops.steps import build as build_module
+from prep_ops.steps.publish import publish as publish_module
 from tests.support.pictures import jpeg
 from tests.support.project import files_in
 
@@ -108,15 +108,15 @@ def test_a_takedown_during_a_build_is_obeyed_by_it(project, site, monkeypatch):
     rows = project.serve(site, range(20))
     project.build()
     project.serve(site, range(21))
-    publish = build_module.publish
+    publish = publish_module.publish
 
     def take_down_first(*arguments):
-        from prep_ops.upkeep.takedown import take_down
+        from prep_ops.upkeep.takedown.takedown import take_down
 
         take_down(project.corpus, [rows[0][0]], purge=False)
         return publish(*arguments)
 
-    monkeypatch.setattr(build_module, "publish", take_down_first)
+    monkeypatch.setattr(publish_module, "publish", take_down_first)
 
     assert project.build()["rows"] == project.release().rows == {"source": 21, "kept": 20, "dropped": {"taken_down": 1}}
 
@@ -186,13 +186,13 @@ def test_gc_and_purge_yield_to_a_build_and_a_build_waits_for_gc(project, site):
 
 def test_gc_beside_running_builds_breaks_nothing(project, site):
     three_releases(project, site)
-    from prep_ops.upkeep.gc import collect
+    from prep_ops.upkeep.gc.gc import collect_garbage
 
     done, reports = threading.Event(), []
 
     def collect_again_and_again():
         while not done.wait(0.02) and len(reports) < 2000:
-            reports.append(collect(project.corpus, keep_last=1, keep_days=0))
+            reports.append(collect_garbage(project.corpus, keep_last=1, keep_days=0))
 
     collector = threading.Thread(target=collect_again_and_again)
     collector.start()

@@ -8,8 +8,8 @@ import pytest
 import requests
 
 from demo.local_airflow import wait_for
-from prep_ops.store.base import open_store
 from prep_ops.store.documents import Record
+from prep_ops.store.opening import open_store
 from tests.stores.contract import StoreContract
 from tests.support.compose import ComposeStack
 from tests.support.pictures import jpeg

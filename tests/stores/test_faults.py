@@ -23,7 +23,8 @@ from prep_ops.releases.history import resolve
 from prep_ops.releases.verify import verify
 from prep_ops.spec.loading import load_spec
 from prep_ops.steps import build as build_module
-from prep_ops.steps.convert import shared_pool
+from prep_ops.steps.publish import publish as publish_module
+from prep_ops.steps.session import shared_pool
 from prep_ops.store.folder import FolderStore
 from prep_ops.tasks.handlers import handle
 from tests.support.pictures import jpeg
@@ -209,14 +210,14 @@ def test_two_builds_at_once(any_store, site):
 
 
 def test_a_slow_build_of_an_older_list_does_not_take_latest_back(project, site, refresh, monkeypatch):
-    publish = build_module.publish
+    publish = publish_module.publish
 
     def overtaken(*arguments):
         project.serve(site, range(9))
         assert project.start_build().wait() == 0
         return publish(*arguments)
 
-    monkeypatch.setattr(build_module, "publish", overtaken)
+    monkeypatch.setattr(publish_module, "publish", overtaken)
 
     assert project.build()["moved_latest"] is False
     assert project.release().rows["kept"] == project.release(project.release().date).rows["kept"] == 9
@@ -232,13 +233,13 @@ def test_a_first_attempt_still_running_beside_its_retry(any_store, site):
         for step in ("download", "convert", "build_lmdb", "select", "shard", "validate", "publish"):
             results = list(threads.map(handle, [{"step": step, "run": run, **common}] * 2))
 
-    assert [result["outcome"]["release"] for result in results] == [run["id"]] * 2
+    assert [result["report"]["release"] for result in results] == [run["id"]] * 2
     assert whole_digest(project) == project.clean_digest()
 
 
 def test_tasks_on_one_machine_share_its_cores(monkeypatch, tmp_path):
     monkeypatch.setattr(pool, "usable_cores", lambda: 12)
-    monkeypatch.setattr("prep_ops.steps.convert.machine_folder", lambda: tmp_path)
+    monkeypatch.setattr("prep_ops.steps.session.machine_folder", lambda: tmp_path)
     with shared_pool(None) as first:
         assert first.share() == 12
         with shared_pool(None) as second, shared_pool(5) as third:

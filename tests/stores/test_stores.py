@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from prep_ops import StoreError
-from prep_ops.store.base import open_store
 from prep_ops.store.cache import Cache
+from prep_ops.store.opening import open_store
 from prep_ops.store.s3_client import s3_client
 from tests.stores.contract import StoreContract
 from tests.support.pictures import jpeg

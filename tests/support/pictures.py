@@ -44,3 +44,10 @@ def resized_by_pillow(image, size):
     full = (size, int(size * height / width)) if width <= height else (int(size * width / height), size)
     left, top = round((full[0] - size) / 2), round((full[1] - size) / 2)
     return image.convert("RGB").resize(full, Image.Resampling.LANCZOS).crop((left, top, left + size, top + size))
+
+
+def turned(seed):
+    """A JPEG that its EXIF turns, so that the store keeps other bytes in its place."""
+    exif = Image.Exif()
+    exif[274] = 6
+    return encoded(drawn(seed), quality=92, exif=exif)

@@ -15,7 +15,7 @@ from prep_ops.fetch.inputs import open_inputs
 from prep_ops.releases.history import open_corpus
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.loading import load_spec
-from prep_ops.store.base import open_store
+from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from tests.support.pictures import jpeg
 
@@ -66,7 +66,7 @@ class Project:
         result = CliRunner().invoke(
             app, list(map(str, arguments)), env={"PREP_OPS_STORE": store or self.store}, catch_exceptions=False
         )
-        assert result.exit_code == status, result.output
+        assert result.exit_code in (status if isinstance(status, tuple) else [status]), result.output
         return result
 
     def json(self, *arguments, **options):

@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from prep_ops import CheckError, InputError
-from prep_ops.formats import lmdb_file
 from prep_ops.torch import CaptionDataset, ImageDataset, image_transform
 from tests.support.pictures import drawn, encoded, jpeg, pixels
 from tests.support.project import files_in
@@ -87,12 +86,10 @@ def test_an_lmdb_that_is_cut_while_open_is_an_error(project, site):
         data[39]
 
 
-def test_reading_writes_nothing_to_the_store_and_keeps_few_files_open(project, site, monkeypatch):
+def test_reading_writes_nothing_to_the_store_and_keeps_few_files_open(project, site):
     project.configure(part_size=1, shards=None).serve(site, range(60))
     project.build()
     before = files_in(project.store)
-    monkeypatch.setattr(lmdb_file, "_OPEN_AT_ONCE", 8)
-    lmdb_file._forget_inherited_handles()
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     used = set(map(int, os.listdir("/dev/fd")))
     resource.setrlimit(
@@ -117,6 +114,8 @@ def test_transforms(project):
 
     assert item["label"] == 7
     assert torch.allclose(item["image"], plain[:, 10:20, 10:30] / 127.5 - 1, atol=1e-6)
+    with pytest.raises(InputError, match="two different ends"):
+        image_transform(value_range=(1, 1))
     torch.manual_seed(0)
     flipping = image_transform(flip=True, value_range=(0, 255))
     assert {torch.allclose(flipping(plain), plain.flip(-1).float()) for _ in range(20)} == {True, False}

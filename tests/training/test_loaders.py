@@ -216,3 +216,47 @@ def test_two_torchrun_ranks_train_stop_and_resume(project, tmp_path):
     assert [len(rank["seen"]) for rank in stopped] == [6, 6]
     assert sorted(text for rank in stopped + resumed for text in rank["seen"]) == sorted(TRAIN)
     assert resumed[0]["weights"] == resumed[1]["weights"] != stopped[0]["weights"]
+
+
+@pytest.mark.parametrize("buckets", [False, True])
+def test_every_pass_is_a_whole_epoch_however_the_last_one_ended(project, buckets):
+    ((train, _),) = ranks(project.release(), 1, batch_size=4, buckets=buckets)
+    length, passes = len(train), []
+
+    for stop_after in (length, length, 1, length, 3, None):
+        assert len(train) == length
+        batches = list(itertools.islice(train, stop_after))
+        passes += [texts(batches)] * (stop_after in (length, None))
+
+    assert [sorted(each) for each in passes] == [sorted(TRAIN)] * 4
+    assert (len(set(map(tuple, passes))), train.epoch) == (4, 6)
+    next(iter(train))
+    train.set_epoch(0)
+    assert texts(train) == passes[0]
+
+
+def test_a_state_of_the_first_release_resumes_also_at_the_end_of_an_epoch(project):
+    ((train, _),) = ranks(project.release(), 1, batch_size=4)
+    state = {name: value for name, value in train.state_dict().items() if name != "content"}
+
+    for steps, left in ((8, 5), (10, 37)):
+        train.load_state_dict(state | {"stints": [[1, 4, steps]]})
+        assert [len(texts(train)) for _ in range(2)] == [left, 37]
+
+
+def test_mixed_corpora_get_one_list_of_classes(tmp_path):
+    releases = []
+    for name, classes in {"pets": ["cat", "dog"], "road": ["bus", "dog"]}.items():
+        (corpus := Project(tmp_path / name, name)).configure(source={"kind": "folder", "path": "in"})
+        for split, kind in itertools.product(("train", "val"), classes):
+            corpus.write(f"in/{split}/{kind}/a.jpg", jpeg(kind))
+        corpus.build()
+        releases.append(corpus.release())
+
+    train, validation = dataloaders(
+        dict.fromkeys(releases, 1), size=16, batch_size=4, target_transform=lambda n: n + 10
+    )
+
+    assert train.classes == ["cat", "dog", "bus"]
+    for (batch,) in (train, validation):
+        assert [train.classes[n - 10] for n in batch["label"]] == [ref.split("/")[1] for ref in batch["ref"]]

@@ -2,19 +2,20 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
-import time
-from collections import OrderedDict
-from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp.abc import AbstractResolver, ResolveResult
+from cachetools import TTLCache
 
-from prep_ops.errors import Drop
+from prep_ops.concurrency import in_background
+from prep_ops.errors import Drop, is_our_shortage
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _IPV4_COMPATIBLE = ipaddress.ip_network("::/96")
 _ANSWER_SECONDS = 600
 _ANSWERS_KEPT = 50_000
+_LOOK_UPS_AT_ONCE = 64
 
 
 def is_public(address: str) -> bool:
@@ -34,26 +35,34 @@ class Dns:
     """Caches answers, and shares one look-up among all who wait for it. Failures are not cached."""
 
     def __init__(self) -> None:
-        self._answers: OrderedDict[str, tuple[float, asyncio.Future[list[str]]]] = OrderedDict()
-        self._threads = ThreadPoolExecutor(64)
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._answers: TTLCache[str, asyncio.Future[list[str]]] = TTLCache(_ANSWERS_KEPT, _ANSWER_SECONDS)
+        self._turns = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
 
     async def addresses(self, host: str) -> list[str]:
-        expires, answer = self._answers.get(host, (0.0, None))
-        if answer is None or expires < time.monotonic() or (answer.done() and answer.exception()):
-            answer = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, host)
-            self._answers[host] = time.monotonic() + _ANSWER_SECONDS, answer
-            if len(self._answers) > _ANSWERS_KEPT:
-                self._answers.popitem(last=False)
+        answer = self._answers.get(host)
+        if answer is None or (answer.done() and answer.exception()):
+            answer = self._answers[host] = asyncio.create_task(self._ask(host))
         return answer.result() if answer.done() else await asyncio.shield(answer)
+
+    async def _ask(self, host: str) -> list[str]:
+        async with self._turns:  # Not in an executor, whose threads a slow name server would hold up at exit.
+            return await asyncio.wrap_future(in_background(lambda: _look_up(host)))
+
+
+def require_a_spare_file() -> None:
+    """Raises the system's own error if this process cannot open one more file."""
+    os.close(os.open(os.devnull, os.O_RDONLY))
 
 
 def _look_up(host: str) -> list[str]:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
+        if is_our_shortage(error):
+            raise
+        if getattr(error, "errno", None) == socket.EAI_MEMORY:
+            raise MemoryError from None
+        require_a_spare_file()  # The resolver can report its own lack of one as an unknown name.
         raise Drop("dns", f"{host}: {error}") from None
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 

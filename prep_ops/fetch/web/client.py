@@ -14,9 +14,9 @@ import certifi
 from multidict import CIMultiDictProxy
 from yarl import URL
 
-from prep_ops.errors import Drop
+from prep_ops.errors import Drop, StoreError, is_our_shortage
 from prep_ops.fetch.urls import normalise_url, user_agent
-from prep_ops.fetch.web.addresses import Dns, PinnedResolver, is_public
+from prep_ops.fetch.web.addresses import Dns, PinnedResolver, is_public, require_a_spare_file
 from prep_ops.fetch.web.replies import transport_failure
 from prep_ops.spec.sections import Download
 
@@ -24,6 +24,7 @@ from prep_ops.spec.sections import Download
 _BODY_IN_MEMORY = 2**20
 # Reading a short error page to its end lets the connection be used again.
 _DRAINED_BYTES = 2**14
+_NETWORK_ERRORS = (aiohttp.ClientError, ssl.SSLError, ConnectionError)
 
 
 class Reply(NamedTuple):
@@ -36,6 +37,7 @@ class Reply(NamedTuple):
 def _tls_context(trusted_file: str | None) -> ssl.SSLContext:
     """Made once: loading the trusted certificates costs more than fetching ten images."""
     context = ssl.create_default_context()
+    require_a_spare_file()  # Without one, OpenSSL trusts nobody and does not say so.
     if not trusted_file and not context.cert_store_stats()["x509"]:
         context.load_verify_locations(certifi.where())
     return context
@@ -94,13 +96,14 @@ class Client:
                     return Reply(reply.status, reply.headers, await self._body(reply, cap, cut_at_cap))
         except TimeoutError:
             raise overdue from None
-        except (
-            aiohttp.ClientError,
-            aiohttp.http.HttpProcessingError,
-            ssl.SSLError,
-            ConnectionError,
-            ValueError,
-        ) as error:
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, MemoryError, ValueError) as error:
+            if is_our_shortage(error):
+                raise StoreError(
+                    f"this machine ran short while downloading ({getattr(error, 'strerror', 'no memory')}); "
+                    "raise `ulimit -n`, or lower `download.connections`"
+                ) from None
+            if isinstance(error, OSError) and not isinstance(error, _NETWORK_ERRORS):
+                raise  # Our own disk, where long bodies wait.
             raise transport_failure(error) from None
 
     def _proxy_for(self, url: URL) -> str | None:

@@ -19,6 +19,7 @@ from yarl import URL
 
 from prep_ops.errors import TRANSIENT_REASONS, Drop, StoreError
 from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.verdicts import is_refusal
 from prep_ops.fetch.web import robots
 from prep_ops.fetch.web.addresses import Dns
 from prep_ops.fetch.web.client import Client, Reply, parse_url
@@ -30,6 +31,8 @@ _FIRST_BACKOFF = 0.25
 _FREE_RETRIES = 4  # After a 429 that our own pace may have caused.
 _DONE_BEFORE_THE_NEXT_LIST = 0.9
 _SECONDS_BETWEEN_RAISES = 1.0
+_FILES_FOR_OTHER_USES = 64
+_FILES_FOR_A_CONNECTION = 4  # Its socket, a spooled body, and its host's idle sockets.
 
 
 class Fetched(NamedTuple):
@@ -48,6 +51,15 @@ class _ComeBackLater(Drop):
     pass
 
 
+def _most_connections(wanted: int) -> int:
+    """Raises the limit on open files as far as it will go, and stays within it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65_536, hard) if hard > 0 else 10_240), hard))
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(wanted, max(1, (files - _FILES_FOR_OTHER_USES) // _FILES_FOR_A_CONNECTION)) if files > 0 else wanted
+
+
 class Downloader:
     """Runs its own event loop. Several threads may `fetch`; they share the limits, and go in order of arrival."""
 
@@ -58,17 +70,16 @@ class Downloader:
         self._robots = robots.Robots()
         self._proxies = urllib.request.getproxies()
         self._hosts: dict[URL, Host] = {}
-        self._per_host = min(settings.per_host, settings.connections)
-        self._connections = asyncio.Semaphore(settings.connections)
-        self._open_hosts = asyncio.Semaphore(settings.connections)
+        self._most = _most_connections(settings.connections)
+        self._per_host = min(settings.per_host, self._most)
+        self._connections = asyncio.Semaphore(self._most)
+        self._open_hosts = asyncio.Semaphore(self._most)
+        self._stopping = threading.Lock()
         self._floor = asyncio.Lock()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
     def __enter__(self) -> Self:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65_536, hard) if hard > 0 else 10_240), hard))
         self._thread.start()
         return self
 
@@ -79,18 +90,20 @@ class Downloader:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-        asyncio.run_coroutine_threadsafe(cancel_the_rest(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-        self._dns.close()
+        with self._stopping:  # A list that came in after the cancelling would wait for ever.
+            asyncio.run_coroutine_threadsafe(cancel_the_rest(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
 
     def fetch(self, requests: Sequence[tuple[str, Validators]], sink: Sink) -> None:
-        """Give `sink` each request's number and outcome, once, as it finishes."""
-        if self._loop.is_closed():
-            raise StoreError("the downloader was stopped")
+        """Give `sink` each request's number and answer, once, as it finishes."""
+        with self._stopping:
+            if self._loop.is_closed():
+                raise StoreError("the downloader was stopped")
+            fetching = asyncio.run_coroutine_threadsafe(self._fetch_all(requests, sink), self._loop)
         try:
-            asyncio.run_coroutine_threadsafe(self._fetch_all(requests, sink), self._loop).result()
+            fetching.result()
         except BaseExceptionGroup as group:
             error: BaseException = group
             while isinstance(error, BaseExceptionGroup):
@@ -100,9 +113,9 @@ class Downloader:
     async def _fetch_all(self, requests: Sequence[tuple[str, Validators]], sink: Sink) -> None:
         nearly_done, finished = asyncio.Event(), 0
 
-        def report(number: int, outcome: Fetched | Drop) -> None:
+        def report(number: int, answer: Fetched | Drop) -> None:
             nonlocal finished
-            sink(number, outcome)
+            sink(number, answer)
             finished += 1
             if finished >= len(requests) * _DONE_BEFORE_THE_NEXT_LIST:
                 nearly_done.set()
@@ -118,7 +131,7 @@ class Downloader:
         async with asyncio.TaskGroup() as tasks, self._floor:
             for origin in sorted(queues, key=lambda origin: -len(queues[origin])):
                 await self._open_hosts.acquire()
-                share = math.ceil(self._settings.connections * len(queues[origin]) / len(requests))
+                share = math.ceil(self._most * len(queues[origin]) / len(requests))
                 tasks.create_task(self._drain(origin, queues[origin], share, report))
             if requests:
                 await nearly_done.wait()
@@ -180,6 +193,9 @@ class Downloader:
                 except (HostGivenUp, robots.RobotsUnreachable, _ComeBackLater):
                     raise
                 except Drop as drop:
+                    if is_refusal(drop.reason, drop.detail):
+                        host.refused(drop)
+                        raise
                     if drop.reason not in TRANSIENT_REASONS:
                         raise
                     if isinstance(drop, _Crowded) and free_retries < _FREE_RETRIES:
@@ -229,6 +245,6 @@ class Downloader:
                     if wait and wait > MAX_RETRY_AFTER:
                         raise _ComeBackLater(drop.reason, f"{drop.detail}, Retry-After {wait:.0f} s")
                     raise _Crowded(drop.reason, drop.detail) if crowded and reply.status == 429 else drop
-                if reply.status < 500 and reply.status != 408:
+                if reply.status < 500 and reply.status not in (403, 407, 408):
                     host.answered()
                 return reply, time.monotonic() - asked_at

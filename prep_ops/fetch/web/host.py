@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from prep_ops.errors import Drop
+from prep_ops.fetch.verdicts import REFUSALS_IN_A_RUN
 
 # A host earns more with each success, so one that is slow or dead never holds many connections.
 _FIRST_LIMIT = 8
@@ -66,6 +67,12 @@ class Host:
             retry_after = None
         self.pause(0.5 if retry_after is None else retry_after)
         return was_crowded
+
+    def refused(self, drop: Drop) -> None:
+        """One refusal is about its URL. A run of them is about us: firewalls answer so until the rate drops."""
+        self.failed(drop)
+        if self._failures >= REFUSALS_IN_A_RUN:
+            self._limit = max(1, self._limit // 2)
 
     def pause(self, seconds: float) -> None:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)

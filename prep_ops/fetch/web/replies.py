@@ -18,6 +18,7 @@ _STATUS_REASONS = {
     451: "forbidden",
     404: "not_found",
     410: "not_found",
+    407: "connection",  # Our own proxy, which says nothing about the image.
     408: "timeout",
     429: "rate_limited",
 }

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
+from cachetools import LRUCache
 from protego import Protego
 from yarl import URL
 
@@ -21,15 +21,12 @@ Rules = Protego | Drop | None
 
 class Robots:
     def __init__(self) -> None:
-        self._rules: OrderedDict[URL, asyncio.Task[tuple[float, Rules]]] = OrderedDict()
+        self._rules: LRUCache[URL, asyncio.Task[tuple[float, Rules]]] = LRUCache(_ORIGINS_KEPT)
 
     async def check(self, url: URL, origin: URL, fetch: Callable[[URL], Awaitable[bytes]]) -> None:
         task = self._rules.get(origin)
         if task is None or (task.done() and task.result()[0] < time.monotonic()):
             task = self._rules[origin] = asyncio.create_task(_read(origin, fetch))
-            if len(self._rules) > _ORIGINS_KEPT:
-                self._rules.popitem(last=False)
-        self._rules.move_to_end(origin)
         _, rules = await task
         if isinstance(rules, Drop):
             raise RobotsUnreachable(rules.reason, f"robots.txt: {rules.detail}")

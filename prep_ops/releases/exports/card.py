@@ -6,21 +6,21 @@ from prep_ops.releases.contents import Contents
 
 
 def data_card(contents: Contents, splits: list[str]) -> str:
-    manifest, spec = contents.manifest, contents.manifest.spec
+    name, manifest, outputs = contents.corpus.name, contents.manifest, contents.manifest.outputs
     files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in splits]
-    front = yaml.safe_dump({"pretty_name": spec.name, "configs": [{"config_name": "default", "data_files": files}]})
+    front = yaml.safe_dump({"pretty_name": name, "configs": [{"config_name": "default", "data_files": files}]})
     dropped = ", ".join(f"{count:,} `{reason}`" for reason, count in manifest.rows.dropped.items()) or "none"
     paragraphs = [
         f"---\n{front}---",
-        f"# {spec.name}",
-        spec.description,
+        f"# {name}",
+        outputs.description,
         f"Release `{manifest.id}`, as of {manifest.date}. Content digest `{manifest.content_digest}`.",
         "| Split | Rows | Pictures |\n|---|---:|---:|"
         + "".join(
-            f"\n| {name} | {manifest.splits[name].rows:,} | {manifest.splits[name].pictures:,} |" for name in splits
+            f"\n| {split} | {manifest.splits[split].rows:,} | {manifest.splits[split].pictures:,} |" for split in splits
         ),
         f"The source has {manifest.rows.source:,} rows, of which {manifest.rows.kept:,} were kept. Dropped: {dropped}.",
         "## Licence",
-        spec.license or manifest.traits.license or "Not stated. Set `license` in the corpus's spec.",
+        outputs.license or manifest.traits.license or "Not stated. Set `license` in the corpus's spec.",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"

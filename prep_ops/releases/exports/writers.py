@@ -5,46 +5,23 @@ import itertools
 import json
 import pickle
 import sqlite3
-import tarfile
-from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
 from prep_ops.errors import InputError
 from prep_ops.formats.lmdb_file import DATA_FILE, LmdbWriter
-from prep_ops.formats.shard import Example, example_batches, write_shard
-from prep_ops.imaging.signatures import extension_of
-from prep_ops.releases.contents import Contents, Line, as_example, shard_layout
+from prep_ops.formats.shard import example_batches, write_shard
+from prep_ops.releases.contents import shard_layout
 from prep_ops.releases.exports.card import data_card
-from prep_ops.spec.sections import Export
+from prep_ops.releases.exports.job import ExportJob
+from prep_ops.releases.exports.tars import write_webdataset
 
 PMD_SHARD_ROWS = 50_000
-TAR_ROWS = 10_000
-FILE_BYTES = 500 * 10**6
 
 
-class Job(NamedTuple):
-    contents: Contents
-    settings: Export
-    splits: list[str]
-    advance: Callable[[int], None]
-
-    def lines(self, split: str) -> Iterator[Line]:
-        for line in self.contents.kept_lines(split):
-            self.advance(1)
-            yield line
-
-    def pictures(self) -> Iterator[Line]:
-        return (line for line in self.lines(self.splits[0]) if line["first"])
-
-    def examples(self, split: str) -> Iterator[Example]:
-        return (as_example(line, self.contents.image(line, self.settings.size)) for line in self.lines(split))
-
-
-def write_lmdb(job: Job, target: Path) -> None:
+def write_lmdb(job: ExportJob, target: Path) -> None:
     contents = job.contents
     if not (sizes := [job.settings.size] if job.settings.size else contents.sizes):
         raise InputError(f"{contents.ref} was built with `lmdb: null`, so it has no resized pictures to export")
@@ -60,13 +37,13 @@ def write_lmdb(job: Job, target: Path) -> None:
             writer.put_picture(length, sizes, [contents.image(line, size) for size in sizes])
             if job.settings.captions:
                 query = "SELECT text FROM captions WHERE part = :part AND slot = :slot ORDER BY position"
-                texts = [text for (text,) in captions.execute(query, line)]
+                texts = [text for (text,) in captions.execute(query, dict(line))]
                 writer.put(f"caption-{length:05}".encode(), json.dumps(texts, ensure_ascii=False).encode())
             length += 1
         writer.put_length(length)
 
 
-def write_pickled_lmdb(job: Job, target: Path) -> None:
+def write_pickled_lmdb(job: ExportJob, target: Path) -> None:
     """One file of pickled (planar RGB pixels, label) pairs."""
     import numpy as np
     from PIL import Image
@@ -86,7 +63,7 @@ def write_pickled_lmdb(job: Job, target: Path) -> None:
         writer.put(b"__len__", pickle.dumps(length + 1, protocol=4))
 
 
-def write_pmd(job: Job, target: Path) -> None:
+def write_pmd(job: ExportJob, target: Path) -> None:
     target.mkdir()
     for split in job.splits:
         rows = job.contents.manifest.splits[split].rows
@@ -100,41 +77,11 @@ def write_pmd(job: Job, target: Path) -> None:
             )
 
 
-def _files(examples: Iterator[Example], max_rows: int | None) -> Iterator[Iterator[Example]]:
-    """Cuts a stream into files' worth. Each must be used up before the next is asked for."""
-
-    def until_full(first: Example) -> Iterator[Example]:
-        size = 0
-        for rows, example in enumerate(itertools.chain([first], examples), 1):
-            yield example
-            if (size := size + len(example.image)) >= FILE_BYTES or rows == max_rows:
-                return
-
-    return map(until_full, examples)
-
-
-def write_webdataset(job: Job, target: Path) -> None:
-    target.mkdir()
-    for split in job.splits:
-        for number, examples in enumerate(_files(job.examples(split), TAR_ROWS)):
-            with tarfile.open(target / f"{split}-{number:05}.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
-                for example in examples:
-                    texts = {"txt": example.text, "json": example.meta, "cls": example.label}
-                    members = {extension_of(example.image): example.image}
-                    members |= {
-                        extension: str(value).encode() for extension, value in texts.items() if value is not None
-                    }
-                    for extension, data in members.items():
-                        entry = tarfile.TarInfo(f"{example.id}.{extension}")
-                        entry.size = len(data)
-                        archive.addfile(entry, io.BytesIO(data))
-
-
-def write_parquet(job: Job, target: Path) -> None:
+def write_parquet(job: ExportJob, target: Path) -> None:
     (target / "data").mkdir(parents=True)
     layout = shard_layout(job.contents.manifest)
     for split in job.splits:
-        for number, examples in enumerate(_files(job.examples(split), None)):
+        for number, examples in enumerate(job.files(split, None)):
             path = target / "data" / f"{split}-{number:05}.parquet"
             with pq.ParquetWriter(path, layout.schema, use_dictionary=["source"], write_statistics=False) as writer:
                 for batch in example_batches(examples, layout):

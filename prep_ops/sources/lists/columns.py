@@ -49,7 +49,7 @@ def text_column(given: str | None) -> Column:
     return Column("text_column", given, usual)
 
 
-class Line(NamedTuple):
+class ListLine(NamedTuple):
     """One record of a list, or what is wrong with it."""
 
     number: int

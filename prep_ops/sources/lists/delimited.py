@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from prep_ops.errors import InputError
 from prep_ops.imaging.signatures import has_image_extension
-from prep_ops.sources.lists.columns import UNREADABLE, Column, Line, canonical
+from prep_ops.sources.lists.columns import UNREADABLE, Column, ListLine, canonical
 from prep_ops.sources.lists.text import MAX_LINE
 from prep_ops.spec.sources import Table
 
@@ -35,7 +35,7 @@ class _Dialect(NamedTuple):
     is_quoted: bool = True  # False for the usual TSV, whose quotes are just text.
 
 
-def read_delimited(lines: Lines, format: str, settings: Table, key: Column, location: str) -> Iterator[Line]:
+def read_delimited(lines: Lines, format: str, settings: Table, key: Column, location: str) -> Iterator[ListLine]:
     start = list(itertools.islice(lines, _LINES_LOOKED_AT))
     head = [(number, text) for number, text in start if text and text.strip()]
     if not head and len(start) < _LINES_LOOKED_AT and None not in dict(start).values():
@@ -144,21 +144,21 @@ class _Records:
     def _next(self) -> tuple[int, str | None] | None:
         return self._put_back.popleft() if self._put_back else next(self._lines, None)
 
-    def read(self) -> Iterator[Line]:
+    def read(self) -> Iterator[ListLine]:
         names, delimiter = self._dialect.names, self._dialect.delimiter
         blank = f'{delimiter} \t"\x1a\x00' + ",;" * (len(names) == 1)
         while line := self._next():
             number, text = line
             if text is None:
-                yield Line(number, None, UNREADABLE)
+                yield ListLine(number, None, UNREADABLE)
             elif text.strip(blank):
                 cells = self._quoted_cells(text) if '"' in text else self._split(text)
                 if cells is None:
-                    yield Line(number, None, "a quote is not closed")
+                    yield ListLine(number, None, "a quote is not closed")
                 elif len(cells) != len(names):
-                    yield Line(number, None, f"{len(cells)} fields where {len(names)} are expected")
+                    yield ListLine(number, None, f"{len(cells)} fields where {len(names)} are expected")
                 else:
-                    yield Line(number, dict(zip(names, cells, strict=True)))
+                    yield ListLine(number, dict(zip(names, cells, strict=True)))
 
     def _split(self, text: str) -> list[str]:
         cells = text.split(self._dialect.delimiter)

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile, Inputs
-from prep_ops.sources.base import split_in_name
 from prep_ops.sources.lists.reader import format_of
+from prep_ops.sources.splits import file_splits
 from prep_ops.spec.sources import Table
 
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
@@ -21,7 +21,7 @@ def list_files(settings: Table, inputs: Inputs) -> tuple[list[InputFile], dict[s
 
     name, _, revision = (settings.dataset or "").partition("@")
     revision = quote(revision or "main", safe="")
-    listing = inputs.peek(f"{hub_endpoint()}/api/datasets/{name}/revision/{revision}")
+    listing = inputs.signpost(f"{hub_endpoint()}/api/datasets/{name}/revision/{revision}")
     try:
         description = json.loads(listing.local().read_bytes())
         commit, paths = description["sha"], sorted(sibling["rfilename"] for sibling in description["siblings"])
@@ -34,7 +34,7 @@ def list_files(settings: Table, inputs: Inputs) -> tuple[list[InputFile], dict[s
     )
     if not format:
         raise InputError(f"the data set {name} has no list file that matches {settings.files!r}")
-    splits = {path: split_in_name(path) for path in paths if format_of(path) == format}
+    splits = file_splits([path for path in paths if format_of(path) == format], inputs)
     wanted = [
         path for path, split in splits.items() if settings.split_column or settings.split in (None, split or "train")
     ]

@@ -12,28 +12,28 @@ import ijson
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
-from prep_ops.sources.lists.columns import UNREADABLE, Column, Line
+from prep_ops.sources.lists.columns import UNREADABLE, Column, ListLine
 from prep_ops.sources.lists.text import MAX_LINE, decompressed, read_lines
 
 Opener = Callable[[], AbstractContextManager[Any]]
 _QUOTE = re.compile(rb'"(?<!\\")')  # One that is not escaped.
 
 
-def read_json_lines(file: InputFile, encoding: str = "utf-8", bare_key: str = "url") -> Iterator[Line]:
+def read_json_lines(file: InputFile, encoding: str = "utf-8", bare_key: str = "url") -> Iterator[ListLine]:
     for number, text in read_lines(file, encoding):
         if text is None:
-            yield Line(number, None, UNREADABLE)
+            yield ListLine(number, None, UNREADABLE)
         elif text.strip(" \t\x1a"):
             try:
                 yield _line(number, json.loads(text, strict=False), bare_key)
             except (ValueError, RecursionError) as error:
-                yield Line(number, None, f"not valid JSON: {error}")
+                yield ListLine(number, None, f"not valid JSON: {error}")
 
 
-def _line(number: int, value: Any, bare_key: str) -> Line:
+def _line(number: int, value: Any, bare_key: str) -> ListLine:
     if isinstance(value, str):
-        return Line(number, {bare_key: value})
-    return Line(number, value) if isinstance(value, dict) else Line(number, None, "not a JSON object")
+        return ListLine(number, {bare_key: value})
+    return ListLine(number, value) if isinstance(value, dict) else ListLine(number, None, "not a JSON object")
 
 
 class _Metered:
@@ -79,7 +79,7 @@ def json_columns(opener: Opener, names: list[str], location: str, encoding: str 
         yield dict(zip(names, values, strict=True))
 
 
-def read_json(file: InputFile, encoding: str, key: Column) -> Iterator[Line]:
+def read_json(file: InputFile, encoding: str, key: Column) -> Iterator[ListLine]:
     """A list of records, an object that holds one such list, or an object of parallel lists."""
 
     def opener() -> AbstractContextManager[IO[bytes]]:

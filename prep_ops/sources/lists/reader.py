@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
-from prep_ops.sources.base import SPLIT_ALIASES, Row, Source, bad_row
-from prep_ops.sources.lists.columns import Column, Line, text_column
+from prep_ops.sources.base import Row, Source, bad_row
+from prep_ops.sources.lists.columns import Column, ListLine, text_column
 from prep_ops.sources.lists.delimited import read_delimited
 from prep_ops.sources.lists.json_lists import read_json, read_json_lines
 from prep_ops.sources.lists.text import COMPRESSED_SUFFIX, decompressed, detect_encoding, read_lines
+from prep_ops.sources.splits import SPLIT_ALIASES
 from prep_ops.spec.base import SPLIT_PATTERN
 from prep_ops.spec.sources import Table
 
@@ -29,7 +30,7 @@ _RECORDS_BEFORE_JUDGING_COLUMNS = 1000
 _MAX_CLASSES = 1_000_000
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     file: InputFile
     place: str
     reference: Any
@@ -44,7 +45,7 @@ def format_of(name: str) -> str | None:
     return FORMATS.get(COMPRESSED_SUFFIX.sub("", name).rpartition(".")[2].lower())
 
 
-def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> Iterator[Line]:
+def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> Iterator[ListLine]:
     with decompressed(file) as stream:
         start = stream.read(256)
     if start.startswith(b"PAR1") or (settings.format or format_of(file.name)) == "parquet":
@@ -62,12 +63,12 @@ def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]
     return read_delimited(read_lines(file, encoding), format, settings, key, file.location)
 
 
-def _read_parquet(file: InputFile) -> Iterator[Line]:
+def _read_parquet(file: InputFile) -> Iterator[ListLine]:
     from prep_ops.formats.foreign_tables import table_batches
 
     with file.open() as stream:
         records = (record for batch in table_batches(stream, file.location) for record in batch.to_pylist())
-        yield from (Line(number, record) for number, record in enumerate(records, 1))
+        yield from (ListLine(number, record) for number, record in enumerate(records, 1))
 
 
 def as_texts(value: Any) -> list[str | None]:
@@ -99,7 +100,7 @@ class ListReader:
             lambda names: [column.among(names) for column in self._columns]
         )
 
-    def entries(self, source: Source) -> Iterator[Entry | Row]:
+    def entries(self, source: Source) -> Iterator[ListEntry | Row]:
         """A record that cannot be read comes as its `bad_row`."""
         source.classes[:] = self._class_names(source) if self._settings.label_column else []
         numbers = {name: number for number, name in enumerate(source.classes)}
@@ -112,7 +113,7 @@ class ListReader:
                 except ValueError as error:
                     yield bad_row(place, str(error))
 
-    def _entries(self, file: InputFile, place: str, line: Line, numbers: dict[str, int]) -> list[Entry]:
+    def _entries(self, file: InputFile, place: str, line: ListLine, numbers: dict[str, int]) -> list[ListEntry]:
         if (values := line.values) is None:
             raise ValueError(line.fault)
         roles = self._roles(tuple(values))
@@ -122,9 +123,9 @@ class ListReader:
             label = None if label in (None, "") else numbers[str(label).strip()] if numbers else int(label)
         if self._settings.split_column:
             split = as_split(split)
-        return [Entry(file, place, reference, caption, label, split, checksum, extra) for caption in as_texts(text)]
+        return [ListEntry(file, place, reference, caption, label, split, checksum, extra) for caption in as_texts(text)]
 
-    def _checked_lines(self, file: InputFile, warnings: list[str]) -> Iterator[Line]:
+    def _checked_lines(self, file: InputFile, warnings: list[str]) -> Iterator[ListLine]:
         lines = read_list(file, self._settings, self._columns[0], warnings)
         head = list(itertools.islice(lines, _RECORDS_BEFORE_JUDGING_COLUMNS))
         names = list(dict.fromkeys(name for line in head for name in line.values or ()))

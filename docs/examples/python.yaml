@@ -1,0 +1,5 @@
+name: shop
+source:
+  kind: python
+  call: "shop:rows"
+  arguments: {folder: photos}

@@ -1,0 +1,31 @@
+"""Ending a run's lease when Airflow ends the run, so that gc and purge need not wait for it to expire."""
+
+import hashlib
+import logging
+from typing import Any
+
+from prep_ops.airflow.connections import aws_connection
+from prep_ops.airflow.process import Child
+from prep_ops.spec.model import Spec
+
+log = logging.getLogger(__name__)
+
+
+def lease_name(context: Any) -> str | None:
+    """Named after the DAG run, so that a `plan` that is cleared or tried again takes the same lease."""
+    owner = context.get("dag_run") or context.get("ti")
+    dag_id, run_id = getattr(owner, "dag_id", None), getattr(owner, "run_id", None)
+    return f"run-{hashlib.sha256(f'{dag_id} {run_id}'.encode()).hexdigest()[:24]}" if run_id else None
+
+
+def end_leases(request: dict[str, Any], conn_id: str | None) -> None:
+    try:
+        Child().ask(request | {"step": "end_leases"}, aws_connection(conn_id), log.log)
+    except Exception as error:  # The failure that led here is the one to report.
+        log.warning("The run's lease was not ended, and will expire by itself: %s", error)
+
+
+def end_lease_of_failed_run(spec: Spec, context: Any) -> None:
+    """A DAG's callback, for failures that no task sees: a dead worker, or a task that was marked failed."""
+    request = {"spec": {"name": spec.name, "store": spec.store}, "lease": lease_name(context), "is_last_try": True}
+    end_leases(request, spec.airflow.aws_conn_id)

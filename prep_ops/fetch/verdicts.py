@@ -1,0 +1,16 @@
+"""Failures that mean more than their reason says."""
+
+# This many refusals in a row from one host may be a block on us, which passes.
+REFUSALS_IN_A_RUN = 5
+# Ends the detail of a refusal that came in such a run. It is tried again like a transient failure.
+IN_A_RUN = " (one of a run, so it may pass)"
+
+
+def is_refusal(reason: str | None, detail: str | None) -> bool:
+    """A 403 or a TLS failure, which firewalls and proxies give for good URLs too."""
+    return reason == "tls" or (reason == "forbidden" and "HTTP 403" in (detail or ""))
+
+
+def is_ban(reason: str, detail: str) -> bool:
+    """The owner or the law says that the image may not be used, so a copy that we hold may not be either."""
+    return reason in ("robots", "opt_out") or (reason, detail) == ("forbidden", "HTTP 451")

@@ -1,0 +1,103 @@
+"""Running the code that a spec names."""
+
+import datetime
+import functools
+import importlib
+import inspect
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from prep_ops.errors import InputError, PrepOpsError, UsersCodeError
+from prep_ops.spec.sources import PythonSource, SourceSettings
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Reports an exception with its own frames, and keeps what the code prints away from a command's result."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, PrepOpsError) or getattr(error, "code", None) == 128 + signal.SIGTERM:
+            raise
+        shown = traceback.TracebackException.from_exception(error)
+        ours = (_PACKAGE + os.sep, "<frozen", os.path.dirname(importlib.__file__), pkgutil.__file__)
+        shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+        raise UsersCodeError(
+            f"{what} failed:\n{''.join(shown.format()).rstrip()}",
+            may_pass=isinstance(error, ConnectionError | TimeoutError),
+        ) from None
+
+
+@contextmanager
+def importable_from(folder: str) -> Iterator[None]:
+    """The folder comes last on the path, so that a file in it cannot stand in for a library."""
+    is_added, before, wrote_none = folder not in sys.path, set(sys.modules), sys.dont_write_bytecode
+    sys.path.extend([folder] * is_added)
+    sys.dont_write_bytecode = True  # Cached bytecode misses an edit within the same second.
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_none
+        if is_added:
+            sys.path.remove(folder)
+            # Another spec may have a module of the same name beside it.
+            for name in set(sys.modules) - before:
+                own = os.path.join(folder, name.partition(".")[0])
+                if str(getattr(sys.modules[name], "__file__", "")).startswith((f"{own}.", own + os.sep)):
+                    del sys.modules[name]
+
+
+def describe(settings: SourceSettings) -> str:
+    return (
+        f"source.call {settings.call}" if isinstance(settings, PythonSource) else f"the source kind {settings.kind!r}"
+    )
+
+
+def row_function(settings: SourceSettings) -> functools.partial[Any]:
+    """What yields the rows, with every argument but the date."""
+    if not isinstance(settings, PythonSource):
+        return functools.partial(settings.rows)
+    module, _, name = settings.call.partition(":")
+    with users_code(describe(settings)):
+        try:
+            loaded = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise InputError(f"source.call: no module {module!r} is on the Python path or beside the spec") from None
+    function: Any = loaded
+    for attribute in name.split("."):
+        function = getattr(function, attribute, None)
+    if not callable(function):
+        raise InputError(f"source.call: the module {module!r} has no function {name!r}")
+    bound = functools.partial(function, **settings.arguments)
+    try:
+        inspect.signature(function).bind(**settings.arguments, **({"date": ""} if takes_date(bound) else {}))
+    except TypeError as error:
+        raise InputError(f"source.arguments do not fit {settings.call}: {error}") from None
+    return bound
+
+
+def takes_date(function: functools.partial[Any]) -> bool:
+    return "date" in inspect.signature(function.func).parameters and "date" not in function.keywords
+
+
+def with_date(function: functools.partial[Any], date: str) -> Callable[[], Any]:
+    if not takes_date(function):
+        return function
+    wants_object = inspect.signature(function.func).parameters["date"].annotation in (
+        datetime.date,
+        "date",
+        "datetime.date",
+    )
+    return functools.partial(function, date=datetime.date.fromisoformat(date) if wants_object else date)

@@ -1,0 +1,51 @@
+"""The stage that gives each image's MD5 and SHA-1. It runs only while a list of such hashes has to be matched."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from prep_ops.releases.model import BuildInputs
+from prep_ops.steps.stage import Stage, Work
+from prep_ops.store.documents import Blob, Record
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+
+
+class DigestsStage(Stage):
+    name = "digests"
+    inputs = ("pack", "convert")
+    task = "convert"
+    shapes_release = False
+
+    def settings(self, build: BuildInputs) -> dict[str, Any] | None:
+        return {} if {32, 40}.intersection(build.hash_lengths) else None
+
+    def make(self, work: Work) -> Record:
+        import pyarrow as pa
+
+        from prep_ops.formats.tables import DIGESTS, write_table
+
+        files = work.results["pack"].files | work.results["convert"].files
+        with scratch_folder() as scratch:
+            rows = [
+                {"sha256": sha256, "digest": hashlib.new(name, data, usedforsecurity=False).hexdigest()}
+                for sha256, data in stored_images(work.corpus, files, scratch)
+                for name in ("md5", "sha1")
+            ]
+            table = write_table(scratch / "digests.parquet", pa.Table.from_pylist(rows, DIGESTS))
+            return work.commit({"digests": work.corpus.put("tables", table)})
+
+
+def stored_images(corpus: Repository, files: dict[str, Blob], scratch: Path) -> Iterator[tuple[bytes, bytes]]:
+    """Each image in a part's `pack` and `converted` files, where those are given, after the hash of its original."""
+    from prep_ops.formats.pack import Place, read_image
+    from prep_ops.formats.tables import read_table
+
+    for role, table, hash_column in (("pack", "ledger", "sha256"), ("converted", "pictures", "converted_sha256")):
+        if role in files:
+            path, lines = corpus.pack(files[role], scratch), read_table(corpus.checked(files[table], scratch))
+            columns = (lines[name].to_pylist() for name in ("sha256", hash_column, "offset", "length"))
+            for original, sha256, offset, length in dict.fromkeys(zip(*columns, strict=True)):
+                if sha256 and offset is not None:
+                    yield original, read_image(path, Place(sha256, offset, length))

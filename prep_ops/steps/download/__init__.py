@@ -1,0 +1,1 @@
+"""The download step: fetch each of a part's images once, into a pack."""

@@ -1,0 +1,127 @@
+"""Filling one pack: reading each image from its host or container, and checking it as it arrives."""
+
+import hashlib
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from prep_ops.errors import Drop
+from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.verdicts import is_ban
+from prep_ops.formats.pack import PackWriter
+from prep_ops.imaging.settings import Job, Recipe
+from prep_ops.imaging.signatures import extension_of
+from prep_ops.releases.tombstones import load_tombstones, tombstone_names
+from prep_ops.steps.download.ledger import LedgerLine, WantedLine
+from prep_ops.steps.stage import Work
+from prep_ops.store.scratch import scratch_root
+
+if TYPE_CHECKING:
+    from prep_ops.fetch.web.downloader import Fetched
+
+_HASHES_BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
+# Imgur's "removed" picture, by size and MD5, for when it comes without the telltale redirect.
+_PLACEHOLDERS = {503: "d835884373f4d6c8f24742ceabe74946"}
+
+
+class Collector:
+    """Checks each image as it arrives, and notes a line for it. A refetch that brings nothing new leaves none."""
+
+    def __init__(self, work: Work, writer: PackWriter, pictures_of: dict[bytes, int]) -> None:
+        self.lines: dict[bytes, LedgerLine] = {}  # By image.
+        self._work = work
+        self._writer = writer
+        self._pictures_of = pictures_of
+        tombstone = load_tombstones(work.corpus, tombstone_names(work.corpus))
+        self._taken_down = {*tombstone.hashes, *tombstone.unmatched}
+        self._other_hash_lengths = set(map(len, tombstone.unmatched)) - {64}
+        self._received = 0
+
+    def fetch(self, images: list[WantedLine]) -> None:
+        by_container: dict[str | None, list[WantedLine]] = defaultdict(list)
+        for image in images:
+            by_container[image.container].append(image)
+        for name, some in by_container.items():
+            if name is None:
+                self._ask_hosts(some)
+            else:
+                self._read_container(name, some)
+        self._keep_only_decodable_replacements(images)
+        self._work.corpus.count(fetched=len(images), bytes_fetched=self._received)
+
+    def _read_container(self, name: str, images: list[WantedLine]) -> None:
+        from prep_ops.fetch.members import read_members
+
+        by_member: dict[str, list[WantedLine]] = defaultdict(list)
+        for image in images:
+            by_member[image.member or image.ref].append(image)
+        run, store = self._work.run, self._work.corpus.store
+        members = read_members(
+            run.containers[name], list(by_member), store, run.download.max_bytes, self._writer.path.parent
+        )
+        for member, body in members:
+            for image in by_member[member]:
+                self._note(image, body, Validators())
+
+    def _ask_hosts(self, images: list[WantedLine]) -> None:
+        from prep_ops.fetch.web.downloader import Downloader
+
+        def sink(number: int, answer: "Fetched | Drop") -> None:
+            if isinstance(answer, Drop):
+                self._note(images[number], answer, Validators())
+            else:
+                self._note(images[number], *answer)
+
+        downloader = self._work.session.shared(Downloader, lambda: Downloader(self._work.run.download, scratch_root()))
+        downloader.fetch([(i.member or i.ref, Validators(i.etag, i.last_modified)) for i in images], sink)
+
+    def _note(self, image: WantedLine, body: bytes | Drop | None, validators: Validators) -> None:
+        self._work.advance(self._pictures_of[image.image_key])
+        line = LedgerLine(
+            image.picture, image.ref, image.crop, attempts=(image.attempts or 0) + 1, checked_at=time.time()
+        )
+        try:
+            if isinstance(body, Drop):
+                raise body
+            self._received += len(body or b"")
+            if body is None or (sha256 := hashlib.sha256(body).digest()) == image.sha256:
+                return
+            _screen(body, image.expected_hash)
+            if self._is_taken_down(body, sha256):
+                line = line._replace(reason="taken_down", detail="takedown", sha256=sha256)
+            else:
+                line = line.stored_at(self._writer.add(body, sha256))._replace(**validators._asdict())
+        except Drop as drop:
+            if image.sha256 and not is_ban(drop.reason, drop.detail):  # A failed refetch keeps the old bytes.
+                return
+            line = line._replace(reason=drop.reason, detail=drop.detail, sha256=image.sha256)
+        self.lines[image.image_key] = line
+
+    def _is_taken_down(self, body: bytes, sha256: bytes) -> bool:
+        others = (_hash(body, length) for length in self._other_hash_lengths)
+        return not self._taken_down.isdisjoint((sha256.hex(), *others))
+
+    def _keep_only_decodable_replacements(self, images: list[WantedLine]) -> None:
+        """A newer success wins over the old bytes, so it has to be a picture."""
+        lines = ((image, self.lines.get(image.image_key)) for image in images if image.sha256)
+        if not (replaced := [(image, line.place) for image, line in lines if line and line.place]):
+            return
+        self._writer.flush()
+        path = str(self._writer.path)
+        jobs = (Job(image.ref, path, place.offset, place.length, place.sha256) for image, place in replaced)
+        results = self._work.session.pool.map(jobs, Recipe(self._work.run.outputs.decoding, None, convert=False))
+        for (image, _), (picture,) in zip(replaced, results, strict=True):
+            if picture.reason:
+                del self.lines[image.image_key]
+
+
+def _hash(body: bytes, length: int) -> str:
+    return hashlib.new(_HASHES_BY_LENGTH[length], body, usedforsecurity=False).hexdigest()
+
+
+def _screen(body: bytes, expected_hash: str | None) -> None:
+    if len(body) in _PLACEHOLDERS and _hash(body, 32) == _PLACEHOLDERS[len(body)]:
+        raise Drop("placeholder", "Imgur's picture for a removed image")
+    extension_of(body)
+    if expected_hash and (actual := _hash(body, len(expected_hash))) != expected_hash:
+        raise Drop("hash_mismatch", f"the bytes hash to {actual}")

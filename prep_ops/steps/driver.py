@@ -1,0 +1,154 @@
+"""Running the steps of a planned run. The command line, the operators and upkeep all go through here."""
+
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+
+from prep_ops.errors import CheckError, OutageError
+from prep_ops.releases.model import Part
+from prep_ops.releases.tombstones import load_tombstones
+from prep_ops.steps.records import ListingRecord, Selection, SelectRecord, UnshardedFacts, UnshardedRecord
+from prep_ops.steps.report import BuildReport
+from prep_ops.steps.run import Run
+from prep_ops.steps.session import Session
+from prep_ops.steps.stage import Results, Stage, Work
+from prep_ops.steps.stages import active_stages, all_results, as_part, in_store, is_empty, missing_stages, task_ids
+from prep_ops.store.repository import Repository
+
+log = logging.getLogger(__name__)
+
+_PARTS_FETCHED_AT_ONCE = 2
+Batch = Callable[[list[str]], list[str]]
+
+
+def steps_after_plan() -> list[str]:
+    return [*task_ids(), "select", "shard", "validate", "publish"]
+
+
+class Driver:
+    """Each step imports its own code, so that a task with nothing to do ends quickly."""
+
+    def __init__(self, corpus: Repository, run: Run, workers: int | None = None, is_last_try: bool = True) -> None:
+        self.corpus = corpus
+        self.run = run
+        self.report: BuildReport | None = None
+        self._workers = workers
+        self._is_last_try = is_last_try
+        self._results: dict[str, Results] = {}
+        self._selected: tuple[Selection, list[str]] | None = None
+
+    def run_steps(self, steps: list[str], batch: Batch = list) -> None:
+        """`batch` picks this task's share of the parts that a step has to do."""
+        if stages := [stage for stage in active_stages(self.run) if stage.task_id in steps]:
+            self.run_stages(batch(self.run.unfinished), stages)
+        if "select" in steps:
+            self._select()
+        if "shard" in steps:
+            selection, unsharded = self.selected
+            self.shard(selection, self.parts(batch(unsharded)))
+        if "validate" in steps:
+            from prep_ops.steps.validate.validate import validate
+
+            validate(self.corpus, self.run, self.selected[0], self.parts)
+        if "publish" in steps:
+            self.report = self._publish()
+
+    def run_stages(self, keys: list[str], stages: list[Stage] | None = None) -> None:
+        """The first stages, which need the network, run ahead of the rest. An outage lets the other parts finish."""
+        stages = active_stages(self.run) if stages is None else stages
+        self._look_up(keys)
+        if not (todo := self._pictures_to_do(keys, stages)):
+            return
+        ahead = list(takewhile(lambda stage: stage.resource == "network", stages))
+        outages = []
+        threads = ThreadPoolExecutor(_PARTS_FETCHED_AT_ONCE)
+        try:
+            with Session(self.corpus, self.run, todo, self._workers, self._is_last_try) as session:
+                fetches = [threads.submit(self._finish, session, key, ahead) for key in keys]
+                for stage in todo:
+                    stage.prepare(session)
+                for key, fetch in zip(keys, fetches, strict=True):
+                    try:
+                        fetch.result()
+                        self._finish(session, key, stages)
+                    except OutageError as outage:
+                        outages.append(outage)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        if outages:
+            raise outages[0]
+
+    def _look_up(self, keys: Iterable[str]) -> None:
+        self._results |= all_results(self.corpus, self.run, {key: {} for key in keys if key not in self._results})
+
+    def _pictures_to_do(self, keys: list[str], stages: list[Stage]) -> dict[Stage, int]:
+        planned = {part.key: part.pictures for part in self.run.new_parts}
+        todo: dict[Stage, int] = {}
+        for key in keys:
+            results = self._results[key]
+            pictures = results["pack"].counts["pictures"] if "pack" in results else planned.get(key, 0)
+            for stage in missing_stages(stages, results):
+                todo[stage] = todo.get(stage, 0) + pictures
+        return todo
+
+    def _finish(self, session: Session, key: str, stages: list[Stage]) -> None:
+        results = self._results[key]
+        while missing := missing_stages(stages, results):
+            stage = missing[0]
+            if absent := [name for name in stage.inputs if name not in results]:
+                raise self.corpus.unfinished(absent[0], key)
+            # An earlier stage, or another task, may have made it meanwhile.
+            found = in_store(self.corpus)(stage, stage.key(self.run, key, results))
+            results[stage.name] = found or stage.make(Work(session, stage, key, results))
+
+    def finished(self, keys: Iterable[str]) -> list[Results]:
+        """The results of the parts that hold anything, oldest first. An unfinished part is an error."""
+        self._look_up(keys := list(keys))
+        for key in keys:
+            if missing := missing_stages(active_stages(self.run), self._results[key]):
+                raise self.corpus.unfinished(missing[0].name, key)
+        found = (self._results[key] for key in keys)
+        return sorted((each for each in found if not is_empty(each)), key=lambda results: results["pack"].created)
+
+    def parts(self, keys: Iterable[str]) -> list[Part]:
+        return [as_part(results) for results in self.finished(keys)]
+
+    def _select(self) -> None:
+        from prep_ops.steps.select.select import select
+        from prep_ops.steps.shard.shard import unsharded
+
+        corpus, run = self.corpus, self.run
+        selection = select(
+            corpus, run, corpus.required_record(ListingRecord, run.listing), self.finished(run.all_parts)
+        )
+        keys = [part.key for part in unsharded(corpus, run, selection, self.parts(selection.parts))]
+        # The first list stands, since tasks may already be mapped over it.
+        todo = corpus.commit(UnshardedRecord(key=run.id, facts=UnshardedFacts(selection=selection.key, parts=keys)))
+        self._selected = selection, todo.facts.parts
+
+    @property
+    def selected(self) -> tuple[Selection, list[str]]:
+        """The run's selection, and the parts that had shards to write when it was made."""
+        if not self._selected:
+            if not (todo := self.corpus.record(UnshardedRecord, self.run.id)):
+                raise CheckError(f"run {self.run.id} has no selection: the select step has not finished")
+            self._selected = self.corpus.required_record(SelectRecord, todo.facts.selection).facts, todo.facts.parts
+        return self._selected
+
+    def shard(self, selection: Selection, parts: list[Part]) -> None:
+        from prep_ops.steps.shard.shard import shard
+
+        shard(self.corpus, self.run, selection, parts, self._workers)
+
+    def _publish(self) -> BuildReport:
+        from prep_ops.steps.publish.publish import TakedownCame, publish
+
+        while True:
+            try:
+                return publish(self.corpus, self.run, self.selected[0], self.parts)
+            except TakedownCame as takedown:
+                log.info("A takedown came during this build; selecting its rows again")
+                self.run = self.run.after_takedown(takedown.names, load_tombstones(self.corpus, takedown.names))
+            self.run_stages(self.run.all_parts)
+            self.run_steps(["select", "shard"])

@@ -1,0 +1,1 @@
+"""The export step: bring each destination up to a release."""

@@ -1,0 +1,1 @@
+"""The plan step: read the source, and decide what must be fetched."""

@@ -1,0 +1,63 @@
+"""A source's listing: the stored one where the source is unchanged, else a new snapshot."""
+
+from functools import cached_property
+
+from prep_ops.fetch.inputs import Inputs
+from prep_ops.formats.sql import Database, without_passwords_sql
+from prep_ops.formats.tables import LISTING
+from prep_ops.sources.registry import open_source
+from prep_ops.spec.model import Spec
+from prep_ops.spec.sources import SourceSettings
+from prep_ops.steps.plan.erase import erase_rows
+from prep_ops.steps.plan.snapshot import Snapshot, take_snapshot
+from prep_ops.steps.records import ListingFacts, ListingRecord
+from prep_ops.store.base import file_sha256
+from prep_ops.store.documents import digest
+from prep_ops.store.repository import Repository
+
+
+class Listing:
+    """Making one reads the whole source if that is needed, and writes nothing to the store."""
+
+    def __init__(self, corpus: Repository, db: Database, spec: Spec, settings: SourceSettings, inputs: Inputs) -> None:
+        self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
+        self._origin = next(iter(settings._locations.values()), None) or getattr(settings, "dataset", None) or spec.name
+        self.source = open_source(settings, inputs)
+        if self.source.has_no_fingerprint:
+            inputs.note([file_sha256(path) for path in self._snapshot.segments], self._snapshot.facts.model_dump())
+        self.key = digest(1, settings._revision, settings._reading(), spec.limit, inputs.fingerprint)
+        self.look_up()
+        if self._record and self._record.format_version == 1 and self._has_passwords():
+            self.key = digest(self.key, "without passwords")
+            self.look_up()
+
+    def look_up(self) -> None:
+        self._record = self._corpus.record(ListingRecord, self.key)
+        self.rows: int = self._record.counts["rows"] if self._record else self._snapshot.rows
+        self.facts: ListingFacts = self._record.facts if self._record else self._snapshot.facts
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        snapshot = take_snapshot(self.source, self._spec, self._origin, self._inputs.scratch)
+        self._inputs.require_unchanged()
+        return snapshot
+
+    def _has_passwords(self) -> bool:
+        differs = " OR ".join(f"{name} != {without_passwords_sql(name)}" for name in ("ref", "text", "meta"))
+        return bool(self._db.rows(f"SELECT 1 FROM {self._db.attach(self.paths(), LISTING)} WHERE {differs} LIMIT 1"))
+
+    def paths(self) -> list[str]:
+        if self._record:
+            return self._corpus.tables(self._record.files.values(), self._inputs.scratch)
+        return list(map(str, self._snapshot.segments))
+
+    def commit(self, taken_down: str | None) -> None:
+        """Rows that meet the condition lose their text first, so that a purge is not undone by the next build."""
+        if self._record:
+            return
+        segments = dict(enumerate(self._snapshot.segments))
+        if taken_down:
+            segments |= erase_rows(self._db, self._snapshot.segments, taken_down, self._inputs.scratch)
+        files = {f"{number:05}": self._corpus.put("tables", path) for number, path in segments.items()}
+        record = ListingRecord(key=self.key, files=files, counts={"rows": self.rows}, facts=self.facts)
+        self._record = self._corpus.commit(record)

@@ -1,0 +1,195 @@
+"""Drawing up a run from a spec, the source and what the store already has."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prep_ops.fetch.inputs import Inputs, open_inputs
+from prep_ops.formats.sql import Database, database
+from prep_ops.formats.tables import LEDGER, LISTING
+from prep_ops.passwords import without_passwords
+from prep_ops.releases.diff import diff_listings
+from prep_ops.releases.history import latest
+from prep_ops.releases.model import Outputs
+from prep_ops.releases.tombstones import load_tombstones, tombstone_names
+from prep_ops.sources.registry import ready_settings
+from prep_ops.spec.model import Spec
+from prep_ops.steps.download.stage import PackStage
+from prep_ops.steps.lmdb.estimate import resized_pack_bytes
+from prep_ops.steps.plan.decode_again import copy_as_new_attempts, lines_to_decode_again
+from prep_ops.steps.plan.exclusions import warn_of_unknown_lines, write_exclusions
+from prep_ops.steps.plan.listing import Listing
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.plan.parts import cut_parts
+from prep_ops.steps.plan.retries import listed_pictures
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.run import Run
+from prep_ops.steps.select.attempts import current_attempts
+from prep_ops.steps.select.fates import rule_tables, screen_rows
+from prep_ops.steps.session import Session
+from prep_ops.steps.stage import Results, Work
+from prep_ops.steps.stages import active_stages, all_results, missing_stages
+from prep_ops.store.documents import Blob, new_id
+from prep_ops.store.repository import Repository, as_blob
+from prep_ops.store.scratch import scratch_folder
+
+log = logging.getLogger(__name__)
+
+
+class _Draft(NamedTuple):
+    run: Run
+    tables: dict[Blob, Path]  # What the run names and the store does not have yet.
+    stale: list[Results]  # The known parts that lack a stage's result.
+    decode_again: list[tuple[PackRecord, list[int]]]
+    taken_down: str | None  # SQL that is true of such rows of the listing.
+
+
+def plan(corpus: Repository, spec: Spec, options: Options, take_lease: Callable[[str], str | None]) -> Run:
+    """Nothing is written until the whole source has been read. `take_lease` is then given the run's id."""
+    with _planner(corpus, spec, options, is_dry=False) as planner:
+        lease = take_lease(planner.id)
+        planner.inputs.commit()
+        planner.listing.look_up()  # Again: until now, gc was free to delete it.
+        draft = planner.draw_up()
+        planner.listing.commit(draft.taken_down)
+        for blob, path in draft.tables.items():
+            corpus.put_at(blob.path, path, blob.sha256)
+        copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in draft.decode_again]
+        run = draft.run
+        run = run.model_copy(
+            update={"lease": lease, "known_parts": run.known_parts + copies, "unfinished": run.unfinished + copies}
+        )
+        if run.new_parts:
+            planner.inputs.check_staged(run.containers.values())
+            _pack_what_only_we_have(corpus, run)
+        corpus.save(run.path, run)
+    log.info(
+        "Run %s of %s as of %s%s: %s rows, %s images to fetch in %s new parts, %s parts reused",
+        run.id, spec.name, run.date, " (a trial)" * run.is_trial, f"{planner.listing.rows:,}",
+        f"{sum(part.images for part in run.new_parts):,}", len(run.new_parts), len(run.known_parts),
+    )  # fmt: skip
+    return run
+
+
+def _pack_what_only_we_have(corpus: Repository, run: Run) -> None:
+    """Bytes that the source handed over lie in this process's scratch folder, where no download task can see them."""
+    if spools := {name for name, container in run.containers.items() if container.kind == "spool"}:
+        from prep_ops.steps.download.part import pack_ahead
+
+        with Session(corpus, run, {}) as session:
+            for part in run.new_parts:
+                pack_ahead(Work(session, PackStage(), part.key, {}), lambda line: line.container in spools)
+
+
+def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
+    """What a build would do. It fetches no image and writes nothing to the store."""
+    with _planner(corpus, spec, options, is_dry=True) as planner:
+        run, _, stale, decode_again, _ = planner.draw_up()
+        current = latest(corpus)
+        before = corpus.tables(current.listing_files if current else (), planner.inputs.scratch)
+        changes = diff_listings(planner.db, before, planner.listing.paths()).counts()
+    resizing = run.outputs.resizing
+    packs = [results["pack"] for results in stale if "lmdb" not in results]
+    pictures = sum(part.pictures for part in run.new_parts) + sum(pack.counts["fetched"] for pack in packs)
+    return {
+        "name": spec.name,
+        "date": run.date,
+        "trial": run.is_trial,
+        "rows": {"source": planner.listing.rows, **changes},
+        "parts": {"new": len(run.new_parts), "reused": len(run.known_parts)},
+        "images_to_fetch": sum(part.images for part in run.new_parts),
+        "pictures_to_resize": pictures + sum(len(lines) for _, lines in decode_again) if resizing else 0,
+        "bytes_to_write": sum(part.output_bytes for part in run.new_parts)
+        + sum(resized_pack_bytes(resizing, pack) for pack in packs),
+        "warnings": run.warnings,
+    }
+
+
+class _Planner:
+    def __init__(self, corpus: Repository, db: Database, spec: Spec, options: Options, inputs: Inputs) -> None:
+        self.id = new_id()
+        self.db = db
+        self.inputs = inputs
+        self._corpus = corpus
+        self._spec = options.applied_to(spec)
+        self._options = options
+        self._is_trial = self._spec.storable() != spec.storable()
+        settings = ready_settings(self._spec, inputs, options.as_of)
+        self.listing = Listing(corpus, db, self._spec, settings, inputs)
+        self._exclusions = None
+        if spec.exclude:
+            self._exclusions = write_exclusions(map(inputs.file, spec.exclude), inputs.scratch / "exclusions.parquet")
+
+    def _bare_run(self, tombstones: list[str]) -> Run:
+        settings = json.loads(without_passwords(json.dumps(self._spec.storable())))
+        facts = self.listing.facts
+        return Run(
+            id=self.id,
+            planned=self.id,
+            date=self.inputs.date,
+            is_trial=self._is_trial,
+            is_forced=self._options.force,
+            settings=settings,
+            outputs=Outputs.of(settings, facts.traits.is_grey),
+            traits=facts.traits,
+            warnings=facts.warnings,
+            listing=self.listing.key,
+            exclusions=as_blob("tables", self._exclusions) if self._exclusions else None,
+            tombstones=tombstones,
+            containers=self.listing.source.containers,
+            inputs=self.inputs.records,
+            known_parts=[],
+        )
+
+    def draw_up(self) -> _Draft:
+        corpus, db, spec, options, scratch = self._corpus, self.db, self._spec, self._options, self.inputs.scratch
+        run = self._bare_run(tombstone_names(corpus))
+        tombstone = load_tombstones(corpus, run.tombstones)
+        listing = db.attach(self.listing.paths(), LISTING)
+        tables = rule_tables(db, tombstone, self._exclusions)
+        lengths = sorted({*tables.takedowns.hash_lengths, *tables.exclusions.hash_lengths})
+        unknown = warn_of_unknown_lines(db, tables.exclusions.table, listing) if self._exclusions else []
+        run = run.model_copy(update={"hash_lengths": lengths, "warnings": run.warnings + unknown})
+
+        packs = corpus.records(PackRecord)
+        attempts = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
+        current = current_attempts(db, attempts)
+        screened = screen_rows(db, run, listing, tables)
+        listed = listed_pictures(db, screened, current, packs, tables.takedowns, spec, options)
+        cut = list(cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch))
+
+        used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
+        known = all_results(corpus, run, {packs[at].key: {"pack": packs[at]} for at in used})
+        stale = [results for results in known.values() if missing_stages(active_stages(run), results)]
+        again = lines_to_decode_again(
+            corpus, db, listed, dict(zip(used, known.values(), strict=True)), options, scratch
+        )
+        new_parts = [part for part, _ in cut]
+        unfinished = [part.key for part in new_parts] + [results["pack"].key for results in stale]
+        new_tables = {part.wanted: path for part, path in cut}
+        if run.exclusions and self._exclusions:
+            new_tables[run.exclusions] = self._exclusions
+        barred = (
+            f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {tables.takedowns.has('lower(hex(sha256))')}"
+        )
+        return _Draft(
+            run.model_copy(update={"known_parts": list(known), "new_parts": new_parts, "unfinished": unfinished}),
+            new_tables,
+            stale,
+            [(packs[at], lines) for at, lines in again.items()],
+            f"{tables.takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None,
+        )
+
+
+@contextmanager
+def _planner(corpus: Repository, spec: Spec, options: Options, is_dry: bool) -> Iterator[_Planner]:
+    limit = options.applied_to(spec).limit
+    with (
+        scratch_folder() as scratch,
+        open_inputs(corpus, scratch, offline=spec.offline, reads_in_place=is_dry or limit is not None) as inputs,
+        database(scratch) as db,
+    ):
+        yield _Planner(corpus, db, spec, options, inputs)

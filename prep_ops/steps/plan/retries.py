@@ -1,0 +1,59 @@
+"""Which listed pictures must be fetched: the new ones, and the failures that deserve another try."""
+
+import time
+from typing import Any
+
+from prep_ops.errors import TRANSIENT_REASONS
+from prep_ops.fetch.verdicts import IN_A_RUN
+from prep_ops.formats.sql import Database, Relation, among, literal
+from prep_ops.spec.model import Spec
+from prep_ops.spec.sections import Download
+from prep_ops.steps.items import Items
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.records import PackRecord
+
+
+def fetch_policy(settings: Download) -> dict[str, Any]:
+    """The setting behind each final failure. When one changes, those failures are worth another try."""
+    return {
+        "private_host": settings.allow_private_hosts,
+        "too_large": settings.max_bytes,
+        "robots": settings.robots,
+        "opt_out": sorted(settings.opt_out),
+        "http_error": settings.max_redirects,
+    }
+
+
+def listed_pictures(
+    db: Database,
+    screened: Relation,
+    current: Relation,
+    packs: list[PackRecord],
+    takedowns: Items,
+    spec: Spec,
+    options: Options,
+) -> Relation:
+    """A table with a line for each listed picture: where its current attempt is, and whether it `is_wanted`."""
+    settings = spec.download
+    outdated = " OR ".join(
+        f"reason = '{reason}' AND "
+        + among("file_number", (at for at, pack in enumerate(packs) if pack.facts.policy.get(reason) != value))
+        for reason, value in fetch_policy(settings).items()
+    )
+    may_pass = f"{among('reason', (*TRANSIENT_REASONS, 'missing_file'))} OR ends_with(detail, {literal(IN_A_RUN)})"
+    waited = f"""attempts < {settings.max_attempts} AND (attempts = 0 OR
+                 checked_at + {settings.retry_after_hours * 3600} * 2 ** least(attempts - 1, 20) <= {time.time()})"""
+    is_taken_down = takedowns.has("lower(hex(sha256))") if options.refetch else "false"
+    return db.table(
+        f"""SELECT position, image, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
+                WHEN file_number IS NULL THEN true
+                WHEN reason = 'taken_down' OR {is_taken_down} THEN false
+                WHEN reason IS NULL THEN {options.refetch} AND is_url
+                WHEN {options.refetch} OR {among("reason", ["lost", *options.retry_reasons])} OR {outdated} THEN true
+                WHEN {may_pass} THEN {options.retry_failed} OR {waited}
+                ELSE false END AS is_wanted
+            FROM (SELECT picture, min(position) AS position, any_value(image) AS image,
+                         bool_and(container IS NULL) AS is_url
+                  FROM {screened} WHERE row_drop_reason IS NULL GROUP BY picture)
+            LEFT JOIN {current} USING (picture)"""
+    )

@@ -1,0 +1,1 @@
+"""The publish step: write the manifest, then move `latest`."""

@@ -1,0 +1,43 @@
+"""Whether a build is new, in order and good enough, against `latest` as it is now."""
+
+from typing import NamedTuple
+
+from prep_ops.releases.history import load_manifest, pointed_at, read_pointer, release_on
+from prep_ops.releases.model import Manifest, Pointer
+from prep_ops.steps.records import Selection
+from prep_ops.steps.run import Run
+from prep_ops.steps.stages import output_digest
+from prep_ops.steps.validate.gates import failed_gates
+from prep_ops.store.repository import Repository
+
+
+class PublishDecision(NamedTuple):
+    pointer: Pointer | None
+    version: str | None
+    is_behind: bool  # A later date, or a later plan of this date, has been checked.
+    previous: Manifest | None
+    identical_release: Manifest | None  # The current release, if it has this build's content and output settings.
+    failed_checks: list[str]
+
+
+def decide_publish(corpus: Repository, run: Run, selection: Selection) -> PublishDecision:
+    pointer, version = read_pointer(corpus)
+    latest = pointed_at(corpus, pointer) if pointer else None
+    is_behind = pointer is not None and (run.date, run.planned) < (pointer.date, pointer.planned)
+    marked = None
+    if (
+        pointer
+        and (is_behind or pointer.is_held)
+        and (release := release_on(corpus, run.date if is_behind else pointer.date))
+    ):
+        marked = load_manifest(corpus, release)
+    current = [marked] if is_behind else [marked, latest]
+    can_reuse = not run.is_trial and not (pointer and pointer.is_damaged)
+    identity = selection.content_digest, output_digest(run)
+    same = next((m for m in current if can_reuse and m and (m.content_digest, m.output_digest) == identity), None)
+    # A release that was let through by force must not fail every quiet night after it.
+    is_settled = run.is_forced or (same is not None and same.rows == selection.rows)
+    # Neither a trial nor an earlier date replaces `latest`, and both may rightly be smaller.
+    to_replace = None if is_behind or run.is_trial else latest
+    failed = [] if is_settled else failed_gates(corpus, run.gates, selection, to_replace)
+    return PublishDecision(pointer, version, is_behind, marked if is_behind else latest, same, failed)

@@ -1,0 +1,89 @@
+"""What each step leaves in its record."""
+
+from typing import Any
+
+from prep_ops.releases.model import Manifest, RowCounts, Segment, Shard, Slice, SplitCounts, Traits
+from prep_ops.store.documents import Data, Record
+
+
+class ListingFacts(Data):
+    traits: Traits
+    warnings: list[str]
+
+
+class ListingRecord(Record):
+    step: str = "listing"
+    facts: ListingFacts
+
+
+class PackFacts(Data):
+    policy: dict[str, Any]  # The settings behind its final failures.
+    stands_for: list[str] = []  # The parts that it was made from, or that it is a first share of.
+
+
+class PackRecord(Record):
+    step: str = "pack"
+    facts: PackFacts
+
+
+class ConvertRecord(Record):
+    step: str = "convert"
+
+
+class LmdbFacts(Data):
+    failures: list[tuple[int, str | None, str | None]]  # The slot, reason and detail of what could not be resized.
+    pictures: str  # The hash of the table that numbered the slots.
+
+
+class LmdbRecord(Record):
+    step: str = "lmdb"
+    facts: LmdbFacts
+
+
+class Selection(Data):
+    key: str
+    content_digest: str
+    rows: RowCounts
+    splits: dict[str, SplitCounts]
+    index: list[Segment]
+    parts: dict[str, dict[str, Slice]]  # Also the parts that give only dropped rows.
+    summary: dict[str, Any]
+
+
+class SelectRecord(Record):
+    step: str = "select"
+    facts: Selection
+
+
+class UnshardedFacts(Data):
+    selection: str
+    parts: list[str]
+
+
+class UnshardedRecord(Record):
+    """A run's selection, and the parts that its shard tasks share out."""
+
+    step: str = "unsharded"
+    facts: UnshardedFacts
+
+
+class ShardFacts(Data):
+    shards: list[Shard]
+
+
+class ShardRecord(Record):
+    step: str = "shard"
+    facts: ShardFacts
+
+
+class CheckRecord(Record):
+    """Says that a file was read back from the store."""
+
+    step: str = "check"
+
+
+class DraftRecord(Record):
+    """A manifest that has been checked, and is not yet published."""
+
+    step: str = "validate"
+    facts: Manifest

@@ -1,0 +1,51 @@
+"""How a build ended."""
+
+from typing import Any
+
+from prep_ops.errors import CheckError
+from prep_ops.releases.model import RowCounts, SplitCounts
+from prep_ops.steps.records import Selection
+from prep_ops.steps.run import Run
+from prep_ops.store.documents import Data
+
+
+class BuildReport(Data):
+    """What `prep-ops build --json` prints."""
+
+    name: str
+    date: str
+    release: str | None
+    published: bool = False
+    moved_latest: bool = False
+    trial: bool
+    content_digest: str
+    failed_checks: list[str] = []
+    rows: RowCounts
+    splits: dict[str, SplitCounts]
+    hosts: list[dict[str, Any]]
+    examples: dict[str, list[dict[str, Any]]]
+    warnings: list[str]
+
+
+def build_report(name: str, run: Run, selection: Selection, release: str | None, **verdict: Any) -> BuildReport:
+    return BuildReport(
+        name=name,
+        date=run.date,
+        release=release,
+        trial=run.is_trial,
+        content_digest=selection.content_digest,
+        rows=selection.rows,
+        splits=selection.splits,
+        hosts=selection.summary["hosts"][:10],
+        examples={reason: rows[:3] for reason, rows in selection.summary["examples"].items()},
+        warnings=run.warnings + selection.summary["warnings"],
+        **verdict,
+    )
+
+
+class RefusedError(CheckError):
+    """A gate stopped the build. Nothing that it fetched is lost."""
+
+    def __init__(self, report: BuildReport) -> None:
+        super().__init__(f"{report.name} was refused: {'; '.join(report.failed_checks)}")
+        self.report = report

@@ -1,0 +1,1 @@
+"""The select step: every decision that spans parts. It writes the index."""

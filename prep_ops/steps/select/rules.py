@@ -1,0 +1,137 @@
+"""The rules that drop rows, in order. The first that matches a row gives it its fate, and leaves its name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from prep_ops.formats.sql import Relation
+from prep_ops.releases.model import BuildInputs
+from prep_ops.steps.items import Items
+
+# Not a fate: `select` refuses a run that has such a row.
+UNFETCHED = "unfetched"
+
+
+class Phase(Enum):
+    BEFORE = "before the download: it sees the listing's columns, and saves the download"
+    AFTER = "after it: it also sees the picture's `sha256`, `width` and `height`"
+    ACROSS = "last, on all the rows that are still kept: it gives a query in place of a condition"
+
+
+class Tables(NamedTuple):
+    """What a rule may look things up in."""
+
+    takedowns: Items
+    exclusions: Items
+    digests: Relation | None = None  # After the download, where MD5s or SHA-1s are to be matched.
+    kept: Relation | None = None  # For a rule across rows.
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    phase: Phase
+    fate: str  # SQL.
+    setting: Callable[[BuildInputs], Any]  # Plain data. None, or an empty list, turns the rule off.
+    drops: Callable[[Any, Tables], str]  # From the setting: SQL that is true of a row to drop.
+    detail: str | None = None  # SQL; the rule's name when left out.
+    revision: int = 1  # Raise it when the same setting should drop other rows.
+
+
+def _filter(name: str, phase: Phase, condition: str) -> Rule:
+    """A rule for the number `filters.<name>`."""
+    return Rule(
+        name,
+        phase,
+        "'filtered'",
+        lambda build: build.outputs.choices.filters.get(name),
+        lambda limit, _: f"{condition} {float(limit)}",
+    )
+
+
+def _passed_on(name: str, phase: Phase, reason: str, detail: str) -> Rule:
+    """A rule for the verdict that an earlier step has already given."""
+    return Rule(name, phase, reason, lambda _: True, lambda *_: f"{reason} IS NOT NULL", detail)
+
+
+def _has_image(items: Items, tables: Tables) -> str:
+    condition = items.has("lower(hex(sha256))", "lower(hex(converted_sha256))")
+    if tables.digests:
+        condition += f" OR sha256 IN (SELECT sha256 FROM {tables.digests} WHERE {items.has('digest')})"
+    return condition
+
+
+def _copies(_: str, tables: Tables) -> str:
+    """Of one image's rows, those of one picture and one split stay: a held-out one if there is one, else the first."""
+    order = "ORDER BY split = 'train', position"
+    return f"""
+        SELECT position, CASE WHEN (picture, split) = winner THEN first_of_caption ELSE first_of_image END AS copy_of
+        FROM (SELECT position, picture, split,
+                     first_value((picture, split)) OVER image AS winner,
+                     first_value(position) OVER image AS first_of_image,
+                     first_value(position) OVER (PARTITION BY picture, caption {order}) AS first_of_caption
+              FROM {tables.kept} WHERE hash(sha256) IN (
+                  SELECT hash(sha256) FROM {tables.kept} GROUP BY ALL HAVING count(*) > 1)
+              WINDOW image AS (PARTITION BY sha256, region {order}))
+        WHERE copy_of != position"""
+
+
+def _tombstones(build: BuildInputs) -> list[str]:
+    return build.tombstones
+
+
+def _exclusions(build: BuildInputs) -> str | None:
+    return build.exclusions.sha256 if build.exclusions else None
+
+
+RULES = [
+    Rule("takedown", Phase.BEFORE, "'taken_down'", _tombstones, lambda _, tables: tables.takedowns.has_ref()),
+    _passed_on("source", Phase.BEFORE, "reason", "detail"),
+    Rule("exclude", Phase.BEFORE, "'excluded'", _exclusions, lambda _, tables: tables.exclusions.has_ref()),
+    _filter("min_text_length", Phase.BEFORE, "length(trim(coalesce(text, ''))) <"),
+    _filter("max_text_length", Phase.BEFORE, "length(trim(text)) >"),
+    Rule(
+        "max_bytes",
+        Phase.BEFORE,
+        "'too_large'",
+        lambda build: build.outputs.choices.max_bytes,
+        lambda most, _: f"crop IS NULL AND size > {most}",  # The size of a crop is only a guess.
+    ),
+    Rule(
+        "offline",
+        Phase.AFTER,
+        "'missing_file'",
+        lambda build: build.outputs.choices.offline or None,
+        lambda *_: "part IS NULL AND container IS NULL",
+        detail="'not fetched: the spec is offline'",
+    ),
+    Rule(UNFETCHED, Phase.AFTER, f"'{UNFETCHED}'", lambda _: True, lambda *_: "part IS NULL"),
+    Rule("takedown", Phase.AFTER, "'taken_down'", _tombstones, lambda _, tables: _has_image(tables.takedowns, tables)),
+    Rule("exclude", Phase.AFTER, "'excluded'", _exclusions, lambda _, tables: _has_image(tables.exclusions, tables)),
+    _passed_on("picture", Phase.AFTER, "picture_reason", "picture_detail"),
+    _filter("min_side", Phase.AFTER, "least(width, height) <"),
+    _filter("max_side", Phase.AFTER, "greatest(width, height) >"),
+    _filter("max_aspect_ratio", Phase.AFTER, "greatest(width, height) / least(width, height) >"),
+    Rule("dedupe", Phase.ACROSS, "'duplicate'", lambda build: build.outputs.choices.dedupe, _copies, revision=2),
+]
+
+_FORMAT_1_FILTERS = ("min_side", "max_side", "max_aspect_ratio", "min_text_length", "max_text_length")
+_FORMAT_1_RULES = (*_FORMAT_1_FILTERS, "takedown", "source", "exclude", "max_bytes", "offline", UNFETCHED, "picture")
+
+
+def active_rules(build: BuildInputs, phase: Phase | None = None) -> list[Rule]:
+    return [rule for rule in RULES if phase in (None, rule.phase) and rule.setting(build) not in (None, [])]
+
+
+def rules_identity(build: BuildInputs) -> list[Any]:
+    """What the rules add to the select key. Its first four values are as format 1 has them, for that format's rules."""
+    choices = build.outputs.choices
+    filters = {name: choices.filters.get(name) for name in _FORMAT_1_FILTERS}
+    first = {"filters": filters, "dedupe": choices.dedupe, "splits": choices.splits, "offline": choices.offline}
+    later = [
+        (rule.name, rule.revision, rule.setting(build))
+        for rule in active_rules(build)
+        if rule.name not in _FORMAT_1_RULES or rule.revision > 1
+    ]
+    return [first, choices.max_bytes, _exclusions(build), build.tombstones, *later, *build.hash_lengths]

@@ -1,0 +1,72 @@
+"""What the stages of one task share while they work: image workers, connections and progress."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Self, TypeVar
+
+from prep_ops.errors import StoreError
+from prep_ops.imaging.pool import ImagePool
+from prep_ops.progress import Advance, progress
+from prep_ops.steps.run import Run
+from prep_ops.steps.stage import Stage
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import machine_folder, owned_folder, remove_abandoned
+
+Thing = TypeVar("Thing")
+
+
+@contextmanager
+def shared_pool(workers: int | None) -> Iterator[ImagePool]:
+    """Unless told how many workers to use, the pools of one machine split its cores evenly."""
+    register = machine_folder()
+    with owned_folder(register), ImagePool(workers, neighbours=lambda: len(remove_abandoned(register))) as pool:
+        yield pool
+
+
+class Session:
+    """`todo` has the stages that the task will run, each with its number of pictures."""
+
+    def __init__(
+        self,
+        corpus: Repository,
+        run: Run,
+        todo: dict[Stage, int],
+        workers: int | None = None,
+        is_last_try: bool = True,
+    ) -> None:
+        self.corpus = corpus
+        self.run = run
+        self.todo = todo
+        self.is_last_try = is_last_try
+        self._workers = workers
+        self._things: dict[object, Any] = {}
+        self._stack = ExitStack()
+        self._lock = threading.Lock()
+        self._is_over = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        with self._lock:
+            self._is_over = True
+        self._stack.__exit__(*failure)
+
+    def shared(self, name: object, start: Callable[[], AbstractContextManager[Thing]]) -> Thing:
+        """Something that is started when a part first needs it, and stopped when the task ends."""
+        with self._lock:
+            if self._is_over:  # This is how a thread that works ahead learns of a failure.
+                raise StoreError("the step was stopped")
+            if name not in self._things:
+                self._things[name] = self._stack.enter_context(start())
+            thing: Thing = self._things[name]
+        return thing
+
+    @property
+    def pool(self) -> ImagePool:
+        return self.shared("image workers", lambda: shared_pool(self._workers))
+
+    def advance(self, stage: Stage, pictures: int) -> None:
+        advance: Advance = self.shared(stage, lambda: progress(stage.task_id, self.todo.get(stage)))
+        advance(pictures)

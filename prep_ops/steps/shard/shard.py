@@ -1,0 +1,115 @@
+"""A part's kept rows, as `save_to_disk` folders."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep_ops.concurrency import thread_map, usable_cores
+from prep_ops.formats.pack import read_image
+from prep_ops.formats.shard import DATA_FILE, write_shard
+from prep_ops.formats.tables import without_passwords_in
+from prep_ops.progress import progress
+from prep_ops.releases.contents import as_example, shard_layout, stored_place
+from prep_ops.releases.model import BuildInputs, Part, Shard
+from prep_ops.steps.records import Selection, ShardFacts, ShardRecord
+from prep_ops.steps.shard.checks import check_part, checked_files, is_checked
+from prep_ops.store.documents import digest
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+
+SHARD_BYTES = 2 * 10**9
+_COLUMNS = ["part", "split", "id", "text", "meta", "label", "sha256", "converted_sha256", "offset", "length"]
+
+
+def _shard_keys(build: BuildInputs, selection: Selection, part: Part) -> dict[str, str]:
+    """By split. The rows count as a set, so reordering a list rewrites no shard."""
+    if not (most := build.outputs.shard_rows):
+        return {}
+    return {
+        split: digest(part.record_keys()["convert"], split, rows.digest, {"max_rows": most}, shard_layout(build))
+        for split, rows in selection.parts[part.key].items()
+    }
+
+
+def with_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> Part | None:
+    """The part as a release lists it, or None while one of its shards is missing."""
+    shards, paths = {}, [path for path in part.records if not path.startswith("records/shard/")]
+    for split, key in _shard_keys(build, selection, part).items():
+        if not (record := corpus.record(ShardRecord, key)):
+            return None
+        shards[split] = record.facts.shards
+        paths.append(record.path)
+    return part.model_copy(update={"shards": shards, "records": paths})
+
+
+def unsharded(corpus: Repository, build: BuildInputs, selection: Selection, parts: list[Part]) -> list[Part]:
+    """The parts that lack a shard, or have a file that has not been read back."""
+    complete = thread_map(lambda part: with_shards(corpus, build, selection, part), parts, threads=16)
+    checked = checked_files(corpus)
+    return [part for part, whole in zip(parts, complete, strict=True) if not (whole and is_checked(whole, checked))]
+
+
+def shard(corpus: Repository, build: BuildInputs, selection: Selection, parts: list[Part], workers: int | None) -> None:
+    """Each part's files are also read back here, so that `validate` need not pull a whole corpus through one task."""
+
+    def finish(part: Part) -> None:
+        _write_shards(corpus, build, selection, part)
+        if whole := with_shards(corpus, build, selection, part):
+            check_part(corpus, build, whole)
+
+    with progress("shard and read back (parts)", len(parts)) as advance:
+        for _ in thread_map(finish, parts, threads=min(workers or usable_cores(), 4)):
+            advance(1)
+
+
+def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> None:
+    keys = _shard_keys(build, selection, part)
+    if not (missing := {split: key for split, key in keys.items() if not corpus.record(ShardRecord, key)}):
+        return
+    slices = selection.parts[part.key]
+    packs = {role: blob for role, blob in part.files.items() if role in ("pack", "converted")}
+    with scratch_folder(needs=sum(blob.size for blob in packs.values()) * (1 + corpus.is_remote)) as scratch:
+        paths = {role: corpus.pack(blob, scratch) for role, blob in packs.items()}
+        segments = sorted({number for split in missing for number in slices[split].segments})
+        lines = _lines_of_part(corpus.tables((selection.index[at].file for at in segments), scratch), part.key)
+        for split, key in missing.items():
+            shards = []
+            of_split = [line for line in lines if line["split"] == split]
+            for number, group in enumerate(_groups(of_split, build.outputs.shard_rows)):
+                examples = (
+                    as_example(line, read_image(paths[role], place))
+                    for line, (role, place) in zip(group, map(stored_place, group), strict=True)
+                )
+                folder, identity = scratch / "shard", digest(key, number, [line["id"] for line in group])
+                sha256 = write_shard(folder, examples, shard_layout(build), identity)
+                shards.append(Shard(rows=len(group), files=corpus.put_folder("shards", folder, {DATA_FILE: sha256})))
+                shutil.rmtree(folder)
+            files = {blob.path: blob for each in shards for blob in each.files}
+            corpus.commit(ShardRecord(key=key, part=part.key, files=files, facts=ShardFacts(shards=shards)))
+            corpus.count(sharded=slices[split].rows)
+
+
+def _lines_of_part(segments: list[str] | list[Path], part: str) -> list[dict[str, Any]]:
+    import pyarrow.compute as pc
+
+    lines = []
+    for path in segments:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                is_ours = pc.equal(file.read_row_group(group, ["part"])["part"], pa.scalar(part))
+                if pc.any(is_ours).as_py():
+                    lines += without_passwords_in(file.read_row_group(group, _COLUMNS).filter(is_ours)).to_pylist()
+    return lines
+
+
+def _groups(lines: list[dict[str, Any]], max_rows: int | None) -> Iterator[list[dict[str, Any]]]:
+    start = size = 0
+    for end, line in enumerate(lines, 1):
+        size += line["length"]
+        if end == len(lines) or size >= SHARD_BYTES or end - start == max_rows:
+            yield lines[start:end]
+            start, size = end, 0

@@ -1,0 +1,1 @@
+"""The validate step: check the outputs, reconcile the counts and apply the gates."""

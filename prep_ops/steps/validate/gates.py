@@ -1,0 +1,45 @@
+"""The gates: what makes a build too poor to publish."""
+
+from typing import Any
+
+from prep_ops.formats.sql import database
+from prep_ops.formats.tables import INDEX
+from prep_ops.releases.model import Manifest, Segment
+from prep_ops.releases.summary import annotated_rows
+from prep_ops.spec.sections import Gates
+from prep_ops.steps.records import Selection
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+
+
+def failed_gates(corpus: Repository, gates: Gates, selection: Selection, latest: Manifest | None) -> list[str]:
+    rows, failed = selection.rows, []
+    if rows.kept_share < gates.min_yield:
+        failed.append(
+            f"min_yield: kept {rows.kept:,} of {rows.eligible:,} rows ({rows.kept_share:.1%}), "
+            f"below {gates.min_yield:.1%}"
+        )
+    if not (latest and latest.rows.kept):
+        return failed
+    if (shrink := (latest.rows.kept - rows.kept) / latest.rows.kept) > gates.max_shrink:
+        failed.append(
+            f"max_shrink: kept {rows.kept:,} rows where latest has {latest.rows.kept:,} ({shrink:.1%} fewer), "
+            f"over {gates.max_shrink:.1%}"
+        )
+    if rows.kept and selection.content_digest != latest.content_digest:
+        had, has = (_annotated(corpus, each.summary, each.index) for each in (latest, selection))
+        for what, most in (("caption", gates.max_caption_loss), ("label", gates.max_label_loss)):
+            before, now = had[what] / latest.rows.kept, has[what] / rows.kept
+            if before and round(loss := 1 - now / before, 9) > most:
+                failed.append(
+                    f"max_{what}_loss: {now:.1%} of the rows have a {what} where latest has {before:.1%} "
+                    f"({loss:.1%} less), over {most:.1%}"
+                )
+    return failed
+
+
+def _annotated(corpus: Repository, summary: dict[str, Any], index: list[Segment]) -> dict[str, int]:
+    if "annotated" in summary:
+        return dict(summary["annotated"])
+    with scratch_folder() as scratch, database(scratch) as db:  # Format 1 did not count them.
+        return annotated_rows(db, db.attach(corpus.tables((segment.file for segment in index), scratch), INDEX))

@@ -1,0 +1,49 @@
+"""Several corpora as one data set, with one list of classes."""
+
+from collections import Counter
+from typing import Any
+
+from torch.utils.data import ConcatDataset
+
+from prep_ops.releases.release import Release
+from prep_ops.torch.datasets import ImageDataset
+
+
+def _class_names(release: Release) -> list[str]:
+    """Where the source names no classes, a label is named by its number."""
+    if release.classes:
+        return release.classes
+    import pyarrow.compute as pc
+
+    highest = (pc.max(batch["label"]).as_py() for batch in release._contents.index_batches(["label"]))
+    return list(map(str, range(max(filter(None, highest), default=0) + 1)))
+
+
+def merged_classes(releases: list[Release]) -> tuple[list[str], list[list[int] | None]]:
+    """The classes in order of first appearance, and each corpus's new number for each of its labels."""
+    are_labelled = all(release._contents.manifest.traits.has_labels for release in releases)
+    if not are_labelled or all(release.classes == releases[0].classes for release in releases):
+        return releases[0].classes if are_labelled else [], [None] * len(releases)
+    numbers: dict[tuple[str, int], int] = {}
+    renumberings: list[list[int] | None] = []
+    for release in releases:
+        seen: Counter[str] = Counter()  # Two classes of one corpus may share a name, as ImageNet's cranes do.
+        renumbering = []
+        for name in _class_names(release):
+            seen[name] += 1
+            renumbering.append(numbers.setdefault((name, seen[name]), len(numbers)))
+        renumberings.append(renumbering)
+    return [name for name, _ in numbers], renumberings
+
+
+class Mixture(ConcatDataset[dict[str, Any]]):
+    """Items keep only the targets that every corpus has, so that any of them can share a batch."""
+
+    def __init__(self, datasets: list[ImageDataset]) -> None:
+        super().__init__(datasets)
+        traits = [dataset._traits for dataset in datasets]
+        self._uneven = ["label"] * (not all(each.has_labels for each in traits))
+        self._uneven += ["attributes"] * any(each.attributes != traits[0].attributes for each in traits)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {name: value for name, value in super().__getitem__(index).items() if name not in self._uneven}

@@ -1,0 +1,101 @@
+"""Finding what nothing names any more, and deleting it: documents first, then files."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from prep_ops.concurrency import batched, thread_map
+from prep_ops.errors import CheckError, StoreError
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import POINTER, marked_dates
+from prep_ops.releases.leases import live_leases
+from prep_ops.releases.model import DateMark, Manifest
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.run import Run
+from prep_ops.store.documents import Document, Record
+from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, Repository
+
+
+class Garbage(NamedTuple):
+    documents: list[list[str]]  # In the order of deletion: nothing outlives what it names.
+    files: dict[str, int]
+
+
+def find_garbage(
+    corpus: Repository,
+    manifests: list[Manifest],
+    runs: list[Run],
+    records: list[Record],
+    wanted_records: Collection[str],
+    going: list[str],
+) -> Garbage:
+    """All but what the manifests, the runs and the wanted records name. The documents in `going` are deleted first."""
+    live_records = set(wanted_records)
+    live_files = {blob.path for run in runs for blob in (run.exclusions, *(p.wanted for p in run.new_parts)) if blob}
+    for contents in (Contents(corpus, manifest) for manifest in manifests):
+        live_records.update(contents.records())
+        live_files.update(blob.path for blob in contents.blobs())
+    live_files.update(blob.path for record in records if record.path in live_records for blob in record.files.values())
+    live_records.update(each.path for each in records if each.step == "check" and each.files["file"].path in live_files)
+
+    stored = corpus.blob_sizes()
+    files = {path: size for path, size in stored.items() if path.removeprefix(f"{SPARES}/") not in live_files}
+    for folder in ("records", "runs", "releases", "refused", "layouts", SPARES):  # Left by writers that were killed.
+        files |= {path: size for path, size in corpus.paths(folder).items() if path.endswith(".tmp")}
+    retained = {manifest.id for manifest in manifests}
+    expired = set(corpus.names("leases")) - set(live_leases(corpus))
+    dead = [record for record in records if record.path not in live_records]
+    documents = [
+        *([mark] for mark in _dead_marks(corpus, retained)),
+        going,
+        [f"pins/{name}.json" for name in corpus.names("pins") if name not in retained],
+        [f"leases/{name}.json" for name in expired],
+        [record.path for record in dead if record.step == "validate"],  # A draft relies on files that it does not name.
+        [record.path for record in dead if record.step not in ("validate", "pack")],
+        *([record.path] for record in dead if record.step == "pack"),  # One by one, in the order of `records`.
+    ]
+    return Garbage(documents, files)
+
+
+def _dead_marks(corpus: Repository, retained: set[str]) -> list[str]:
+    """Oldest first, so that a superseded mark never comes back to life."""
+    live = set()
+    for name in marked_dates(corpus).values():
+        if (mark := corpus.load(DateMark, f"dates/{name}.json")) and mark.release in retained:
+            live.add(name)
+    return [f"dates/{name}.json" for name in corpus.names("dates") if name not in live]
+
+
+def delete_garbage(corpus: Repository, garbage: Garbage, check: Callable[[], None]) -> None:
+    for paths in (*garbage.documents, list(garbage.files)):
+        for batch in batched(paths, 200):
+            check()
+            corpus.delete(batch)
+            _forget_cached(corpus, batch)
+
+
+def _forget_cached(corpus: Repository, paths: Iterable[str]) -> None:
+    with suppress(OSError, StoreError):  # There may be no cache, and no room to make one.
+        for path in paths:
+            if corpus.is_remote:
+                corpus.cache.forget(path)
+            if table := re.fullmatch(r"tables/(\w+)\.parquet", path):
+                corpus.cache.forget_derived(table[1])
+
+
+def keep_spares(corpus: Repository) -> None:
+    """Gives a spare to each file that should have one: format 1 kept none, and a failed write can leave one stale."""
+    folders = (folder.rstrip("/") for folder in DOCUMENTS_WITH_SPARES if folder != POINTER)
+    documents = [POINTER, *(f"{folder}/{name}.json" for folder in folders for name in corpus.names(folder))]
+
+    def keep(path: str) -> None:
+        with suppress(CheckError):  # A damaged file must not replace its spare.
+            if corpus.load(Document, path):
+                corpus.keep_spare(path)
+
+    list(thread_map(keep, documents))
+    spares = corpus.paths(f"{SPARES}/tables")
+    for ledger in (pack.files["ledger"] for pack in corpus.records(PackRecord)):
+        if f"{SPARES}/{ledger.path}" not in spares and not corpus.fault(ledger, rehash=True):
+            corpus.keep_spare(ledger.path)

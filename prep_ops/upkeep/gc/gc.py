@@ -1,0 +1,60 @@
+"""One clean-up, from its survey to its report."""
+
+import logging
+from typing import Any
+
+from prep_ops.errors import DiskFullError, disk_errors_explained
+from prep_ops.formats.sql import database
+from prep_ops.releases.history import latest
+from prep_ops.releases.leases import BusyError, building, deleting, require_idle
+from prep_ops.spec.sections import Retention
+from prep_ops.steps.run import newest_run
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder_anywhere
+from prep_ops.upkeep.garbage import delete_garbage, keep_spares
+from prep_ops.upkeep.gc.compaction import plan_rewrites, rewrite
+from prep_ops.upkeep.gc.survey import Survey
+
+log = logging.getLogger(__name__)
+
+
+def collect_garbage(
+    corpus: Repository, keep_last: int | None = None, keep_days: float | None = None, dry_run: bool = False
+) -> dict[str, Any]:
+    """`yielded` names the build that made it stop, if one did. A later run picks up where it left off.
+
+    `files` and `bytes` count what goes outright, and not what is replaced by a merged or compacted part.
+    """
+    built = newest_run(corpus) or latest(corpus)  # A run can be newer, since a quiet night publishes nothing.
+    usual = built.outputs if built else Retention()
+    keep_last, keep_days = keep_last or usual.keep_last, usual.keep_days if keep_days is None else keep_days
+    report: dict[str, Any] = {"name": corpus.name, "dry_run": dry_run, "yielded": None}
+    report |= {"merged_parts": 0, "compacted_parts": 0, "retired": [], "files": 0, "bytes": 0}
+    try:
+        with scratch_folder_anywhere() as scratch, database(scratch) as db:
+            # Deleting comes first and writes nothing but its lease, so it works on a full disk.
+            if dry_run:
+                require_idle(corpus)
+                survey = Survey(corpus, db, keep_last, keep_days, scratch)
+            else:
+                with deleting(corpus) as check:
+                    survey = Survey(corpus, db, keep_last, keep_days, scratch)
+                    delete_garbage(corpus, survey.garbage, check)
+            files, rewrites = survey.garbage.files, plan_rewrites(survey)
+            report |= {"retired": survey.retired, "files": len(files), "bytes": sum(files.values())}
+            if not dry_run:
+                # Rewriting deletes nothing, so it holds only a builder's lease and no build has to wait for it.
+                with disk_errors_explained(), building(corpus):
+                    keep_spares(corpus)
+                    rewrite(corpus, survey, rewrites)
+            report |= {"merged_parts": sum(map(len, rewrites.merges)), "compacted_parts": len(rewrites.compactions)}
+            if any(rewrites) and not dry_run:
+                with deleting(corpus) as check:
+                    delete_garbage(corpus, Survey(corpus, db, None, keep_days, scratch).garbage, check)
+    except BusyError as busy:
+        report["yielded"] = str(busy)
+    except DiskFullError as error:
+        if not report["files"]:
+            raise
+        log.warning("There is still no room to merge or compact parts: %s", error)
+    return report

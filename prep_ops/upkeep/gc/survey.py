@@ -1,0 +1,113 @@
+"""What a clean-up will do. A dry run and a real one both work from this, so they cannot differ."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from prep_ops.formats.sql import Database
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import load_pointer, manifest_path, pointed_at
+from prep_ops.releases.model import Manifest, Part
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.run import Run
+from prep_ops.steps.stage import Stage
+from prep_ops.steps.stages import find_results
+from prep_ops.store.documents import Record, id_time, record_path
+from prep_ops.store.repository import Repository
+from prep_ops.upkeep.garbage import find_garbage
+from prep_ops.upkeep.gc.usage import Need, Usage
+
+
+class Survey:
+    """Without `keep_last`, no release is retired."""
+
+    def __init__(
+        self, corpus: Repository, db: Database, keep_last: int | None, keep_days: float, scratch: Path
+    ) -> None:
+        self._corpus = corpus
+        self._cutoff = datetime.now(UTC) - timedelta(days=keep_days)
+        pointer = load_pointer(corpus)
+        self._accepted = pointer.planned if pointer else ""
+        self.latest = pointed_at(corpus, pointer) if pointer else None
+        everything = list(corpus.load_all(Manifest, "releases"))
+        self.parts: dict[str, list[Part]] = {each.id: list(Contents(corpus, each).parts()) for each in everything}
+        self.releases = self._retained(everything, keep_last) if keep_last else everything
+        kept = {manifest.id for manifest in self.releases}
+        self.retired = [manifest.id for manifest in everything if manifest.id not in kept]
+        layouts = self._live_layouts(kept)
+        # The last build that was accepted says what the source needs; later ones hold what was fetched since.
+        all_runs = list(corpus.load_all(Run, "runs"))
+        runs = [run for run in all_runs if run.planned >= self._accepted]
+        records = {record.path: record for record in corpus.load_all(Record, "records")}
+        self.packs = sorted(
+            (PackRecord.model_validate(dict(each)) for each in records.values() if each.step == "pack"),
+            key=lambda pack: pack.created,
+        )
+        self.held = self._held_packs(runs)
+
+        named = {part.key for manifest in layouts.values() for part in Contents(corpus, manifest).parts()}
+        named |= {part.key for release in kept for part in self.parts[release]}
+        needs = (
+            Need(tuple(each.listing_files), frozenset(part.key for part in self.parts[each.id]), each == self.latest)
+            for each in self.releases
+        )
+        listings = filter(None, (records.get(record_path("listing", run.listing)) for run in runs))
+        current = [blob for listing in listings for blob in listing.files.values()]
+        current += self.latest.listing_files if self.latest else []
+        self.usage = Usage(corpus, db, self.packs, needs, current, named | self.held, scratch)
+
+        going = [
+            *(f"layouts/{name}.json" for name in corpus.names("layouts") if name not in layouts),
+            *map(manifest_path, self.retired),
+            *(run.path for run in all_runs if run.planned < self._accepted),
+            *(f"refused/{name}.json" for name in corpus.names("refused") if self._is_settled(name)),
+        ]
+        # A pack that hides older lines goes after those that hold them.
+        order = {pack.path: self.usage.of[pack.key].supersedes_at for pack in self.packs}
+        ordered = sorted(records.values(), key=lambda record: order.get(record.path, 0))
+        wanted = self._wanted_records(runs, records)
+        self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going)
+
+    def _retained(self, manifests: list[Manifest], keep_last: int) -> list[Manifest]:
+        kept = {*self._corpus.names("pins"), *[each.id for each in manifests if not each.is_trial][-keep_last:]}
+        return [each for each in manifests if each.id in kept or each.created > self._cutoff or each == self.latest]
+
+    def _live_layouts(self, releases: set[str]) -> dict[str, Manifest]:
+        """A reader that opened a release before it was rewritten has as long as one of a superseded release."""
+        names = ((name, *name.split("_")) for name in self._corpus.names("layouts"))
+        live = (name for name, release, since in names if release in releases and id_time(since) > self._cutoff)
+        return {name: found for name in live if (found := self._corpus.load(Manifest, f"layouts/{name}.json"))}
+
+    def _is_settled(self, refusal: str) -> bool:
+        return refusal < self._accepted and id_time(refusal) <= self._cutoff
+
+    def _held_packs(self, runs: list[Run]) -> set[str]:
+        """Those of builds since the last accepted one, which are left just as they are."""
+        pending = {key for run in runs if run.planned > self._accepted for key in run.all_parts}
+        absent = pending - {pack.key for pack in self.packs}
+        known = {key for run in runs for key in run.all_parts} | {p.key for some in self.parts.values() for p in some}
+        return {
+            pack.key
+            for pack in self.packs
+            if pack.key in pending
+            or not absent.isdisjoint(pack.facts.stands_for)
+            # Fetched by a run whose document is gone.
+            or (pack.created > self._accepted and pack.key not in known and not pack.facts.stands_for)
+        }
+
+    def _wanted_records(self, runs: list[Run], records: dict[str, Record]) -> set[str]:
+        def find(stage: Stage, key: str) -> Record | None:
+            return records.get(record_path(stage.name, key))
+
+        # Of a held pack, also the results of stages that this version does not know.
+        wanted = {
+            each.path for each in records.values() if each.part in self.held and each.step not in ("shard", "check")
+        }
+        for run in runs:
+            wanted |= {record_path("listing", run.listing), record_path("unsharded", run.id), *run.inputs}
+        for pack in self.packs:
+            usage = self.usage.of[pack.key]
+            if usage.needed or usage.markers:
+                wanted.add(pack.path)
+            for run in runs if usage.current else ():
+                wanted.update(record.path for record in find_results(run, pack.key, find).values())
+        return wanted

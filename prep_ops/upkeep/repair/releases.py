@@ -1,0 +1,102 @@
+"""Mending a release under its own id. Its listing and its index can each be made again from the other."""
+
+from collections.abc import Collection
+
+from prep_ops.formats.sql import database
+from prep_ops.formats.tables import INDEX, LISTING, conform, write_segments
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import load_manifest, manifest_path
+from prep_ops.releases.model import Manifest, Part
+from prep_ops.steps.records import PackRecord, SelectRecord
+from prep_ops.steps.select.select import select_anew
+from prep_ops.steps.validate.manifest import with_changes
+from prep_ops.store.documents import Blob, digest, new_id
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+from prep_ops.upkeep.reindex import with_clean_refs
+from prep_ops.upkeep.repair.report import RepairReport
+from prep_ops.upkeep.revise import Moves, driver_for, finished, revised, save_in_place
+from prep_ops.upkeep.takedown.identify import attach_ledgers
+
+
+def mend_release(
+    corpus: Repository, old: Manifest, replaced: Moves, damaged: Collection[str], report: RepairReport
+) -> None:
+    """The damaged files must have been set aside. Mending another release may have brought some of them back."""
+
+    def is_gone(*blobs: Blob | None) -> bool:
+        return any(blob and blob.path in damaged and corpus.fault(blob, rehash=False) for blob in blobs)
+
+    has_index, has_listing = not is_gone(*old.index_files), not is_gone(*old.listing_files, old.exclusions)
+    parts = (
+        _part_keys(corpus, old, has_index) if is_gone(old.parts) else {p.key: p for p in Contents(corpus, old).parts()}
+    )
+    if (not parts and old.rows.kept) or not (has_index or has_listing):
+        report.copy_aside(corpus, manifest_path(old.id))
+        corpus.delete([manifest_path(old.id)])
+        report.lost.append(
+            f"the release {corpus.name}@{old.id}: too many of its tables are damaged; its images are kept"
+        )
+        return
+    moved = {
+        key: new if (new := replaced.get(key, key)) and corpus.record(PackRecord, new) else None
+        for key, part in parts.items()
+        if not part or key in replaced or is_gone(*part.blobs()) or any(path in damaged for path in part.records)
+    }
+    if has_index and has_listing and not moved and not is_gone(old.added):
+        return
+    keys = list(dict.fromkeys(filter(None, (moved.get(key, key) for key in parts))))
+    base = old
+    if not has_listing:
+        base = old.model_copy(update={"listing_files": _listing_from_index(corpus, old, keys), "exclusions": None})
+    manifest = revised(corpus, base, moved, parts=parts) if has_index else _selected_again(corpus, base, keys)
+    if is_gone(old.added):
+        previous = load_manifest(corpus, old.previous or "")
+        manifest = with_changes(corpus, manifest, previous if previous and not is_gone(*previous.index_files) else None)
+    if manifest.content_digest != old.content_digest:
+        note = f"a repair left {manifest.rows.kept:,} of its {old.rows.kept:,} rows, and changed its content digest"
+        summary = manifest.summary | {"warnings": [*manifest.summary["warnings"], note]}
+        manifest = manifest.model_copy(update={"summary": summary})
+        report.lost.append(f"in {corpus.name}@{old.id}, {note}")
+    save_in_place(corpus, old, manifest)
+    report.remade.append(f"the release {corpus.name}@{old.id}")
+
+
+def _part_keys(corpus: Repository, manifest: Manifest, has_index: bool) -> dict[str, Part | None]:
+    """Without the table of parts: the selection names them all, and the index those that give kept rows."""
+    for path in manifest.records:
+        if path.startswith("records/select/") and (record := corpus.load(SelectRecord, path)):
+            return dict.fromkeys(record.facts.parts)
+    batches = Contents(corpus, manifest).index_batches(["part"]) if has_index else ()
+    return dict.fromkeys(key for batch in batches for key in batch["part"].unique().to_pylist() if key)
+
+
+def _selected_again(corpus: Repository, base: Manifest, keys: list[str]) -> Manifest:
+    driver = driver_for(corpus, base, keys)
+    key, rows = digest("repaired", new_id()), base.rows.source
+    selection = select_anew(corpus, base, base.listing_files, rows, driver.finished(keys), key, unfetched_are_lost=True)
+    return finished(driver, base, selection, driver.parts(selection.parts))
+
+
+def _listing_from_index(corpus: Repository, manifest: Manifest, keys: list[str]) -> list[Blob]:
+    """It gives the same ids and fates: a dropped row carries its fate as the source's own verdict."""
+    packs = [corpus.required_record(PackRecord, key) for key in keys]
+    given = {
+        "reason": "nullif(fate, 'kept')",
+        "content": "unhex(id)",
+        "picture": "coalesce(picture, unhex(id))",
+        **{name: f"listed.{name}" for name in LISTING.names if name in INDEX.names},
+    }
+    with scratch_folder() as scratch, database(scratch) as db:
+        index = with_clean_refs(db, db.attach(corpus.tables(manifest.index_files, scratch), INDEX))
+        batches = db.batches(
+            f"""SELECT {", ".join(f"{given.get(name, 'NULL')} AS {name}" for name in LISTING.names)}
+                FROM {index} AS listed LEFT JOIN (
+                    SELECT ref, crop, sha256, arg_max(picture::BLOB, checked_at) AS picture
+                    FROM {attach_ledgers(corpus, db, packs, scratch)} GROUP BY ALL) AS fetched
+                ON fetched.ref = listed.ref AND fetched.crop IS NOT DISTINCT FROM listed.crop
+                    AND fetched.sha256 IS NOT DISTINCT FROM listed.sha256
+                ORDER BY position"""
+        )
+        paths = write_segments(scratch, "listing", (conform(batch, LISTING) for batch in batches), LISTING)
+        return [corpus.put("tables", path) for path in paths]

@@ -1,0 +1,112 @@
+"""Rereading everything that a corpus has stored: every release, and the work that no release has yet."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from prep_ops.concurrency import thread_map
+from prep_ops.errors import CheckError
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import POINTER, manifest_path
+from prep_ops.releases.leases import Lease
+from prep_ops.releases.model import DateMark, Manifest, Part, Pin, Pointer, Tombstone
+from prep_ops.releases.tombstones import tombstone_path
+from prep_ops.releases.verify import count_faults, expected_entries, file_faults
+from prep_ops.steps.run import Run
+from prep_ops.store.documents import Blob, Document, Record, record_path
+from prep_ops.store.repository import SPARES, Repository
+
+_KINDS: dict[str, type[Document]] = {
+    POINTER: Pointer,
+    "releases": Manifest,
+    "refused": Manifest,
+    "layouts": Manifest,
+    "dates": DateMark,
+    "pins": Pin,
+    "tombstones": Tombstone,
+    "leases": Lease,
+    "runs": Run,
+    "records": Record,
+}
+
+
+def kind_of(path: str) -> type[Document]:
+    return _KINDS[path.removeprefix(f"{SPARES}/").partition("/")[0]]
+
+
+def readable_parts(corpus: Repository, manifest: Manifest) -> list[Part]:
+    with suppress(CheckError):
+        return list(Contents(corpus, manifest).parts())
+    return []
+
+
+class Survey:
+    """The fault of each damaged or missing thing, by path. Files in `sound` are not read again."""
+
+    def __init__(self, corpus: Repository, sound: frozenset[str] = frozenset()) -> None:
+        self._corpus = corpus
+        self.documents: dict[str, str] = {}
+        loaded = dict(filter(None, thread_map(self._load, self._document_paths())))
+        self.releases = [
+            each for path, each in loaded.items() if isinstance(each, Manifest) and path.startswith("releases/")
+        ]
+        self.records = [
+            each for path, each in loaded.items() if isinstance(each, Record) and path.startswith("records/")
+        ]
+        self.parts = {manifest.id: readable_parts(corpus, manifest) for manifest in self.releases}
+        for path in sorted(set(self._named_documents(loaded)) - loaded.keys() - self.documents.keys()):
+            self.documents[path] = f"{corpus.describe(path)} is missing"
+
+        entries: dict[str, int] = {}
+        for manifest in self.releases:
+            for part in self.parts[manifest.id]:
+                entries |= expected_entries(part, manifest)
+        blobs = {
+            blob.path: blob for blob in self._named_files([each for each in loaded.values() if isinstance(each, Run)])
+        }
+        self.files = file_faults(corpus, [blob for path, blob in blobs.items() if path not in sound], entries)
+        self.sound = frozenset(blobs.keys() - self.files.keys())
+
+    @property
+    def faults(self) -> dict[str, str]:
+        return self.documents | self.files
+
+    def _document_paths(self) -> list[str]:
+        folders = [*(folder for folder in _KINDS if folder != POINTER), SPARES]
+        return [POINTER, *(f"{folder}/{name}.json" for folder in folders for name in self._corpus.names(folder))]
+
+    def _load(self, path: str) -> tuple[str, Document] | None:
+        data = self._corpus.read(path)
+        if data is None or (not data and path.startswith("leases/")):  # A lease that was written on a full disk.
+            return None
+        try:
+            return path, kind_of(path).from_bytes(data, self._corpus.describe(path))
+        except CheckError as error:
+            self.documents[path] = str(error)
+            return None
+
+    def _named_documents(self, loaded: dict[str, Document]) -> Iterator[str]:
+        yield from (path.removeprefix(f"{SPARES}/") for path in loaded if path.startswith(f"{SPARES}/"))
+        if isinstance(pointer := loaded.get(POINTER), Pointer) and pointer.release:
+            yield manifest_path(pointer.release)
+        for manifest in self.releases:
+            yield from map(tombstone_path, manifest.tombstones)
+            yield from (record_path("pack", part.key) for part in self.parts[manifest.id])
+
+    def _named_files(self, runs: list[Run]) -> Iterator[Blob]:
+        for manifest in self.releases:
+            yield from manifest.own_blobs()
+            yield from (blob for part in self.parts[manifest.id] for blob in part.blobs())
+        yield from (blob for record in self.records if record.step != "check" for blob in record.files.values())
+        # These may rightly be absent: a plan writes its tables again, and format 1 kept no spares.
+        optional = [blob for run in runs for blob in (run.exclusions, *(part.wanted for part in run.new_parts)) if blob]
+        ledgers = (record.files["ledger"] for record in self.records if record.step == "pack")
+        optional += [blob.model_copy(update={"path": f"{SPARES}/{blob.path}"}) for blob in ledgers]
+        present = self._corpus.blob_sizes()
+        yield from (blob for blob in optional if blob.path in present)
+
+
+def verify_corpus(corpus: Repository) -> list[str]:
+    survey = Survey(corpus)
+    if survey.faults:
+        return list(survey.faults.values())
+    return [fault for manifest in survey.releases for fault in count_faults(Contents(corpus, manifest)).values()]

@@ -1,0 +1,1 @@
+"""Taking an image out of a corpus for good."""

@@ -1,0 +1,65 @@
+"""Who holds a taken-down image."""
+
+from pathlib import Path
+
+from prep_ops.formats.sql import Database
+from prep_ops.formats.tables import INDEX
+from prep_ops.releases.model import Manifest
+from prep_ops.steps.items import Items
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.run import newest_run
+from prep_ops.store.aside import ASIDE
+from prep_ops.store.repository import Repository
+from prep_ops.upkeep.reindex import matches, with_clean_refs
+from prep_ops.upkeep.takedown.identify import attach_ledgers
+
+
+def matching_rows(
+    corpus: Repository, db: Database, manifests: list[Manifest], barred: Items, scratch: Path
+) -> dict[str, tuple[int, int]]:
+    """For each release: its kept rows that show a barred image, and all such rows that are not yet taken down."""
+    segments = list({blob for manifest in manifests for blob in manifest.index_files})
+    indexes = with_clean_refs(db, db.attach(corpus.tables(segments, scratch), INDEX))
+    found = db.rows(
+        f"""SELECT file_number, count(*) FILTER (fate = 'kept'), count(*) FROM {indexes}
+            WHERE fate != 'taken_down' AND {matches(barred)} GROUP BY ALL"""
+    )
+    counts = {segments[number]: (kept, rows) for number, kept, rows in found}
+    of_each = {manifest.id: [counts.get(blob, (0, 0)) for blob in manifest.index_files] for manifest in manifests}
+    return {
+        release: (sum(kept for kept, _ in some), sum(rows for _, rows in some)) for release, some in of_each.items()
+    }
+
+
+def lines_with_bytes(
+    corpus: Repository, db: Database, barred: Items, scratch: Path
+) -> list[tuple[PackRecord, list[int]]]:
+    """The packs that hold a barred image, oldest first, each with those lines of its ledger."""
+    packs = corpus.records(PackRecord)
+    found = db.rows(
+        f"""SELECT file_number, list(line ORDER BY line) FROM {attach_ledgers(corpus, db, packs, scratch)}
+            WHERE "offset" IS NOT NULL AND ({barred.has_ref()} OR {barred.has("sha256")}) GROUP BY ALL ORDER BY 1"""
+    )
+    return [(packs[number], lines) for number, lines in found]
+
+
+def still_held_by(corpus: Repository, releases: list[str], packs: int, is_purged: bool) -> list[str]:
+    """Each place that holds the images, or may, in words."""
+    pins = corpus.names("pins")
+    places = [f"the release {corpus.name}@{release}{' (pinned)' * (release in pins)}" for release in releases]
+    if packs:
+        places.append(f"the store's packs ({packs:,}) and what was made from them, until you add --purge")
+    if not is_purged and corpus.paths(ASIDE):
+        places.append(f"perhaps the files in {corpus.describe(ASIDE)}, until you add --purge")
+    if run := newest_run(corpus):
+        places += [f"earlier exports under {each.out}" for each in run.exports if each.out.startswith("s3://")]
+        archives = {container.stored_at for container in run.containers.values()}
+        places += [f"perhaps the staged archive {corpus.store.describe(key)}" for key in sorted(filter(None, archives))]
+    if corpus.paths("inputs"):
+        places.append(f"perhaps the staged copy of the source in {corpus.describe('inputs')}")
+    if corpus.is_remote:
+        places.append("old object versions, if the bucket keeps them")
+    return [
+        *places,
+        "the source, exports made by hand, other machines' caches, and pulled copies until their next pull",
+    ]

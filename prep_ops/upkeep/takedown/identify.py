@@ -1,0 +1,108 @@
+"""From what a person gives to the references and original images that it means."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from prep_ops.fetch.locations import is_http
+from prep_ops.formats.lmdb_offsets import offsets_table
+from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.tables import INDEX, ITEMS, LEDGER, PICTURES, read_table
+from prep_ops.progress import progress
+from prep_ops.releases.model import Manifest, Tombstone
+from prep_ops.releases.tombstones import load_tombstones, tombstone_names
+from prep_ops.steps.convert.digests import stored_images
+from prep_ops.steps.items import ALGORITHMS, Items, is_hash, url_hashes
+from prep_ops.steps.records import ConvertRecord, LmdbRecord, PackRecord
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+from prep_ops.upkeep.reindex import with_clean_refs
+
+
+class Identified(NamedTuple):
+    tombstone: Tombstone
+    unseen: list[str]  # URLs and hashes that match nothing yet. They are barred all the same.
+    unknown: list[str]  # Whatever else matches nothing.
+
+
+def attach_ledgers(corpus: Repository, db: Database, packs: list[PackRecord], scratch: Path) -> Relation:
+    """With each hash as text, as an index has it."""
+    ledgers = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
+    return with_clean_refs(db, db.view(f"SELECT * REPLACE (nullif(lower(hex(sha256)), '') AS sha256) FROM {ledgers}"))
+
+
+def identify(corpus: Repository, db: Database, given: set[str], scratch: Path) -> Identified:
+    """A reference takes its images' hashes with it, so that the same bytes cannot return under another name."""
+    items = Items(db.attach_rows(zip(given), ITEMS), {len(item) for item in given if is_hash(item)})
+    ledgers = attach_ledgers(corpus, db, corpus.records(PackRecord), scratch)
+    segments = {blob for manifest in corpus.load_all(Manifest, "releases") for blob in manifest.index_files}
+    indexes = with_clean_refs(db, db.attach(corpus.tables(segments, scratch), INDEX))
+    rows = db.view(f"SELECT id, ref FROM {indexes} WHERE ref != '' UNION ALL SELECT NULL, ref FROM {ledgers}")
+    names = ["id", "ref", *url_hashes(items.hash_lengths)]
+    named = db.rows(f"SELECT DISTINCT ref, {', '.join(names)} FROM {rows} WHERE {items.has(*names)}")
+    refs = {ref for ref, *_ in named}
+    seen = given.intersection(name for row in named for name in row)
+
+    their_refs = Items(db.attach_rows(zip(refs), ITEMS), ())
+    found = f"SELECT DISTINCT sha256 FROM {ledgers} WHERE {their_refs.has('ref')} OR {items.has('sha256')}"
+    hashes = set(filter(None, db.column(found)))
+    earlier = load_tombstones(corpus, tombstone_names(corpus))
+    hashes |= given.intersection(earlier.hashes)
+    matched = {item: earlier.matched[item] for item in given if item in earlier.matched}
+    matched |= _stored_bytes_with(corpus, db, set(filter(is_hash, given - seen - hashes - matched.keys())), scratch)
+    hashes |= {sha256 for originals in matched.values() for sha256 in originals}
+
+    rest = sorted(given - seen - hashes - matched.keys())
+    barred_before = set(earlier.refs)
+    refs |= {item for item in rest if is_http(item) or item in barred_before}
+    tombstone = Tombstone(
+        refs=sorted(refs), hashes=sorted(hashes), unmatched=list(filter(is_hash, rest)), matched=matched
+    )
+    new = [item for item in rest if item not in barred_before]
+    return Identified(
+        tombstone,
+        [item for item in new if is_http(item) or is_hash(item)],
+        [item for item in new if not (is_http(item) or is_hash(item))],
+    )
+
+
+def _stored_bytes_with(corpus: Repository, db: Database, hashes: set[str], scratch: Path) -> dict[str, list[str]]:
+    """The originals behind hashes of anything that we store: an original, the bytes in its place, or a size of it."""
+    if not hashes:
+        return {}
+    found: dict[str, set[str]] = defaultdict(set)
+    converts = corpus.records(ConvertRecord)
+    pictures = db.attach(corpus.tables((record.files["pictures"] for record in converts), scratch), PICTURES)
+    items = Items(db.attach_rows(zip(hashes), ITEMS), ())
+    for converted, original in db.rows(
+        f"SELECT lower(hex(converted_sha256)) AS given, lower(hex(sha256)) FROM {pictures} WHERE {items.has('given')}"
+    ):
+        found[converted].add(original)
+    if left := hashes - found.keys():
+        algorithms = {ALGORITHMS[len(each)] for each in left}
+        with progress("search stored images") as advance:
+            for original, data in _everything_stored(corpus, converts, with_packs=algorithms != {"sha256"}):
+                advance(1)
+                for digest in (hashlib.new(name, data, usedforsecurity=False).hexdigest() for name in algorithms):
+                    if digest in left:
+                        found[digest].add(original.hex())
+    return {given: sorted(originals) for given, originals in found.items()}
+
+
+def _everything_stored(
+    corpus: Repository, converts: list[ConvertRecord], with_packs: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    for record in [*corpus.records(PackRecord), *converts] if with_packs else ():
+        with scratch_folder() as scratch:
+            yield from stored_images(corpus, record.files, scratch)
+    tables = {record.files["pictures"].sha256: record.files["pictures"] for record in converts}
+    for lmdb in (record for record in corpus.records(LmdbRecord) if record.facts.pictures in tables):
+        with scratch_folder() as scratch:
+            lines = read_table(corpus.checked(tables[lmdb.facts.pictures], scratch), ["slot", "sha256"]).to_pylist()
+            originals = {line["slot"]: line["sha256"] for line in lines}
+            with (path := corpus.checked(lmdb.files["lmdb"], scratch)).open("rb") as file:
+                for place in offsets_table(path).sort_by("offset").to_pylist():
+                    file.seek(place["offset"])
+                    yield originals[place["slot"]], file.read(place["length"])

@@ -1,0 +1,115 @@
+"""Erasing taken-down images: their bytes, all that was made from them, and their rows' captions and metadata."""
+
+from pathlib import Path
+
+from prep_ops.formats.sql import Database, database
+from prep_ops.releases.history import load_pointer, manifest_path
+from prep_ops.releases.leases import deleting
+from prep_ops.releases.model import Manifest, Tombstone
+from prep_ops.releases.summary import EXAMPLE_REF_LENGTH
+from prep_ops.steps.download.ledger import rewrite_packs
+from prep_ops.steps.items import Items, tombstone_items
+from prep_ops.steps.plan.erase import erase_rows
+from prep_ops.steps.records import ListingRecord, PackRecord
+from prep_ops.steps.run import Run
+from prep_ops.store.aside import ASIDE
+from prep_ops.store.documents import Blob, Record, digest
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
+from prep_ops.upkeep.garbage import delete_garbage, find_garbage, keep_spares
+from prep_ops.upkeep.reindex import CLEAN_REF
+from prep_ops.upkeep.revise import obey_takedowns, revised, save_in_place
+from prep_ops.upkeep.takedown.holders import lines_with_bytes, matching_rows
+from prep_ops.upkeep.takedown.identify import attach_ledgers
+
+# Their files or facts hold rows of any part. Those that no release names are made again when needed.
+_RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate")
+
+
+def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
+    """Gives the releases that were retired: just those that had one of the images among their kept rows.
+
+    Every step finds its work from what the store still holds, so a purge that failed is finished by running it again.
+    """
+    with deleting(corpus, yields=False) as check, scratch_folder() as scratch, database(scratch) as db:
+        tombstone = _with_former_refs(corpus, db, tombstone, scratch)
+        barred = tombstone_items(db, tombstone)
+        if load_pointer(corpus):
+            obey_takedowns(corpus)
+        manifests = list(corpus.load_all(Manifest, "releases"))
+        rows = matching_rows(corpus, db, manifests, barred, scratch)
+        retired = [release for release, (kept, _) in rows.items() if kept]
+        replaced = {
+            pack.key: _without(corpus, pack, lines) for pack, lines in lines_with_bytes(corpus, db, barred, scratch)
+        }
+        listings = corpus.records(ListingRecord)
+        segments = {blob for each in manifests for blob in each.listing_files if each.id not in retired}
+        erased = _erase_listings(
+            corpus, db, [*segments.union(*(each.files.values() for each in listings))], barred, scratch
+        )
+
+        for old in (manifest for manifest in manifests if manifest.id not in retired):
+            base = old.model_copy(update={"listing_files": [erased.get(blob, blob) for blob in old.listing_files]})
+            save_in_place(corpus, old, revised(corpus, base, replaced, tombstone))
+        for listing in (each for each in listings if not erased.keys().isdisjoint(each.files.values())):
+            files = {name: erased.get(blob, blob) for name, blob in listing.files.items()}
+            corpus.replace(listing.path, listing.model_copy(update={"files": files}))
+        _erase_examples(corpus, tombstone)
+        keep_spares(corpus)
+
+        records = list(corpus.load_all(Record, "records"))
+        wanted = {
+            record.path
+            for record in records
+            if record.part not in replaced and record.step not in (*_RECORDS_OF_WHOLE_INDEXES, "check")
+        }
+        # Nobody can tell what a damaged file holds.
+        going = [*corpus.paths(ASIDE), *corpus.paths("layouts"), *map(manifest_path, retired)]
+        staying = [manifest for manifest in corpus.load_all(Manifest, "releases") if manifest.id not in retired]
+        runs = list(corpus.load_all(Run, "runs"))
+        delete_garbage(corpus, find_garbage(corpus, staying, runs, records, wanted, going), check)
+    return retired
+
+
+def _with_former_refs(corpus: Repository, db: Database, tombstone: Tombstone, scratch: Path) -> Tombstone:
+    """A reference that never gave other bytes describes the image, also in builds that did not get them."""
+    ledgers = attach_ledgers(corpus, db, corpus.records(PackRecord), scratch)
+    is_barred = tombstone_items(db, tombstone).has("sha256")
+    refs = db.column(
+        f"""SELECT ref FROM {ledgers} WHERE sha256 IS NOT NULL AND ref IN (SELECT ref FROM {ledgers} WHERE {is_barred})
+            GROUP BY ref HAVING bool_and({is_barred})"""
+    )
+    return tombstone.model_copy(update={"refs": sorted({*tombstone.refs, *refs})})
+
+
+def _without(corpus: Repository, pack: PackRecord, lines: list[int]) -> str:
+    """An erased line keeps its hash, so that it is never fetched again."""
+    erased = set(lines)
+    return rewrite_packs(
+        corpus,
+        digest(pack.key, pack.files["ledger"].sha256, "purged", lines),
+        [pack],
+        lambda _, ledger: (
+            line.without_bytes("taken_down", "takedown") if at in erased else line for at, line in enumerate(ledger)
+        ),
+    ).key
+
+
+def _erase_listings(
+    corpus: Repository, db: Database, segments: list[Blob], barred: Items, scratch: Path
+) -> dict[Blob, Blob]:
+    erased = erase_rows(db, corpus.tables(segments, scratch), f"{barred.has_ref()} OR {barred.has(CLEAN_REF)}", scratch)
+    return {segments[number]: corpus.put("tables", path) for number, path in erased.items()}
+
+
+def _erase_examples(corpus: Repository, tombstone: Tombstone) -> None:
+    """The account of a refused build quotes some of its dropped rows."""
+    shown = {ref[:EXAMPLE_REF_LENGTH] for ref in tombstone.refs}
+    for refusal in list(corpus.load_all(Manifest, "refused")):
+        examples = {
+            reason: [row for row in rows if row["ref"] not in shown]
+            for reason, rows in refusal.summary["examples"].items()
+        }
+        if examples != refusal.summary["examples"]:
+            summary = refusal.summary | {"examples": examples}
+            corpus.replace(f"refused/{refusal.id}.json", refusal.model_copy(update={"summary": summary}))

@@ -1,0 +1,279 @@
+"""Any history of builds, upkeep and damage leaves what a small independent model says.
+
+`make test` runs a few seeded histories. `make test-histories` runs new ones for an hour.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import prep_ops
+from tests.support.damage import all_text, flip, stored_files
+from tests.support.model import BANNED, DEAD, Downloads, Release, Shelf
+from tests.support.pictures import drawn, png, psnr, resized_by_pillow
+from tests.support.project import Project
+from tests.support.web import Site
+
+LINKS = range(14)
+links, choices = st.sampled_from(LINKS), st.integers(0, 10**6)
+image_bytes = cache(png)
+STEPS = Counter()
+
+
+def pick(items, choice):
+    return sorted(items)[choice % len(items)]
+
+
+class Corpus(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.site = Site().__enter__()
+        self.project = Project(self.folder)
+        self.copy_store = str(self.folder / "copy")
+        self.shelf, self.copy, self.downloads = Shelf(), Shelf(), Downloads()
+        self.serves, self.rows, self.barred_links = {}, [], set()
+        self.images_of = {link: set() for link in LINKS}  # All that a link has ever given us.
+        self.by_bytes = {}
+        self.day, self.captions, self.newest_links = 10, 0, set()
+
+    def teardown(self):
+        self.site.__exit__()
+        shutil.rmtree(self.folder)
+
+    def serve(self, link, answer):
+        self.serves[link] = answer
+        self.site.add(f"/{link}.png", answer if answer in (DEAD, BANNED) else image_bytes(answer))
+        if answer not in (DEAD, BANNED):
+            self.by_bytes[image_bytes(answer)] = answer
+
+    def url(self, link):
+        return f"{self.site.url}/{link}.png"
+
+    def new_row(self, link):
+        self.captions += 1
+        return link, f"caption-{self.captions}-of-{link}."
+
+    def run(self, *arguments, **options):
+        STEPS[arguments[0]] += 1
+        return self.project.json(*arguments, **options)
+
+    @initialize(part_size=st.sampled_from([3, 8, 40]), has_shards=st.booleans(), count=st.integers(3, 8))
+    def start(self, part_size, has_shards, count):
+        self.project.configure(
+            source={"kind": "urls", "path": "{date}.tsv"},
+            part_size=part_size,
+            shards={} if has_shards else None,
+            lmdb={"sizes": [12], "format": "png"},
+            gates={"min_yield": 0, "max_shrink": 1},
+        )
+        for link in LINKS:
+            self.serve(link, link)
+        self.rows = [self.new_row(link) for link in LINKS[:count]]
+        self.build(self.rows, self.day)
+
+    def build(self, rows, day, refetch=False):
+        date, shelf, listed = f"2026-05-{day:02}", self.shelf, {link for link, _ in rows}
+        self.project.write_list([(self.url(link), text) for link, text in rows], f"{date}.tsv")
+        self.site.take_requests()
+
+        report = self.run("build", self.project.spec, "--workers", 1, "--date", date, *["--refetch"] * refetch)
+
+        requests = [int(path[1:-4]) for path in self.site.take_requests()]
+        assert len(requests) == len(set(requests))
+        barred = self.barred_links, shelf.barred
+        self.downloads.build(listed, self.serves, set(requests), refetch, *barred)
+        for link in requests:
+            self.images_of[link] |= {self.serves[link]} - {DEAD, BANNED}
+        kept = [
+            (link, text, image) for link, text in rows if (image := self.downloads.image(link, *barred)) is not None
+        ]
+        if report["published"]:
+            shelf.add(Release(report["release"], date, kept, listed))
+        assert sorted(shelf.releases[report["release"]].kept) == sorted(kept)
+        assert (report["rows"]["source"], report["rows"]["kept"]) == (len(rows), len(kept))
+        if day == self.day:
+            self.newest_links = listed
+            if not shelf.is_held:
+                shelf.latest = report["release"]
+
+    @rule(
+        added=st.lists(links, max_size=4),
+        removed=st.lists(choices, max_size=5),
+        edited=st.none() | choices,
+        next_day=st.booleans(),
+    )
+    def edit_the_list_and_build(self, added, removed, edited, next_day):
+        for choice in removed[: len(self.rows) - 1]:
+            del self.rows[choice % len(self.rows)]
+        if edited is not None:
+            self.rows[at] = self.new_row(self.rows[at := edited % len(self.rows)][0])
+        self.rows += map(self.new_row, added)
+        self.day = min(self.day + next_day, 31)
+        self.build(self.rows, self.day)
+
+    @rule(changes=st.dictionaries(links, st.sampled_from([DEAD, BANNED, "new", "new"]), min_size=1, max_size=5))
+    def change_links_and_refetch(self, changes):
+        # A link whose bytes the store may have forgotten could fail either way, so a plain build settles it first.
+        if self.downloads.uncertain & {link for link, _ in self.rows}:
+            self.build(self.rows, self.day)
+        for link, answer in changes.items():
+            self.serve(link, 1000 + len(self.by_bytes) if answer == "new" else answer)
+        self.build(self.rows, self.day, refetch=True)
+
+    @rule(day=st.integers(1, 3), listed=st.lists(links, min_size=1, max_size=5))
+    def backfill(self, day, listed):
+        self.build(list(map(self.new_row, listed)), day)
+
+    @rule(choice=choices, resume=st.booleans())
+    def roll_back(self, choice, resume):
+        STEPS["rollback"] += 1
+        self.project.run("rollback", f"cats@{(target := pick(self.shelf.releases, choice))}")
+        self.shelf.make_latest(target, self.project.release().id)
+        self.shelf.is_held = not resume
+        if resume:
+            self.project.run("resume", "cats")
+
+    @rule(choice=choices)
+    def pin_or_unpin(self, choice):
+        STEPS["pin"] += 1
+        release = pick(self.shelf.releases, choice)
+        self.project.run("unpin" if release in self.shelf.pins else "pin", f"cats@{release}")
+        self.shelf.pins ^= {release}
+
+    @precondition(lambda self: any(release.kept for release in self.shelf.releases.values()))
+    @rule(choice=choices, by=st.sampled_from(["sha256", "md5", "url"]), purge=st.booleans())
+    def take_down(self, choice, by, purge):
+        shelf = self.shelf
+        link, text, image = pick({row for release in shelf.releases.values() for row in release.kept}, choice)
+        item = self.url(link) if by == "url" else hashlib.new(by, image_bytes(image)).hexdigest()
+        images = self.images_of[link] if by == "url" else {image}
+        flags = ["takedown", "cats", item, *["--purge"] * purge]
+
+        said, done = self.run(*flags, "--dry-run"), self.run(*flags)
+
+        self.barred_links |= {link} if by == "url" else set()
+        shelf.barred |= images
+        shelf.make_latest(shelf.latest, done["release"])
+        assert said["retired"] == done["retired"] == (shelf.purge(images) if purge else [])
+        if purge and self.images_of[link] == {image}:
+            assert text not in all_text(self.project.store)
+
+    @rule(keep_last=st.integers(1, 3))
+    def collect_garbage(self, keep_last):
+        flags = ["gc", "cats", "--keep-last", keep_last, "--keep-days", 0]
+
+        said, done = self.run(*flags, "--dry-run"), self.run(*flags)
+
+        assert said | {"dry_run": False} == done
+        assert done["retired"] == self.shelf.collect(keep_last)
+        self.downloads.uncertain |= set(self.downloads.answers) - self.newest_links
+
+    @rule(then_collect=st.booleans())
+    def pull(self, then_collect):
+        shelf, copy = self.shelf, self.copy
+
+        done = self.run("pull", "cats", "--to", self.copy_store)
+
+        copy.add(shelf.releases[shelf.latest])
+        copy.latest = shelf.latest
+        assert done["latest"] == shelf.latest
+        copy.purge(shelf.purged)
+        if then_collect:
+            done = self.run("gc", "cats", "--keep-last", 2, "--keep-days", 0, store=self.copy_store)
+            assert done["retired"] == copy.collect(2)
+        self.compare(copy, self.copy_store)
+
+    @rule(kind=choices, which=choices, at=choices, how=st.sampled_from(["flip", "flip", "cut"]))
+    def damage_and_repair(self, kind, which, at, how):
+        by_kind = stored_files(self.project.store)
+        path = by_kind[kind := pick(by_kind, kind)][which % len(by_kind[kind])]
+        if how == "flip":
+            flip(path, at)
+        else:
+            path.write_bytes(path.read_bytes()[:-1])
+
+        done = self.run("verify", "cats", "--repair", status=(0, 1))  # Nobody reads what only awaits gc.
+
+        STEPS[f"damage to {kind}"] += 1
+        lost = [line for line in done["lost"] if line.startswith("the image ")]
+        assert len(lost) <= (kind == "packs")
+        assert lost or not done["lost"]
+        for line in lost:
+            link = int(line.rpartition("/")[2][:-4])
+            self.downloads.uncertain.add(link)
+            for image in self.images_of[link]:
+                self.shelf.lose(image, lambda release: self.kept_rows(release, self.project.store))
+        self.project.run("verify", "cats", "--all")
+
+    def kept_rows(self, release_id, store):
+        """As a reader gets them: each caption with its original, whose resized picture must be of the same image."""
+        release = prep_ops.open_release(f"cats@{release_id}", store)
+        contents, rows = release._contents, []
+        for line in contents.kept_lines("train"):
+            image = self.by_bytes[contents.image(line)]
+            assert psnr(contents.image(line, 12), resized_by_pillow(drawn(image), 12)) > 40
+            rows.append((int(line["ref"].rpartition("/")[2][:-4]), line["text"], image))
+        return rows
+
+    def compare(self, shelf, store):
+        listed = {
+            each["release"]: each["tags"] for each in self.project.json("releases", "cats", store=store)["releases"]
+        }
+        assert sorted(listed) == sorted(shelf.releases)
+        assert {release for release, tags in listed.items() if "pinned" in tags} == shelf.pins
+        assert ("latest" in listed[shelf.latest], "held" in listed[shelf.latest]) == (True, shelf.is_held)
+        for release in shelf.releases.values():
+            assert self.kept_rows(release.id, store) == release.kept
+        stored = b"".join(path.read_bytes() for paths in stored_files(store).values() for path in paths)
+        assert [image for image in shelf.purged if image_bytes(image) in stored] == []
+
+    @invariant()
+    def the_store_is_what_the_model_says(self):
+        self.compare(self.shelf, self.project.store)
+
+
+def run_histories(number, histories, steps):
+    chosen = settings(
+        max_examples=histories,
+        stateful_step_count=steps,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],  # A step takes a second, so shrinking would take hours.
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(number)(lambda: Corpus()), settings=chosen, _min_steps=steps)
+
+
+@pytest.mark.parametrize("number", range(2))
+def test_a_few_histories(project, number):
+    run_histories(number, histories=2, steps=15)
+
+
+@pytest.mark.histories
+@pytest.mark.timeout(0)
+def test_new_histories_for_a_long_time(project):
+    first, deadline = int(os.environ.get("SEED") or time.time()), time.time() + 60 * float(os.environ["MINUTES"])
+    for number in range(first, first + 10**6):
+        print(f"SEED={number}", flush=True)
+        run_histories(number, histories=4, steps=40)
+        if time.time() > deadline:
+            break
+    print(f"{4 * (number - first + 1)} histories: {dict(STEPS)}")

@@ -1,0 +1,54 @@
+"""Finding, reading and damaging the files of a folder store."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from prep_ops.formats import tables
+
+_SCHEMAS = {
+    name.lower(): schema for name, schema in vars(tables).items() if name.isupper() and hasattr(schema, "names")
+}
+
+
+def kind_of(path, root):
+    folders = path.relative_to(root).parts
+    if folders[0] == "spares":
+        return f"spares/{folders[1]}"
+    if folders[0] == "records":
+        return f"records/{folders[1]}"
+    if folders[0] == "shards":
+        return f"shards/{path.name}"
+    if path.suffix == ".parquet":
+        names = pq.read_schema(path).names
+        return "tables/" + next((kind for kind, schema in _SCHEMAS.items() if schema.names == names), names[-1])
+    return "tables/parts" if path.suffix == ".arrow" else folders[0]
+
+
+def stored_files(store, name="cats"):
+    """By kind, oldest first. What a repair has set aside is left out."""
+    root, by_kind = Path(store, name), defaultdict(list)
+    paths = (path for path in root.rglob("*") if path.is_file() and path.stat().st_size and "damaged" not in path.parts)
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
+        by_kind[kind_of(path, root)].append(path)
+    return dict(by_kind)
+
+
+def flip(path, at=None, mask=0x10):
+    """The file gets an inode of its own, as a hard link to it may stand for another machine's copy."""
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 if at is None else at % len(data)] ^= mask
+    path.unlink()
+    path.write_bytes(data)
+
+
+def all_text(*folders):
+    """Everything in the files under some folders, with tables uncompressed."""
+    paths = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    return "\n".join(
+        str(pq.read_table(path, partitioning=None).to_pydict())
+        if path.suffix == ".parquet"
+        else path.read_text("latin-1")
+        for path in paths
+    )
