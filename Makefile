@@ -24,7 +24,7 @@ test-browser: .venv/.dev
 test-stack: .venv/.dev
 	$(PYTEST) -m stack
 
-# Damage to every kind of file, and a failure at every write of gc, purge, repair and pull.
+# Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev
 	$(PYTEST) -n 2 -m faults
 

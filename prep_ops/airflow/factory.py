@@ -3,7 +3,6 @@
 import datetime
 import logging
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from airflow.sdk.exceptions import AirflowTimetableInvalid
 from prep_ops.airflow.base import SpecArgument, read_spec
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.form import corpus_form
-from prep_ops.airflow.leases import end_lease_of_failed_run
 from prep_ops.airflow.task_group import add_tasks, corpus_asset
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
@@ -101,9 +99,7 @@ def _dag(path: Path, spec: Spec, **dag_arguments: Any) -> DAG:
             "params": corpus_form(),
             "tags": {"prep-ops", spec.source.kind},
         }
-        theirs = dag_arguments.pop("on_failure_callback", None) or []
-        callbacks = [partial(end_lease_of_failed_run, spec), *(theirs if isinstance(theirs, list) else [theirs])]
-        with DAG(f"corpus_{spec.name}", on_failure_callback=callbacks, **(usual | dag_arguments)) as dag:
+        with DAG(f"corpus_{spec.name}", **(usual | dag_arguments)) as dag:
             add_tasks(None, str(path), spec, None, use_form=True)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -25,7 +25,14 @@ def end_leases(request: dict[str, Any], conn_id: str | None) -> None:
         log.warning("The run's lease was not ended, and will expire by itself: %s", error)
 
 
-def end_lease_of_failed_run(spec: Spec, context: Any) -> None:
-    """A DAG's callback, for failures that no task sees: a dead worker, or a task that was marked failed."""
-    request = {"spec": {"name": spec.name, "store": spec.store}, "lease": lease_name(context), "is_last_try": True}
-    end_leases(request, spec.airflow.aws_conn_id)
+def end_lease_with_the_run(dag: Any, spec: Spec, store: Any, conn_id: str | None) -> None:
+    """For the endings that no task sees: a dead worker, a task that was marked, or a `plan` that was cleared alone."""
+
+    def end_prep_ops_lease(context: Any) -> None:
+        corpus = {"name": spec.name, "store": str(store) if store else spec.store}
+        end_leases({"spec": corpus, "lease": lease_name(context), "is_last_try": True}, conn_id)
+
+    for ending in ("on_success_callback", "on_failure_callback"):
+        theirs = getattr(dag, ending) or []
+        setattr(dag, ending, [*(theirs if isinstance(theirs, list) else [theirs]), end_prep_ops_lease])
+        setattr(dag, f"has_{ending}", True)

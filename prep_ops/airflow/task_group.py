@@ -9,6 +9,7 @@ from airflow.sdk import Asset, TaskGroup, chain, task_group
 
 from prep_ops.airflow import operators
 from prep_ops.airflow.base import SpecArgument
+from prep_ops.airflow.leases import end_lease_with_the_run
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
 from prep_ops.steps.stages import STAGES, task_ids
@@ -86,6 +87,7 @@ def add_tasks(
             max_tasks=settings.max_tasks,
         )
         run = plan.output["run"]
+        end_lease_with_the_run(plan.dag, spec, store, common.get("aws_conn_id"))
 
         @task_group(group_id="part", prefix_group_id=group is not None)
         def part(batch: Any) -> None:

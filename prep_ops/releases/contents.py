@@ -92,6 +92,9 @@ class Contents:
     def _part_numbers(self) -> dict[str, int]:
         return {key: number for number, key in enumerate(self._part_table["key"].to_pylist())}
 
+    def part_keys(self) -> frozenset[str]:
+        return frozenset(self._part_numbers)
+
     def parts(self) -> Iterator[Part]:
         return (Part.model_validate_json(cell.as_py()) for cell in self._part_table["part"])
 

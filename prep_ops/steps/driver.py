@@ -40,9 +40,13 @@ class Driver:
 
     def run_steps(self, steps: list[str], batch: Batch = list) -> None:
         """`batch` picks this task's share of the parts that a step has to do."""
-        if stages := [stage for stage in active_stages(self.run) if stage.task_id in steps]:
-            self.run_stages(batch(self.run.unfinished), stages)
+        stages = active_stages(self.run)
+        # A DAG of a user's own may lack a stage's task, so a later task makes up for what needs only a CPU.
+        if ours := [at for at, stage in enumerate(stages) if stage.task_id in steps]:
+            needed = [each for each in stages[: ours[-1] + 1] if each.task_id in steps or each.resource == "cpu"]
+            self.run_stages(batch(self.run.unfinished), needed)
         if "select" in steps:
+            self.run_stages(self.run.all_parts, [stage for stage in stages if stage.resource == "cpu"])
             self._select()
         if "shard" in steps:
             selection, unsharded = self.selected

@@ -25,7 +25,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.revise import obey_takedowns, revised, without_takedowns
 from prep_ops.upkeep.takedown.identify import identify
-from prep_ops.upkeep.takedown.purge import purge
+from prep_ops.upkeep.takedown.purge import needs_purge, purge
 
 
 def pull(contents: Contents, store: Store) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
             _offer_as_latest(target, manifest, is_latest=pointer is not None and pointer.release == manifest.id)
         current = obey_takedowns(target)
     stones = (load_tombstone(target, name) for name in tombstone_names(target))
-    if purges := [stone for stone in stones if stone.is_purge]:
+    if (purges := [stone for stone in stones if stone.is_purge]) and needs_purge(target, combined(purges)):
         purge(target, combined(purges))
     return {
         "release": manifest.id,

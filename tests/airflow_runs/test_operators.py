@@ -63,6 +63,14 @@ def test_the_steps_chain_by_reference(project, site, monkeypatch):
     assert emitted["prep_ops.cats.download.bytes_fetched_per_second"] > 0
 
 
+def test_a_step_makes_up_for_decoding_and_resizing_that_no_task_did(project, site):
+    project.configure(part_size=1).serve(site, range(2))
+    run = execute(operators.DownloadSubsetOperator, spec=project.spec, store=project.store)[1]["run"]
+
+    assert execute(operators.BuildLmdbOperator, run=run, batch="part 1 of 2")[0]["resized"] == 1
+    assert execute(operators.SelectRowsOperator, run=run)[0] == ["part 1 of 2", "part 2 of 2"]
+
+
 def test_one_operator_with_a_spec_does_all_before_it(project):
     project.write("in/a.jpg", jpeg(1))
     spec = {"name": "cats", "store": project.store, "source": {"kind": "folder", "path": str(project.folder / "in")}}

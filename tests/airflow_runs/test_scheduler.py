@@ -34,6 +34,7 @@ def live(tmp_path_factory):
             "lost": airflow.project(
                 "lost", source={"kind": "folder", "path": "lost"}, airflow={"retries": 0, "network_pool": "closed"}
             ),
+            "marked": airflow.project("marked", airflow={"network_pool": "absent"}),
             "coco": airflow.project("coco", source={"kind": "pmd", "subset": "coco", "mirror": "mirror"}),
         }
         projects["demo"].write("broken.yaml", "name: broken\nsource: {kind: urls, path: a.tsv}\npart_size: many\n")
@@ -134,6 +135,20 @@ def test_an_outage_is_retried_a_lost_part_fails_and_the_pmd_form_builds(live):
     assert "every worker must see the source" in airflow.log(lost, "download")
     assert (pmd["state"], airflow.states(pmd)["red_caps.plan"]) == ("success", "skipped")
     assert live.coco.release(airflow.xcom(pmd, "coco.publish", "release")["release"]).splits == {"train": 2}
+
+
+def test_a_run_whose_task_is_marked_failed_keeps_no_lease(live):
+    airflow, project = live.airflow, live.marked
+    project.serve(live.site, [1], "marked.tsv")
+    airflow.unpause("corpus_marked")
+    run = {"dag_id": "corpus_marked", "dag_run_id": airflow.trigger("corpus_marked")}
+    wait_for("the download to wait for its pool", lambda: airflow.states(run).get(("download", 0)) == "scheduled")
+    assert "is in use" in project.json("gc", "marked")["yielded"]
+
+    airflow.api("PATCH", f"{airflow._at(run)}/download/0", {"new_state": "failed"})
+
+    wait_for("the lease to end", lambda: not project.corpus.names("leases"))
+    assert project.json("gc", "marked")["yielded"] is None
 
 
 def test_schedule_watch_and_backfill(live):

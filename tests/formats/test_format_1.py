@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from prep_ops import CheckError
 from prep_ops.torch import CaptionDataset
+from tests.support.damage import flip, stored_files
 from tests.support.pictures import drawn, pixels, psnr, resized_by_pillow
 
 HERE = Path(__file__).parent
@@ -52,3 +54,28 @@ def test_a_build_goes_on_from_it_without_fetching_resizing_or_lifting_the_takedo
     assert old.release(min(EXPECTED)).id == EXPECTED[min(EXPECTED)]["release"]["id"]
     for date in EXPECTED:
         old.run("verify", f"cats@{date}")
+
+
+def test_its_resized_pictures_are_checked_too(old):
+    for path in stored_files(old.store)["lmdb"]:
+        flip(path)
+
+    with pytest.raises(CheckError, match=r"data\.mdb is damaged"):
+        CaptionDataset(old.release(), "train", 16)[0]
+
+
+@pytest.mark.parametrize("kind", ["latest.json", "releases", "tombstones", "records/pack", "tables/ledger", "packs"])
+def test_it_is_repaired_purged_and_pulled_with_every_other_row_as_it_was(old, kind):
+    def kept(date):
+        return [[line[name] for name in ("id", "text", "label", "split")] for line in old.index(date) if line["split"]]
+
+    flip(max(stored_files(old.store)[kind], key=lambda path: (path.stat().st_size, path.name)), 700)
+    assert old.json("verify", "cats", "--repair", status=1)["lost"] == []
+
+    old.run("takedown", "cats", "http://127.0.0.1:46683/8", "--purge")
+
+    for date, expected in EXPECTED.items():
+        assert kept(date) == [row for row in expected["rows"] if row[1] != "picture 8"]
+    old.run("pull", "cats", "--to", old.folder / "copy")
+    for store in (old.store, str(old.folder / "copy")):
+        old.run("verify", "cats", "--all", store=store)

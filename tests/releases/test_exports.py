@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import webdataset
 
-from prep_ops.releases.exports import tars, writers
+from prep_ops.releases.exports import writers
 from prep_ops.store.opening import open_store
 from tests.support.pictures import jpeg, pixels, png
 
@@ -61,7 +61,7 @@ def test_pmd_shards_are_balanced_and_in_source_order(corpus, monkeypatch):
 
 
 def test_stock_webdataset_reads_the_tars(corpus, monkeypatch):
-    monkeypatch.setattr(tars, "TAR_ROWS", 4)
+    monkeypatch.setattr("prep_ops.releases.exports.tars.TAR_ROWS", 4)
 
     tars = sorted(map(str, export(corpus, "webdataset", "--size", 8).glob("train-*.tar")))
 

@@ -210,6 +210,7 @@ def test_gc_beside_running_builds_breaks_nothing(project, site):
     project.run("verify", "cats")
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_gives_the_digest_of_a_clean_build(project, site, seed):
     chance = random.Random(seed)

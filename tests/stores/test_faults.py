@@ -61,6 +61,7 @@ def survivors(project):
     return found
 
 
+@pytest.mark.faults
 def test_a_failure_at_every_store_write_in_turn(project, refresh, monkeypatch):
     before, after, restore = refresh
     for failing in itertools.count():
@@ -90,6 +91,7 @@ def test_a_failure_at_every_store_write_in_turn(project, refresh, monkeypatch):
     assert failing > 25
 
 
+@pytest.mark.faults
 def test_sigkill_at_random_moments(project, site, refresh):
     before, after, restore = refresh
     chance = random.Random(7)

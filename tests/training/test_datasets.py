@@ -1,6 +1,7 @@
 import os
 import resource
 import shutil
+from multiprocessing import forkserver
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,7 @@ def test_pictures_rows_sizes_and_originals(corpus):
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_workers_read_after_the_parent_has(corpus, method):
+    forkserver._forkserver._stop()  # One from an earlier test would give its workers that test's environment.
     data = CaptionDataset(corpus.release(), size=16, transform=image_transform())
     first = data[0]["image"]
 

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from prep_ops.errors import Drop
@@ -32,7 +33,8 @@ class Collector:
         self._work = work
         self._writer = writer
         self._pictures_of = pictures_of
-        tombstone = load_tombstones(work.corpus, tombstone_names(work.corpus))
+        names = tuple(tombstone_names(work.corpus))
+        tombstone = work.session.shared(names, lambda: nullcontext(load_tombstones(work.corpus, names)))
         self._taken_down = {*tombstone.hashes, *tombstone.unmatched}
         self._other_hash_lengths = set(map(len, tombstone.unmatched)) - {64}
         self._received = 0

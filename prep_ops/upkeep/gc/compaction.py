@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from prep_ops.errors import CheckError
+from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_manifest
 from prep_ops.steps.download.ledger import LedgerLine, rewrite_packs
 from prep_ops.steps.plan.parts import PART_BYTES
 from prep_ops.steps.records import PackRecord
-from prep_ops.steps.stages import STAGES
 from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.gc.survey import Survey
@@ -25,13 +25,10 @@ class Rewrites(NamedTuple):
     compactions: list[PackRecord]
 
 
-def plan_rewrites(survey: Survey) -> Rewrites:
-    known = {stage.name for stage in STAGES}
-    parts = [part for release in survey.releases for part in survey.parts[release.id]]
-    # We could not make the results of an unknown stage again.
-    fixed = survey.held | {part.key for part in parts if not known.issuperset(part.record_keys())}
-    merges = _merge_groups(survey, fixed)
-    older = {part.key for each in survey.releases if each != survey.latest for part in survey.parts[each.id]}
+def plan_rewrites(corpus: Repository, survey: Survey) -> Rewrites:
+    fixed = survey.held | survey.with_unknown_stages  # We could not make their results again.
+    merges = _merge_groups(corpus, survey, fixed)
+    older = {key for each in survey.releases if each != survey.latest for key in survey.parts[each.id]}
     done = fixed | ({pack.key for group in merges for pack in group} - older)
     return Rewrites(merges, [pack for pack in survey.packs if pack.key not in done and _is_mostly_dead(survey, pack)])
 
@@ -43,11 +40,11 @@ def _is_mostly_dead(survey: Survey, pack: PackRecord) -> bool:
     return images > 0 and (2 * usage.needed_images <= images or 2 * usage.needed_bytes <= pack.files["pack"].size)
 
 
-def _merge_groups(survey: Survey, fixed: set[str]) -> list[list[PackRecord]]:
+def _merge_groups(corpus: Repository, survey: Survey, fixed: set[str]) -> list[list[PackRecord]]:
     """The small parts of `latest`, in groups that each fit one part."""
     if not survey.latest:
         return []
-    sizes = {part.key: sum(blob.size for blob in part.blobs()) for part in survey.parts[survey.latest.id]}
+    sizes = {part.key: sum(blob.size for blob in part.blobs()) for part in Contents(corpus, survey.latest).parts()}
     small: dict[str, list[tuple[float, PackRecord]]] = defaultdict(list)
     for pack in (pack for pack in survey.packs if pack.key in sizes and pack.key not in fixed):
         lines = survey.usage.of[pack.key].current
@@ -71,9 +68,11 @@ def rewrite(corpus: Repository, survey: Survey, rewrites: Rewrites) -> None:
     compacted = _rewritten(corpus, survey, [[pack] for pack in rewrites.compactions], only_current=False)
     merged = _rewritten(corpus, survey, rewrites.merges, only_current=True)
     for release in survey.releases:
-        if load_manifest(corpus, release.id) != release:  # Other upkeep has come between.
+        moved = compacted | merged if release == survey.latest else compacted
+        # Other upkeep may have changed or retired it since the survey.
+        if survey.parts[release.id].isdisjoint(moved) or load_manifest(corpus, release.id) != release:
             continue
-        manifest = revised(corpus, release, compacted | merged if release == survey.latest else compacted)
+        manifest = revised(corpus, release, moved)
         if manifest.content_digest != release.content_digest:
             raise CheckError(f"{corpus.name}@{release.id} was left as it is: its pictures no longer all decode")
         save_in_place(corpus, release, manifest, keep_old_files=True)

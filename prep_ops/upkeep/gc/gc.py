@@ -40,7 +40,7 @@ def collect_garbage(
                 with deleting(corpus) as check:
                     survey = Survey(corpus, db, keep_last, keep_days, scratch)
                     delete_garbage(corpus, survey.garbage, check)
-            files, rewrites = survey.garbage.files, plan_rewrites(survey)
+            files, rewrites = survey.garbage.files, plan_rewrites(corpus, survey)
             report |= {"retired": survey.retired, "files": len(files), "bytes": sum(files.values())}
             if not dry_run:
                 # Rewriting deletes nothing, so it holds only a builder's lease and no build has to wait for it.

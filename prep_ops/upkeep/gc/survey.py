@@ -6,11 +6,11 @@ from pathlib import Path
 from prep_ops.formats.sql import Database
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_pointer, manifest_path, pointed_at
-from prep_ops.releases.model import Manifest, Part
+from prep_ops.releases.model import Manifest
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
 from prep_ops.steps.stage import Stage
-from prep_ops.steps.stages import find_results
+from prep_ops.steps.stages import STAGES, find_results
 from prep_ops.store.documents import Record, id_time, record_path
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.garbage import find_garbage
@@ -29,7 +29,7 @@ class Survey:
         self._accepted = pointer.planned if pointer else ""
         self.latest = pointed_at(corpus, pointer) if pointer else None
         everything = list(corpus.load_all(Manifest, "releases"))
-        self.parts: dict[str, list[Part]] = {each.id: list(Contents(corpus, each).parts()) for each in everything}
+        self.parts = {each.id: Contents(corpus, each).part_keys() for each in everything}
         self.releases = self._retained(everything, keep_last) if keep_last else everything
         kept = {manifest.id for manifest in self.releases}
         self.retired = [manifest.id for manifest in everything if manifest.id not in kept]
@@ -43,13 +43,12 @@ class Survey:
             key=lambda pack: pack.created,
         )
         self.held = self._held_packs(runs)
+        known = {*(stage.name for stage in STAGES), "shard", "check"}
+        self.with_unknown_stages = {each.part for each in records.values() if each.part and each.step not in known}
 
-        named = {part.key for manifest in layouts.values() for part in Contents(corpus, manifest).parts()}
-        named |= {part.key for release in kept for part in self.parts[release]}
-        needs = (
-            Need(tuple(each.listing_files), frozenset(part.key for part in self.parts[each.id]), each == self.latest)
-            for each in self.releases
-        )
+        named = {key for manifest in layouts.values() for key in Contents(corpus, manifest).part_keys()}
+        named |= {key for release in kept for key in self.parts[release]}
+        needs = (Need(tuple(each.listing_files), self.parts[each.id], each == self.latest) for each in self.releases)
         listings = filter(None, (records.get(record_path("listing", run.listing)) for run in runs))
         current = [blob for listing in listings for blob in listing.files.values()]
         current += self.latest.listing_files if self.latest else []
@@ -84,7 +83,7 @@ class Survey:
         """Those of builds since the last accepted one, which are left just as they are."""
         pending = {key for run in runs if run.planned > self._accepted for key in run.all_parts}
         absent = pending - {pack.key for pack in self.packs}
-        known = {key for run in runs for key in run.all_parts} | {p.key for some in self.parts.values() for p in some}
+        known = {key for run in runs for key in run.all_parts}.union(*self.parts.values())
         return {
             pack.key
             for pack in self.packs

@@ -98,7 +98,7 @@ def _tombstone_from_evidence(corpus: Repository, survey: Survey, damaged: bytes)
 
 
 def _pack_record_from_releases(corpus: Repository, survey: Survey, key: str) -> PackRecord | None:
-    if not (part := next((part for some in survey.parts.values() for part in some if part.key == key), None)):
+    if not (part := next((part for part in survey.parts if part.key == key), None)):
         return None
     files = {role: part.files[role] for role in ("pack", "ledger")}
     counts = {"pictures": part.slots, "fetched": part.slots}  # A damaged ledger gets a new record afterwards.

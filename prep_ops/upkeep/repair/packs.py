@@ -128,7 +128,7 @@ class _Salvage:
                 yield corpus.store.read_range(entry.key, offset, length)
         parts = {self._pack.key, *(self._others[number].key for number, *_ in twins)}
         paths = [blob.path for each in self._survey.records if each.part in parts for blob in each.files.values()]
-        released = (part for some in self._survey.parts.values() for part in some if part.key in parts)
+        released = (part for part in self._survey.parts if part.key in parts)
         paths += [*(blob.path for part in released for blob in part.blobs()), *corpus.paths(ASIDE)]
         for path in dict.fromkeys(paths):
             if path.endswith(DATA_FILE):

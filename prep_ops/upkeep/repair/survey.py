@@ -33,7 +33,7 @@ def kind_of(path: str) -> type[Document]:
     return _KINDS[path.removeprefix(f"{SPARES}/").partition("/")[0]]
 
 
-def readable_parts(corpus: Repository, manifest: Manifest) -> list[Part]:
+def _readable_parts(corpus: Repository, manifest: Manifest) -> list[Part]:
     with suppress(CheckError):
         return list(Contents(corpus, manifest).parts())
     return []
@@ -52,14 +52,16 @@ class Survey:
         self.records = [
             each for path, each in loaded.items() if isinstance(each, Record) and path.startswith("records/")
         ]
-        self.parts = {manifest.id: readable_parts(corpus, manifest) for manifest in self.releases}
+        entries: dict[str, int] = {}
+        parts = {}  # Most are the same in many releases.
+        for manifest in self.releases:
+            for part in _readable_parts(corpus, manifest):
+                parts[frozenset(blob.path for blob in part.blobs()), part.key] = part
+                entries |= expected_entries(part, manifest)
+        self.parts = list(parts.values())
         for path in sorted(set(self._named_documents(loaded)) - loaded.keys() - self.documents.keys()):
             self.documents[path] = f"{corpus.describe(path)} is missing"
 
-        entries: dict[str, int] = {}
-        for manifest in self.releases:
-            for part in self.parts[manifest.id]:
-                entries |= expected_entries(part, manifest)
         blobs = {
             blob.path: blob for blob in self._named_files([each for each in loaded.values() if isinstance(each, Run)])
         }
@@ -90,12 +92,12 @@ class Survey:
             yield manifest_path(pointer.release)
         for manifest in self.releases:
             yield from map(tombstone_path, manifest.tombstones)
-            yield from (record_path("pack", part.key) for part in self.parts[manifest.id])
+        yield from (record_path("pack", part.key) for part in self.parts)
 
     def _named_files(self, runs: list[Run]) -> Iterator[Blob]:
         for manifest in self.releases:
             yield from manifest.own_blobs()
-            yield from (blob for part in self.parts[manifest.id] for blob in part.blobs())
+        yield from (blob for part in self.parts for blob in part.blobs())
         yield from (blob for record in self.records if record.step != "check" for blob in record.files.values())
         # These may rightly be absent: a plan writes its tables again, and format 1 kept no spares.
         optional = [blob for run in runs for blob in (run.exclusions, *(part.wanted for part in run.new_parts)) if blob]

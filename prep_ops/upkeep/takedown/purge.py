@@ -24,6 +24,8 @@ from prep_ops.upkeep.takedown.identify import attach_ledgers
 
 # Their files or facts hold rows of any part. Those that no release names are made again when needed.
 _RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate")
+# There while a purge is under way. Near its end, only files that nothing names still hold the images.
+_UNFINISHED = "purging"
 
 
 def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
@@ -32,6 +34,7 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
     Every step finds its work from what the store still holds, so a purge that failed is finished by running it again.
     """
     with deleting(corpus, yields=False) as check, scratch_folder() as scratch, database(scratch) as db:
+        corpus.overwrite(_UNFINISHED, b"")
         tombstone = _with_former_refs(corpus, db, tombstone, scratch)
         barred = tombstone_items(db, tombstone)
         if load_pointer(corpus):
@@ -68,7 +71,18 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         staying = [manifest for manifest in corpus.load_all(Manifest, "releases") if manifest.id not in retired]
         runs = list(corpus.load_all(Run, "runs"))
         delete_garbage(corpus, find_garbage(corpus, staying, runs, records, wanted, going), check)
+        corpus.delete([_UNFINISHED])
     return retired
+
+
+def needs_purge(corpus: Repository, tombstone: Tombstone) -> bool:
+    """It takes no lease and changes nothing."""
+    if corpus.read(_UNFINISHED) is not None:
+        return True
+    with scratch_folder() as scratch, database(scratch) as db:
+        barred, manifests = tombstone_items(db, tombstone), list(corpus.load_all(Manifest, "releases"))
+        rows = matching_rows(corpus, db, manifests, barred, scratch)
+        return any(map(any, rows.values())) or bool(lines_with_bytes(corpus, db, barred, scratch))
 
 
 def _with_former_refs(corpus: Repository, db: Database, tombstone: Tombstone, scratch: Path) -> Tombstone:
