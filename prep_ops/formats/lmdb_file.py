@@ -97,7 +97,7 @@ os.register_at_fork(after_in_child=_forget_inherited_handles)
 
 
 @contextmanager
-def opened(path: Path, size: int | None = None, readahead: bool = False) -> Iterator[lmdb.Environment]:
+def opened(path: Path, size: int | None = None) -> Iterator[lmdb.Environment]:
     """A shared read-only handle. Reading past the end of a cut file is SIGBUS, so its size is checked every time."""
     status = os.stat(path)
     if size not in (None, status.st_size):
@@ -106,7 +106,7 @@ def opened(path: Path, size: int | None = None, readahead: bool = False) -> Iter
     with _lock:
         try:
             if identity not in _handles:
-                _handles[identity] = _open(path, status.st_size, readahead)
+                _handles[identity] = _open(path, status.st_size)
                 if len(_handles) > _OPEN_AT_ONCE:
                     _handles.popitem(last=False)[1].close()
             _handles.move_to_end(identity)
@@ -115,8 +115,8 @@ def opened(path: Path, size: int | None = None, readahead: bool = False) -> Iter
             raise CheckError(f"{path} cannot be read as an LMDB: {error}") from None
 
 
-def _open(path: Path, size: int, readahead: bool) -> lmdb.Environment:
-    environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=readahead)
+def _open(path: Path, size: int) -> lmdb.Environment:
+    environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=False)
     if (environment.info()["last_pgno"] + 1) * environment.stat()["psize"] > size:
         environment.close()
         raise CheckError(f"{path} is damaged: it is cut short")
@@ -131,8 +131,8 @@ def close(path: Path) -> None:
             environment.close()
 
 
-def read_value(path: Path, key: bytes, size: int | None = None, readahead: bool = False) -> bytes:
-    with opened(path, size, readahead) as environment, environment.begin() as transaction:
+def read_value(path: Path, key: bytes) -> bytes:
+    with opened(path) as environment, environment.begin() as transaction:
         value = transaction.get(key)
     if value is None:
         raise CheckError(f"{path} has no key {key.decode()}")

@@ -52,7 +52,7 @@ def _undecodable_on_error() -> Iterator[None]:
 
 
 def _raise_if_our_trouble(error: Exception) -> None:
-    if is_our_shortage(error):
+    if is_our_shortage(error) or isinstance(error, ImportError):  # Decoders are loaded on first use.
         raise error
     if any(sign in str(error).lower() for sign in _NO_MEMORY):
         raise MemoryError(str(error))

@@ -12,6 +12,7 @@ import pytest
 import trustme
 
 from prep_ops.imaging import pool
+from prep_ops.passwords import without_passwords
 from tests.support.damage import all_text
 from tests.support.pictures import jpeg
 from tests.support.web import Site
@@ -172,3 +173,15 @@ def test_a_password_reaches_the_host_and_no_index_export_log_or_page(project, si
         project.folder / "out", f"{project.store}/cats/shards"
     )
     assert project.fates()[0] == "taken_down"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://me@corp.example:p@ss@host:8080/a", "https://host:8080/a"),
+        ("postgresql://:secret@db/shop", "postgresql://db/shop"),
+        *((text, text) for text in ("https://me@host:8080/@a", "http://[::1]:80/a@2x.png", "mail me: a@b.example")),
+    ],
+)
+def test_what_counts_as_a_password(text, shown):
+    assert without_passwords(text) == shown

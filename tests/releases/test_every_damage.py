@@ -34,23 +34,25 @@ def publish_list(project, site, rows):
 
 
 def make_history(project, site):
-    """Gives the rows of its list, and its releases. All images then die."""
+    """Gives the rows of its list, and its pinned and latest releases. All images then die."""
     project.write("exclude.txt", "0" * 32 + "\n")
     source = {"kind": "urls", "path": f"{site.url}/list.tsv"}
     project.configure(source=source, exclude=["exclude.txt"], part_size=30, gates={"max_shrink": 0.5})
     rows = [(site.add(f"/{n}", turned(n) if n == 1 else jpeg(n)), f"row {n}") for n in range(8)]
-    for count in (4, 7):
+    for count in (4, 6):
         publish_list(project, site, rows[:count])
         project.build()
         if count == 4:
             project.run("pin", "cats")
     project.run("takedown", "cats", rows[3][0])
     project.run("gc", "cats")
+    publish_list(project, site, rows[:7])
+    project.build()
     publish_list(project, site, rows + [(f"{site.url}/dead{n}", "x") for n in range(9)])
     project.build(status=1)
     site.routes.clear()
     publish_list(project, site, rows)
-    return rows, [each["release"] for each in project.json("releases", "cats")["releases"]]
+    return rows, [project.corpus.names("pins")[0], project.release().id]
 
 
 def read_everything(project, releases):
@@ -98,7 +100,7 @@ def test_a_flipped_byte_in_any_stored_file_is_never_read_and_costs_at_most_one_i
     rows, releases = make_history(project, site)
     project.write("store/cats/leases/old.json", Lease(expires=0).to_bytes())
     whole = read_everything(project, releases)
-    assert (stored_files(project.store).keys(), len(whole)) == (KINDS, 15)
+    assert (stored_files(project.store).keys(), len(whole)) == (KINDS, 10)
     if format == 1:  # It has no spares.
         shutil.rmtree(project.folder / "store/cats/spares")
     restore, chance = saved_copy(project, "store"), random.Random(format)
@@ -127,7 +129,7 @@ def test_a_flipped_byte_in_any_cached_file_is_never_read(project, site, bucket):
     project.store = bucket
     rows, releases = make_history(project, site)
     project.build()
-    releases = [releases[-1], project.release().id]
+    releases = [releases[0], project.release().id]
     whole = read_everything(project, releases)
     cached = [path for path in (project.folder / "cache/files").rglob("*") if path.is_file()]
     assert {path.relative_to(project.folder / "cache/files").parts[0] for path in cached} == {

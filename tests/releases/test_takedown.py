@@ -64,6 +64,18 @@ def test_a_purge_erases_captions_and_metadata_and_no_build_brings_them_back(proj
     assert project.fates() == ["kept", "taken_down"] + ["kept"] * 4
 
 
+def test_a_purge_of_a_url_s_newer_bytes_erases_their_caption_and_leaves_the_older_release(project, site):
+    project.configure(gates={"max_shrink": 1}).write_list([(site.add("/a", jpeg(1)), "harmless")])
+    first = project.build()["release"]
+    project.write_list([(site.add("/a", jpeg(2)), "harmful")])
+    project.build("--refetch")
+
+    project.run("takedown", "cats", hashed("sha256", jpeg(2)), "--purge")
+
+    assert (project.images(at=first), project.index(first)[0]["text"]) == ([jpeg(1)], "harmless")
+    assert ("harmful" in all_text(project.store), project.fates()) == (False, ["taken_down"])
+
+
 def test_a_dry_run_changes_nothing_and_says_what_the_real_one_does(project, site):
     rows = project.configure(exports=[{"format": "parquet", "out": "out"}]).serve(site, range(3))
     first = project.build()["release"]

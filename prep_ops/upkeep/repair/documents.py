@@ -10,7 +10,7 @@ from prep_ops.formats.tables import INDEX
 from prep_ops.releases.history import POINTER, marked_dates
 from prep_ops.releases.model import DateMark, Manifest, Pin, Pointer, Tombstone
 from prep_ops.steps.download.ledger import line_counts, read_ledger
-from prep_ops.steps.records import PackFacts, PackRecord
+from prep_ops.steps.records import DraftRecord, PackFacts, PackRecord
 from prep_ops.store.documents import Document
 from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, Repository
 from prep_ops.store.scratch import scratch_folder
@@ -49,8 +49,8 @@ def _restore(corpus: Repository, survey: Survey, path: str, report: RepairReport
     elif kind is DateMark:
         document = _mark_from_releases(corpus, path.split("/")[1], name.partition("_")[0])
     elif kind is Manifest:
-        drafts = (each.facts for each in survey.records if each.step == "validate" and each.facts["id"] == name)
-        document = next(map(Manifest.model_validate, drafts), None)
+        drafts = (DraftRecord.model_validate(dict(each)).facts for each in survey.records if each.step == "validate")
+        document = next((draft for draft in drafts if draft.id == name), None)
     elif path.startswith("records/"):
         document = _pack_record_from_releases(corpus, survey, name)
     if document:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from prep_ops.formats.sql import Database, database
+from prep_ops.formats.sql import Database, Relation, database
+from prep_ops.formats.tables import INDEX
 from prep_ops.releases.history import load_pointer, manifest_path
 from prep_ops.releases.leases import deleting
 from prep_ops.releases.model import Manifest, Tombstone
@@ -46,12 +47,13 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
             pack.key: _without(corpus, pack, lines) for pack, lines in lines_with_bytes(corpus, db, barred, scratch)
         }
         listings = corpus.records(ListingRecord)
-        segments = {blob for each in manifests for blob in each.listing_files if each.id not in retired}
-        erased = _erase_listings(
-            corpus, db, [*segments.union(*(each.files.values() for each in listings))], barred, scratch
-        )
+        staying = [manifest for manifest in manifests if manifest.id not in retired]
+        segments = {blob for each in staying for blob in each.listing_files}
+        segments.update(blob for each in listings for blob in each.files.values())
+        described = _rows_that_describe(corpus, db, manifests, staying, barred, scratch)
+        erased = _erase_listings(corpus, db, list(segments), barred, described, scratch)
 
-        for old in (manifest for manifest in manifests if manifest.id not in retired):
+        for old in staying:
             base = old.model_copy(update={"listing_files": [erased.get(blob, blob) for blob in old.listing_files]})
             save_in_place(corpus, old, revised(corpus, base, replaced, tombstone))
         for listing in (each for each in listings if not erased.keys().isdisjoint(each.files.values())):
@@ -68,9 +70,9 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         }
         # Nobody can tell what a damaged file holds.
         going = [*corpus.paths(ASIDE), *corpus.paths("layouts"), *map(manifest_path, retired)]
-        staying = [manifest for manifest in corpus.load_all(Manifest, "releases") if manifest.id not in retired]
+        revisions = [manifest for manifest in corpus.load_all(Manifest, "releases") if manifest.id not in retired]
         runs = list(corpus.load_all(Run, "runs"))
-        delete_garbage(corpus, find_garbage(corpus, staying, runs, records, wanted, going), check)
+        delete_garbage(corpus, find_garbage(corpus, revisions, runs, records, wanted, going), check)
         corpus.delete([_UNFINISHED])
     return retired
 
@@ -109,10 +111,25 @@ def _without(corpus: Repository, pack: PackRecord, lines: list[int]) -> str:
     ).key
 
 
+def _rows_that_describe(
+    corpus: Repository, db: Database, manifests: list[Manifest], staying: list[Manifest], barred: Items, scratch: Path
+) -> Relation:
+    """The ids of rows that had a barred image, unless a release has the same row with other bytes of its URL."""
+    everywhere, kept = (
+        db.attach(corpus.tables({blob for each in some for blob in each.index_files}, scratch), INDEX)
+        for some in (manifests, staying)
+    )
+    return db.table(
+        f"""SELECT id FROM {everywhere} WHERE {barred.has("sha256")}
+            EXCEPT SELECT id FROM {kept} WHERE fate = 'kept'"""
+    )
+
+
 def _erase_listings(
-    corpus: Repository, db: Database, segments: list[Blob], barred: Items, scratch: Path
+    corpus: Repository, db: Database, segments: list[Blob], barred: Items, row_ids: Relation, scratch: Path
 ) -> dict[Blob, Blob]:
-    erased = erase_rows(db, corpus.tables(segments, scratch), f"{barred.has_ref()} OR {barred.has(CLEAN_REF)}", scratch)
+    condition = f"{barred.has_ref()} OR {barred.has(CLEAN_REF)} OR content IN (SELECT id::UUID FROM {row_ids})"
+    erased = erase_rows(db, corpus.tables(segments, scratch), condition, scratch)
     return {segments[number]: corpus.put("tables", path) for number, path in erased.items()}
 
 
