@@ -16,7 +16,7 @@ from tests.support.damage import all_text, flip, stored_files
 from tests.support.pictures import jpeg, turned
 from tests.support.project import files_in
 
-pytestmark = pytest.mark.faults
+pytestmark = [pytest.mark.faults, pytest.mark.timeout(1500)]
 
 _TABLES = "listing wanted ledger pictures offsets digests items index parts position"
 _RECORDS = "input listing pack convert digests lmdb offsets select unsharded shard check validate"
