@@ -18,6 +18,6 @@ Date = Annotated[
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Try every transient failure again now.")]
 Refetch = Annotated[bool, typer.Option("--refetch", help="Ask every URL again, with its ETag or Last-Modified.")]
 RetryReason = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(metavar="REASONS", help="Try the rows with these drop reasons again now, as in forbidden,tls."),
 ]

@@ -61,7 +61,9 @@ def plan(
     from prep_ops.steps.plan.options import Options
     from prep_ops.steps.plan.plan import dry_run
 
-    result = dry_run(*_open(spec, store), Options(date, retry_failed, refetch, retry_reason=retry_reason))
+    result = dry_run(
+        *_open(spec, store), Options(date, retry_failed, refetch, retry_reason=",".join(retry_reason or ()))
+    )
     show(result, describe_plan(result), as_json)
 
 
@@ -86,7 +88,7 @@ def build(
     from prep_ops.steps.plan.options import Options
 
     built, export_error = run_build(
-        corpus, settings, Options(date, retry_failed, refetch, force, retry_reason), workers
+        corpus, settings, Options(date, retry_failed, refetch, force, ",".join(retry_reason or ())), workers
     )
     report = built.model_dump()
     report["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}

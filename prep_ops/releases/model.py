@@ -96,7 +96,7 @@ class Choices(Data):
     """The settings of the rules that choose a release's rows and splits."""
 
     filters: dict[str, Any] = {}
-    dedupe: str | None = None
+    dedupe: Any = None
     splits: dict[str, float] | None = None
     offline: bool = False
     max_bytes: int
@@ -115,6 +115,7 @@ class Outputs(Data):
     choices: Choices
     keep_last: int
     keep_days: float
+    exports: list[dict[str, Any]] = []  # Each has at least `out`.
 
     @classmethod
     def of(cls, settings: dict[str, Any], is_grey: bool) -> Self:

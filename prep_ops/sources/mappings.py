@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import operator
 import os
 import sqlite3
@@ -79,7 +80,7 @@ class _Reader:
     def _read(self, mapping: Any, place: str, spool: sqlite3.Connection) -> list[Row]:
         if not isinstance(mapping, Mapping):
             raise TypeError(f"a {type(mapping).__name__} is not a mapping")
-        url, path, data, text, split, _, version = map(mapping.get, _OWN_KEYS)
+        url, path, data, text, split, _, version = (_cell(mapping, key) for key in _OWN_KEYS)
         meta = {key: value for key, value in mapping.items() if key not in _OWN_KEYS}
         path = os.fsdecode(path) if path else None
         if url:
@@ -123,8 +124,14 @@ class _Reader:
         return row._replace(container=name, member=member, version=found.version, size=found.size)
 
 
+def _cell(mapping: Mapping[str, Any], key: str) -> Any:
+    """pandas spells an empty cell as NaN, and then makes the column's whole numbers floats."""
+    return None if isinstance(value := mapping.get(key), float) and math.isnan(value) else value
+
+
 def _label(mapping: Mapping[str, Any]) -> str | None:
-    label = mapping.get("label")
+    if isinstance(label := _cell(mapping, "label"), float) and label.is_integer():
+        label = int(label)
     if label is None or isinstance(label, str):
         return (label or "").strip() or None
     return None if (number := operator.index(label)) == -1 else str(int(number))  # `datasets` spells "none" as -1.

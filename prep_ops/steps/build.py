@@ -25,4 +25,4 @@ def build(
         except RefusedError as refusal:
             return refusal.report, None
         assert driver.report
-        return driver.report, export_failure(corpus, spec.exports)
+        return driver.report, export_failure(corpus, run)

@@ -18,7 +18,7 @@ HASH_PATTERN = "[0-9a-f]{64}|[0-9a-f]{40}|[0-9a-f]{32}"
 IS_HASH = f"regexp_full_match(item, '{HASH_PATTERN}')"
 _HASH_LINES = (
     # Bare, or as sha256sum writes it, or as the first cell of a table.
-    re.compile(rf"\\?(?:(?:md5|sha-?1|sha-?256):)?({HASH_PATTERN})(?:(?:  | \*|[\t,]).*)?", re.IGNORECASE),
+    re.compile(rf'[\\"]?(?:(?:md5|sha-?1|sha-?256):)?({HASH_PATTERN})"?(?:(?:  | \*|[\t,;]).*)?', re.IGNORECASE),
     re.compile(rf"\\?(?:md5|sha1|sha2?-?256) ?\(.*\) ?= ({HASH_PATTERN})", re.IGNORECASE),  # BSD and OpenSSL.
 )
 

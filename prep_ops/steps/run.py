@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from pydantic import ValidationError
+
 from prep_ops.errors import InputError
 from prep_ops.fetch.containers import Container
 from prep_ops.releases.model import BuildInputs, Tombstone
@@ -46,9 +48,12 @@ class Run(BuildInputs):
     def gates(self) -> Gates:
         return Gates.model_validate(self.settings["gates"])
 
-    @cached_property
+    @property
     def exports(self) -> list[Export]:
-        return [Export.model_validate(each) for each in self.settings["exports"]]
+        try:
+            return [Export.model_validate(each) for each in self.outputs.exports]
+        except ValidationError:
+            raise InputError(f"the run {self.id} has exports that this prep-ops cannot write; upgrade it") from None
 
     def after_takedown(self, names: list[str], tombstone: Tombstone) -> "Run":
         lengths = sorted({*self.hash_lengths, *map(len, tombstone.unmatched)})

@@ -15,7 +15,7 @@ from prep_ops.upkeep.revise import without_takedowns
 def refresh_own_exports(corpus: Repository) -> PrepOpsError | None:
     """Those of the last build in this store. A pulled copy has had none, and leaves the original's exports alone."""
     run = newest_run(corpus)
-    return export_failure(corpus, run.exports) if run else None
+    return export_failure(corpus, run) if run else None
 
 
 def rollback(corpus: Repository, target: Manifest) -> tuple[str, PrepOpsError | None]:

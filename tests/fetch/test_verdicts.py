@@ -99,7 +99,12 @@ def test_a_run_of_refusals_is_tried_again_and_a_lone_403_only_by_name(project, s
 
         assert project.build("--retry-failed")["rows"]["dropped"] == {"forbidden": 1, "not_found": 1}
         site.take_requests()
-        assert project.json("plan", project.spec, "--retry-reason", "forbidden,tls")["images_to_fetch"] == 1
+        assert (
+            project.json("plan", project.spec, "--retry-reason", "forbidden", "--retry-reason", "tls")[
+                "images_to_fetch"
+            ]
+            == 1
+        )
         assert project.build("--retry-reason", "forbidden,tls")["rows"]["dropped"] == {"not_found": 1}
         assert site.take_requests() == ["/0.jpg"]
     assert "did you mean 'forbidden'" in project.build("--retry-reason", "forbiden", status=2)["error"]

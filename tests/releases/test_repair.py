@@ -94,6 +94,14 @@ def test_unreleased_work_is_checked_and_mended(project, site):
     assert project.build()["rows"]["kept"] == 3
 
 
+def test_a_damaged_file_that_nothing_names_is_found_too(project, site):
+    project.serve(site, range(2))
+    project.build()
+    orphan = project.write(f"store/cats/tables/{'0' * 64}.parquet", "not what its name says")
+
+    assert (len(repair(project)["set_aside"]), orphan.exists()) == (1, False)
+
+
 def test_a_ledger_with_no_spare_is_made_again_also_for_converted_pictures(project, site):
     images = [jpeg(0), turned(1), turned(2), jpeg(3), turned(4)]
     rows = [(site.add(f"/{n}", data), f"row {n}") for n, data in enumerate(images)]
@@ -230,7 +238,12 @@ def test_readers_and_upkeep_pass_over_keys_and_kinds_that_they_do_not_know(proje
     for path in (path for kind in ("releases", "runs", "spares/releases", "spares/runs") for path in files[kind]):
         fields = json.loads(path.read_text())
         del fields["checksum"]
-        fields["settings"] |= {"source": {"kind": "from-the-future"}, "novel": 1, "download": {"novel": 1}}
+        fields["settings"] |= {
+            "source": {"kind": "from-the-future"},
+            "novel": 1,
+            "download": {"novel": 1},
+            "exports": 1,
+        }
         fields["outputs"] |= {"novel": 1, "resizing": fields["outputs"]["resizing"] | {"novel": 1}}
         path.write_text(json.dumps(fields | {"checksum": digest(fields)}))
 

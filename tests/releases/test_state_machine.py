@@ -210,7 +210,7 @@ class Corpus(RuleBasedStateMachine):
         else:
             path.write_bytes(path.read_bytes()[:-1])
 
-        done = self.run("verify", "cats", "--repair", status=(0, 1))  # Nobody reads what only awaits gc.
+        done = self.run("verify", "cats", "--repair", status=(0, 1))  # An LMDB or shard may only await gc.
 
         STEPS[f"damage to {kind}"] += 1
         lost = [line for line in done["lost"] if line.startswith("the image ")]

@@ -106,7 +106,7 @@ def test_every_kind_of_hash_as_safety_lists_give_it(project, site, command):
         f"{hashed('sha1', jpeg(1))} *some/file.jpg",
         f"\\{hashed('sha256', jpeg(2))}  odd\\nname.jpg",
         f"SHA256 (a.jpg) = {hashed('sha256', jpeg(3))}",
-        hashed("md5", urls[4]),
+        f'"{hashed("md5", urls[4])}";"from a spreadsheet"',
         hashed("sha1", urls[5].replace("%20", " ")),
         f"{hashed('sha256', urls[6])},a reason",
         hashed("sha256", stored[7]),

@@ -133,7 +133,8 @@ def test_the_code_runs_only_in_a_build_and_like_any_other_program(project):
         atexit.register((here / "exited").touch)
         def rows():
             print("not part of the result")
-            return pandas.DataFrame({{"bytes": [{jpeg(0)!r}, {jpeg(1)!r}], "label": [3, 4]}}).to_dict("records")"""
+            return pandas.DataFrame([{{"path": "0.jpg"}}, {{"bytes": {jpeg(1)!r}, "label": 4}}]).to_dict("records")"""
+    project.write("0.jpg", jpeg(0))
     corpus_dag(use(project, code).spec)
     assert not (project.folder / "imported").exists()
 

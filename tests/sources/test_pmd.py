@@ -91,6 +91,9 @@ def test_narratives_on_open_images(built, project, site):
     assert len(site.take_requests()) == 3
     paragraphs = built("localized_narratives__openimages", {}, image_mirror=site.url, narratives="paragraph")
     assert (paragraphs, site.take_requests()) == ([("kept", split, f"In {split}. . A tree") for split in stems], [])
+    project.configure(source=project.settings["source"] | {"image_mirror": f"{site.url}/{{date}}"})
+    project.build("--date", "2026-05-01", "--refetch")
+    assert site.take_requests()[0] == "/2026-05-01/test/002a.jpg"
 
 
 def test_narratives_on_coco_leave_out_karpathy_s_held_out_images(built):

@@ -20,7 +20,7 @@ def kind_of(path, root):
         return f"records/{folders[1]}"
     if folders[0] == "shards":
         return f"shards/{path.name}"
-    if path.suffix == ".parquet":
+    if folders[0] == "tables" and path.suffix == ".parquet":
         names = pq.read_schema(path).names
         return "tables/" + next((kind for kind, schema in _SCHEMAS.items() if schema.names == names), names[-1])
     return "tables/parts" if path.suffix == ".arrow" else folders[0]

@@ -12,6 +12,7 @@ from prep_ops.releases.contents import Contents
 from prep_ops.releases.exports.destination import destination
 from prep_ops.releases.history import latest
 from prep_ops.spec.sections import Export
+from prep_ops.steps.run import Run
 from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest
 from prep_ops.store.folder import link_or_copy
@@ -46,10 +47,10 @@ def refresh_exports(corpus: Repository, exports: list[Export]) -> list[str]:
     return list(written)
 
 
-def export_failure(corpus: Repository, exports: list[Export]) -> PrepOpsError | None:
-    """Refreshes the exports for a command that has already moved `latest`, and has that to report either way."""
+def export_failure(corpus: Repository, run: Run) -> PrepOpsError | None:
+    """Refreshes a run's exports for a command that has already moved `latest`, and has that to report either way."""
     try:
-        refresh_exports(corpus, exports)
+        refresh_exports(corpus, run.exports)
     except PrepOpsError as error:
         return error
     return None

@@ -1,5 +1,6 @@
 """Rereading everything that a corpus has stored: every release, and the work that no release has yet."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -62,9 +63,7 @@ class Survey:
         for path in sorted(set(self._named_documents(loaded)) - loaded.keys() - self.documents.keys()):
             self.documents[path] = f"{corpus.describe(path)} is missing"
 
-        blobs = {
-            blob.path: blob for blob in self._named_files([each for each in loaded.values() if isinstance(each, Run)])
-        }
+        blobs = {blob.path: blob for blob in self._files([each for each in loaded.values() if isinstance(each, Run)])}
         self.files = file_faults(corpus, [blob for path, blob in blobs.items() if path not in sound], entries)
         self.sound = frozenset(blobs.keys() - self.files.keys())
 
@@ -94,7 +93,12 @@ class Survey:
             yield from map(tombstone_path, manifest.tombstones)
         yield from (record_path("pack", part.key) for part in self.parts)
 
-    def _named_files(self, runs: list[Run]) -> Iterator[Blob]:
+    def _files(self, runs: list[Run]) -> Iterator[Blob]:
+        present = self._corpus.blob_sizes()
+        # A file that nothing names yet may be taken up again, and its name says what it should hold.
+        for path, size in present.items():
+            if named_by_hash := re.fullmatch(r"\w+/([0-9a-f]{64})(\.\w+)?", path):
+                yield Blob(path=path, size=size, sha256=named_by_hash[1])
         for manifest in self.releases:
             yield from manifest.own_blobs()
         yield from (blob for part in self.parts for blob in part.blobs())
@@ -103,7 +107,7 @@ class Survey:
         optional = [blob for run in runs for blob in (run.exclusions, *(part.wanted for part in run.new_parts)) if blob]
         ledgers = (record.files["ledger"] for record in self.records if record.step == "pack")
         optional += [blob.model_copy(update={"path": f"{SPARES}/{blob.path}"}) for blob in ledgers]
-        present = self._corpus.blob_sizes()
+        optional += [record.files["file"] for record in self.records if record.step == "check"]
         yield from (blob for blob in optional if blob.path in present)
 
 

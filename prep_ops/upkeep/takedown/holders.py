@@ -52,7 +52,8 @@ def still_held_by(corpus: Repository, releases: list[str], packs: int, is_purged
     if not is_purged and corpus.paths(ASIDE):
         places.append(f"perhaps the files in {corpus.describe(ASIDE)}, until you add --purge")
     if run := newest_run(corpus):
-        places += [f"earlier exports under {each.out}" for each in run.exports if each.out.startswith("s3://")]
+        outs = (each["out"] for each in run.outputs.exports)
+        places += [f"earlier exports under {out}" for out in outs if out.startswith("s3://")]
         archives = {container.stored_at for container in run.containers.values()}
         places += [f"perhaps the staged archive {corpus.store.describe(key)}" for key in sorted(filter(None, archives))]
     if corpus.paths("inputs"):
