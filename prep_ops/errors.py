@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -96,6 +97,11 @@ def is_our_shortage(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+def require_a_spare_file() -> None:
+    """Raises the system's own error if this process cannot open one more file."""
+    os.close(os.open(os.devnull, os.O_RDONLY))
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

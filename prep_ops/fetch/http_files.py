@@ -7,14 +7,17 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 
 from prep_ops.errors import AbsentError, InputError, StoreError
+from prep_ops.fetch.tls import tls_context
 from prep_ops.fetch.urls import user_agent
 from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.verdicts import retry_after
 from prep_ops.progress import progress
 from prep_ops.store.scratch import require_free_disk
 
@@ -22,8 +25,36 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _ATTEMPTS = 4
+# The Hub counts requests in windows of five minutes. Three doubling waits outlast one.
+_FIRST_WAIT_AFTER_A_429 = 45.0
+_LONGEST_WAIT = 600.0
 _TIMEOUTS = (15, 60)
 _sessions = threading.local()
+
+
+class _AskedToWait(requests.ConnectionError):
+    def __init__(self, status: int, seconds: float | None) -> None:
+        super().__init__(f"HTTP {status}")
+        self.seconds = seconds
+
+
+class _WithOwnCertificates(HTTPAdapter):
+    def __init__(self, own_file: str) -> None:
+        self._own_file = own_file
+        super().__init__()
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {**pool, "ssl_context": tls_context(self._own_file)}
+
+
+def _session(own_certificates: str | None) -> requests.Session:
+    sessions: dict[str | None, requests.Session] = vars(_sessions).setdefault("by_certificates", {})
+    if own_certificates not in sessions:
+        sessions[own_certificates] = requests.Session()
+        if own_certificates:
+            sessions[own_certificates].mount("https://", _WithOwnCertificates(own_certificates))
+    return sessions[own_certificates]
 
 
 def hub_endpoint() -> str:
@@ -42,11 +73,8 @@ def _authorization(url: str) -> dict[str, str]:
 
 def get(url: str, headers: dict[str, str] | None = None) -> requests.Response:
     """A streamed reply that is not an error."""
-    if not hasattr(_sessions, "session"):
-        _sessions.session = requests.Session()
     sent = {"User-Agent": user_agent(), "Accept-Encoding": "identity", **_authorization(url), **(headers or {})}
-    verify = os.environ.get("SSL_CERT_FILE") or True
-    reply: requests.Response = _sessions.session.get(url, headers=sent, stream=True, timeout=_TIMEOUTS, verify=verify)
+    reply = _session(os.environ.get("SSL_CERT_FILE")).get(url, headers=sent, stream=True, timeout=_TIMEOUTS)
     if reply.status_code < 400 or reply.status_code == 416:
         return reply
     reply.close()
@@ -57,6 +85,8 @@ def get(url: str, headers: dict[str, str] | None = None) -> requests.Response:
         raise AbsentError(f"{url}: not found (HTTP {reply.status_code})")
     if reply.status_code < 500 and reply.status_code not in (408, 429):
         raise InputError(f"{url}: refused (HTTP {reply.status_code})")
+    if (seconds := retry_after(reply.headers.get("Retry-After"))) is not None or reply.status_code == 429:
+        raise _AskedToWait(reply.status_code, seconds)
     raise requests.ConnectionError(f"HTTP {reply.status_code}")
 
 
@@ -68,10 +98,13 @@ def with_retries(url: str, call: Callable[[], Result], made_progress: Callable[[
         except requests.RequestException as error:
             failures = 1 if (reached := made_progress()) > furthest else failures + 1
             furthest = max(furthest, reached)
-            if failures >= _ATTEMPTS or isinstance(error, requests.exceptions.SSLError):
+            wait = 0.2 * 2**failures
+            if isinstance(error, _AskedToWait):
+                wait = _FIRST_WAIT_AFTER_A_429 * 2 ** (failures - 1) if error.seconds is None else error.seconds
+            if failures >= _ATTEMPTS or wait > _LONGEST_WAIT or isinstance(error, requests.exceptions.SSLError):
                 raise StoreError(f"cannot fetch {url}: {error}") from None
-            log.info("Fetching %s again after: %s", url, error)
-            time.sleep(0.2 * 2**failures)
+            log.info("Fetching %s again in %.0f s, after: %s", url, wait, error)
+            time.sleep(wait)
 
 
 def download(url: str, target: Path, known: Validators) -> Validators | None:
@@ -95,7 +128,9 @@ def _download(url: str, target: Path, known: Validators) -> Validators | None:
             return None
         if reply.status_code == 416 and reply.headers.get("Content-Range") == f"bytes */{held}":
             return started
-        resumed = reply.headers.get("Content-Range", "").startswith(f"bytes {held}-")
+        # A range counts encoded bytes, and the file holds decoded ones, so an encoded body always starts again.
+        is_encoded = reply.headers.get("Content-Encoding", "identity") != "identity"
+        resumed = not is_encoded and reply.headers.get("Content-Range", "").startswith(f"bytes {held}-")
         if reply.status_code != 200 and not resumed:
             target.unlink(missing_ok=True)
             raise requests.ConnectionError("the server answered with another range")
@@ -104,7 +139,7 @@ def _download(url: str, target: Path, known: Validators) -> Validators | None:
         validators = started if resumed else Validators.of(reply.headers)
         name = urlsplit(url).path.rpartition("/")[2]
         with target.open("ab" if resumed else "wb") as file, progress(f"{name} (bytes)", length or None) as advance:
-            note.write_text(json.dumps(validators))
+            note.write_text(json.dumps(Validators() if is_encoded else validators))
             for chunk in reply.iter_content(2**16):
                 file.write(chunk)
                 advance(len(chunk))

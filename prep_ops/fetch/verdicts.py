@@ -1,5 +1,8 @@
 """Failures that mean more than their reason says."""
 
+import time
+from email.utils import parsedate_to_datetime
+
 # This many refusals in a row from one host may be a block on us, which passes.
 REFUSALS_IN_A_RUN = 5
 # Ends the detail of a refusal that came in such a run. It is tried again like a transient failure.
@@ -14,3 +17,14 @@ def is_refusal(reason: str | None, detail: str | None) -> bool:
 def is_ban(reason: str, detail: str) -> bool:
     """The owner or the law says that the image may not be used, so a copy that we hold may not be either."""
     return reason in ("robots", "opt_out") or (reason, detail) == ("forbidden", "HTTP 451")
+
+
+def retry_after(value: str | None) -> float | None:
+    if not value:
+        return None
+    if value.strip().isdecimal():
+        return float(value)
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 _TRANSFER = TransferConfig(multipart_threshold=16 * 2**20, multipart_chunksize=16 * 2**20, max_concurrency=8)
 _ABSENT = ("404", "NoSuchKey")
+_DENIED = ("403", "AccessDenied")
 _BODY_ATTEMPTS = 3
 
 
@@ -35,6 +36,7 @@ class S3Store(Store):
         self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._proved_writable = False
+        self._quotes_etags = True
         if not self._bucket:
             raise InputError(f"{url}: an S3 location is s3://bucket/prefix")
 
@@ -43,7 +45,7 @@ class S3Store(Store):
             try:
                 return self._get(key, lambda reply: (reply["Body"].read(), reply["ETag"]))
             except ClientError as error:
-                if _code(error) in _ABSENT:
+                if self._means_absent(error, key):
                     return None
                 raise
 
@@ -141,16 +143,38 @@ class S3Store(Store):
             try:
                 return self._client.head_object(**self._at(key))
             except ClientError as error:
-                if _code(error) in _ABSENT:
+                if self._means_absent(error, key):
                     return None
                 raise
+
+    def _means_absent(self, error: ClientError, key: str) -> bool:
+        """S3 says "denied" for a missing key unless the whole bucket may be listed, so a listing has to tell."""
+        if _code(error) not in _DENIED:
+            return _code(error) in _ABSENT
+        try:
+            return self._first_key_from(key) != self._prefix + key
+        except ClientError:
+            return False
+
+    def _first_key_from(self, prefix: str) -> str | None:
+        page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + prefix, MaxKeys=1)
+        return next((item["Key"] for item in page.get("Contents", ())), None)
+
+    def _takes_a_right_etag(self, probe: str) -> bool:
+        """Ceph, and so DigitalOcean Spaces, refuses an ETag in the quotes that it came with."""
+        for quotes in (True, False):
+            if (found := self.read(probe)) and self._put(probe, b"fourth", found[1] if quotes else found[1].strip('"')):
+                self._quotes_etags = quotes
+                return True
+        return False
 
     def _holds(self, key: str, data: bytes) -> bool:
         current = self.read(key)
         return current is not None and current[0] == data
 
     def _put(self, key: str, data: bytes, if_version: str | None) -> bool:
-        condition = {"IfMatch": if_version} if if_version else {"IfNoneMatch": "*"}
+        etag = if_version and (if_version if self._quotes_etags else if_version.strip('"'))
+        condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         with self._explained("write", key):
             for attempt in range(5):
                 try:
@@ -169,12 +193,13 @@ class S3Store(Store):
         if self._proved_writable:
             return
         with self._explained("open", ""):
-            self._client.head_bucket(Bucket=self._bucket)
+            self._first_key_from("")  # A policy for one prefix allows this, and not HeadBucket.
         probe = f".probes/{uuid.uuid4().hex}"
         try:
             self._put(probe, b"first", None)
             ignored = self._put(probe, b"second", None) or self._put(probe, b"third", f'"{"0" * 32}"')
             intact = self._holds(probe, b"first")
+            can_replace = self._takes_a_right_etag(probe)
         finally:
             self.delete([probe])
         if ignored:
@@ -184,6 +209,8 @@ class S3Store(Store):
             )
         if not intact:
             raise StoreError(f"{self.url}: this server does not give back the bytes that it was sent")
+        if not can_replace:
+            raise StoreError(f"{self.url}: this server refuses If-Match with a right ETag, so `latest` could not move")
         self._proved_writable = True
 
     @contextmanager

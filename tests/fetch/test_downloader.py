@@ -12,9 +12,10 @@ import trustme
 
 from prep_ops.errors import Drop
 from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.verdicts import retry_after
 from prep_ops.fetch.web.addresses import is_public
 from prep_ops.fetch.web.downloader import Downloader
-from prep_ops.fetch.web.replies import opt_out_in, retry_after
+from prep_ops.fetch.web.replies import opt_out_in
 from prep_ops.spec.sections import Download
 from tests.support.pictures import jpeg, png
 from tests.support.web import Site, redirect
@@ -275,6 +276,9 @@ def test_certificates_are_checked(fetch, tmp_path, monkeypatch):
     with Site(tls=context) as site:
         url = site.add("/a.jpg", IMAGE)
         assert fetch([url]) == ["tls"]
+        with Site() as plain:
+            plain.add("/robots.txt", redirect(f"{site.url}/robots.txt"))
+            assert fetch([plain.add("/a.jpg", IMAGE)]) == ["connection"]
 
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert fetch([url, url.replace("127.0.0.1", "localhost")]) == ["ok", "tls"]
@@ -287,8 +291,9 @@ def test_proxy_settings_are_honoured(fetch, site, monkeypatch):
         assert (fetch([f"{site.url}/a.jpg"]), proxy.take_requests(), site.log) == (["ok"], [f"{site.url}/a.jpg"], [])
         assert fetch([f"{site.url}/a.jpg"], allow_private_hosts=False) == ["private_host"]
 
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert (fetch([f"{site.url}/a.jpg"]), proxy.take_requests()) == (["not_found"], [])
+        for exempt in ("127.0.0.1", "example.com,127.0.0.0/8"):
+            monkeypatch.setenv("no_proxy", exempt)
+            assert (fetch([f"{site.url}/a.jpg"]), proxy.take_requests()) == (["not_found"], [])
 
 
 def test_urls_reach_the_server_as_they_were_written(fetch, site):
@@ -297,6 +302,12 @@ def test_urls_reach_the_server_as_they_were_written(fetch, site):
     fetch([site.url + paths[0], f"{site.url}/a b/café.jpg#top", site.url + paths[2]])
 
     assert site.take_requests() == sorted([paths[0], paths[1], "/?only=query"])
+
+
+def test_dot_segments_are_resolved_as_browsers_do(fetch, site):
+    fetch([site.url + path for path in ("/a/../b/./1.jpg?next=/../x", "/../2//.hidden", "/c/d/..")])
+
+    assert site.take_requests() == ["/2//.hidden", "/b/1.jpg?next=/../x", "/c/"]
 
 
 def test_a_hash_column_is_enforced(project, site):

@@ -1,10 +1,17 @@
+import gzip
 import hashlib
 import json
 import os
 import random
+import ssl
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
+import trustme
 
+from prep_ops import StoreError
+from prep_ops.fetch import http_files
 from prep_ops.sources.pmd import conceptual
 from prep_ops.sources.upstream import Published
 from tests.support.mirror import coco_files, zipped
@@ -33,6 +40,49 @@ def test_a_download_resumes_where_it_broke_off(project, site):
 
     assert len(project.index()[0]["text"]) == 400_000
     assert site.sent["/list.tsv"] < len(content) + 70_000
+
+
+def test_an_encoded_download_that_broke_off_starts_again(project, site):
+    caption = random.Random(0).randbytes(200_000).hex()
+    body = gzip.compress(f"url\tcaption\n{site.add('/a.jpg', jpeg(1))}\t{caption}\n".encode())
+    ranges = []
+
+    def encoded(request):
+        ranges.append(request.headers["Range"])
+        sent = body[:150_000] if len(ranges) == 1 else body
+        request.reply(200, sent, Content_Length=len(body), ETag='"a"', Content_Encoding="gzip")
+        request.close_connection = True
+
+    project.configure(source={"kind": "urls", "path": site.add("/list.tsv", encoded)}).build()
+
+    assert (project.index()[0]["text"], ranges) == (caption, [None, None])
+
+
+def test_a_list_s_host_is_given_the_time_that_it_asks_for(site, monkeypatch):
+    answers = iter([(503, 290), (429, None), (429, None), (200, None), (429, 86_400)])
+    url = site.add("/list", lambda request: request.reply((answer := next(answers))[0], Retry_After=answer[1]))
+    monkeypatch.setattr(http_files, "time", SimpleNamespace(sleep=(waits := []).append))
+
+    assert (http_files.with_retries(url, lambda: http_files.get(url)).status_code, waits) == (200, [290, 90, 180])
+    with pytest.raises(StoreError, match="HTTP 429"):
+        http_files.with_retries(url, lambda: http_files.get(url))
+
+
+def test_ssl_cert_file_adds_to_the_usual_certificates_for_lists_and_images(project, monkeypatch):
+    with ExitStack() as stack:
+        sites = {}
+        for name in ("usual", "own"):
+            authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert("127.0.0.1").configure_cert(context)
+            project.write(f"{name}.pem", authority.cert_pem.bytes())
+            sites[name] = stack.enter_context(Site(tls=context))
+        monkeypatch.setattr("certifi.where", lambda: str(project.folder / "usual.pem"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(project.folder / "own.pem"))
+        listed = project.write_list([(site.add("/a.jpg", jpeg(1)), "x") for site in sites.values()]).read_bytes()
+
+        for site in sites.values():
+            project.configure(source={"kind": "urls", "path": site.add("/list.tsv", listed)})
+            assert project.build()["rows"]["kept"] == 2
 
 
 def test_a_remote_list_is_revalidated_and_not_sent_again(project, site):

@@ -67,6 +67,40 @@ def test_a_server_that_ignores_conditions_is_refused(project, proxy, header):
     assert list(open_store(project.store).entries("")) == []
 
 
+def test_a_server_that_wants_etags_without_quotes_publishes_again_and_again(project, site, proxy):
+    def like_ceph(request):
+        if etag := request.headers["If-Match"]:
+            request.headers.replace_header("If-Match", '"wrong"' if '"' in etag else f'"{etag}"')
+
+    proxy.meddle = like_ceph
+    project.build()
+    project.serve(site, range(9))
+
+    assert (project.build()["moved_latest"], project.release().rows["kept"]) == (True, 9)
+
+
+def test_a_server_that_refuses_every_etag_is_refused(project, proxy):
+    proxy.meddle = lambda request: request.headers["If-Match"] and request.headers.replace_header("If-Match", '"no"')
+
+    assert "refuses If-Match with a right ETag" in project.build(status=3)["error"]
+
+
+def test_a_policy_for_one_prefix_is_enough(project, proxy):
+    def only_the_prefix(request):
+        path, _, query = request.path.partition("?")
+        if not path.strip("/").count("/"):  # The bucket itself.
+            is_denied = "prefix=corpora" not in query
+        else:
+            is_denied = request.command in ("GET", "HEAD") and request.forward()[0] == 404
+        if is_denied:
+            request.reply(403, b"<Error><Code>AccessDenied</Code></Error>" * (request.command != "HEAD"))
+        return is_denied
+
+    proxy.meddle = only_the_prefix
+
+    assert project.build()["release"] == project.release().id
+
+
 def test_no_upload_uses_checksum_trailers(project, proxy):
     project.build()
 

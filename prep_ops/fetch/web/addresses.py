@@ -2,14 +2,13 @@
 
 import asyncio
 import ipaddress
-import os
 import socket
 
 from aiohttp.abc import AbstractResolver, ResolveResult
 from cachetools import TTLCache
 
 from prep_ops.concurrency import in_background
-from prep_ops.errors import Drop, is_our_shortage
+from prep_ops.errors import Drop, is_our_shortage, require_a_spare_file
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _IPV4_COMPATIBLE = ipaddress.ip_network("::/96")
@@ -47,11 +46,6 @@ class Dns:
     async def _ask(self, host: str) -> list[str]:
         async with self._turns:  # Not in an executor, whose threads a slow name server would hold up at exit.
             return await asyncio.wrap_future(in_background(lambda: _look_up(host)))
-
-
-def require_a_spare_file() -> None:
-    """Raises the system's own error if this process cannot open one more file."""
-    os.close(os.open(os.devnull, os.O_RDONLY))
 
 
 def _look_up(host: str) -> list[str]:

@@ -1,22 +1,20 @@
 """One HTTP request to a stranger's host, within a deadline and a byte cap."""
 
 import asyncio
-import functools
 import os
 import ssl
 import tempfile
-import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
-import certifi
 from multidict import CIMultiDictProxy
 from yarl import URL
 
 from prep_ops.errors import Drop, StoreError, is_our_shortage
+from prep_ops.fetch.tls import tls_context
 from prep_ops.fetch.urls import normalise_url, user_agent
-from prep_ops.fetch.web.addresses import Dns, PinnedResolver, is_public, require_a_spare_file
+from prep_ops.fetch.web.addresses import Dns, PinnedResolver, is_public
 from prep_ops.fetch.web.replies import transport_failure
 from prep_ops.spec.sections import Download
 
@@ -33,14 +31,15 @@ class Reply(NamedTuple):
     body: bytes
 
 
-@functools.cache
-def _tls_context(trusted_file: str | None) -> ssl.SSLContext:
-    """Made once: loading the trusted certificates costs more than fetching ten images."""
-    context = ssl.create_default_context()
-    require_a_spare_file()  # Without one, OpenSSL trusts nobody and does not say so.
-    if not trusted_file and not context.cert_store_stats()["x509"]:
-        context.load_verify_locations(certifi.where())
-    return context
+def _without_dot_segments(path: str) -> str:
+    """As browsers send it. Many servers answer 404 to a path with `..` in it."""
+    kept: list[str] = []
+    for segment in (segments := path.split("/")[1:]):
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    return "/" + "/".join(kept + [""] * (segments[-1] in (".", "..")))
 
 
 def parse_url(text: str) -> URL:
@@ -49,7 +48,9 @@ def parse_url(text: str) -> URL:
             url = URL(normalised, encoded=True)  # Requoting could break a signature.
             host = URL(f"{url.scheme}://{url.raw_authority}")
             if host.raw_host and host.port:
-                return URL(str(host).rstrip("/") + url.raw_path_qs, encoded=True)
+                path, mark, query = url.raw_path_qs.partition("?")
+                path = _without_dot_segments(path) if "/." in path else path
+                return URL(str(host).rstrip("/") + path + mark + query, encoded=True)
     except ValueError:
         pass
     raise Drop("http_error", f"not an http or https URL: {text}")
@@ -89,7 +90,7 @@ class Client:
                 proxy = self._proxy_for(url)
                 await self._check_address(url.raw_host or "", proxied=bool(proxy))
                 overdue = Drop("timeout", f"not finished in {self._settings.timeout:g} s")
-                tls = _tls_context(os.environ.get("SSL_CERT_FILE")) if url.scheme == "https" else True
+                tls = tls_context(os.environ.get("SSL_CERT_FILE")) if url.scheme == "https" else True
                 async with self._session.get(
                     url, headers=headers, allow_redirects=False, proxy=proxy, ssl=tls
                 ) as reply:
@@ -107,8 +108,11 @@ class Client:
             raise transport_failure(error) from None
 
     def _proxy_for(self, url: URL) -> str | None:
-        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):  # type: ignore[attr-defined]
+        if not (proxy := self._proxies.get(url.scheme) or self._proxies.get("all")):
+            return None
+        from requests.utils import should_bypass_proxies  # So `no_proxy` means the same for lists and for images.
+
+        if should_bypass_proxies(str(url), self._proxies.get("no")):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 

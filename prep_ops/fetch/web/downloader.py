@@ -19,12 +19,12 @@ from yarl import URL
 
 from prep_ops.errors import TRANSIENT_REASONS, Drop, StoreError
 from prep_ops.fetch.validators import Validators
-from prep_ops.fetch.verdicts import is_refusal
+from prep_ops.fetch.verdicts import is_refusal, retry_after
 from prep_ops.fetch.web import robots
 from prep_ops.fetch.web.addresses import Dns
 from prep_ops.fetch.web.client import Client, Reply, parse_url
 from prep_ops.fetch.web.host import MAX_RETRY_AFTER, Host, HostGivenUp
-from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in, retry_after, status_failure
+from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in, status_failure
 from prep_ops.spec.sections import Download
 
 _FIRST_BACKOFF = 0.25
@@ -217,7 +217,12 @@ class Downloader:
                 raise Drop("placeholder", str(url))
             if is_image and self._settings.robots:
                 await self._robots.check(url, url.origin(), robots_file)
-            reply, seconds = await self._ask(client, url, headers, seconds_left, is_image)
+            try:
+                reply, seconds = await self._ask(client, url, headers, seconds_left, is_image)
+            except Drop as drop:
+                if drop.reason == "tls" and hop and not is_image:  # Another host's certificate, not the images' own.
+                    raise Drop("connection", f"a redirect to {url.host}: {drop.detail}") from None
+                raise
             if reply.status == 200 or (reply.status == 304 and headers):
                 return reply
             if reply.status not in REDIRECTS or "Location" not in reply.headers:

@@ -1,9 +1,7 @@
 """What a server's answer means for a picture."""
 
 import ssl
-import time
 from collections.abc import Iterable
-from email.utils import parsedate_to_datetime
 
 import aiohttp
 from yarl import URL
@@ -46,17 +44,6 @@ def transport_failure(error: BaseException) -> Drop:
     if isinstance(error, ValueError):
         return Drop("http_error", f"not a usable URL: {error}")
     return Drop("connection", str(error) or type(error).__name__)
-
-
-def retry_after(value: str | None) -> float | None:
-    if not value:
-        return None
-    if value.strip().isdecimal():
-        return float(value)
-    try:
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
 
 
 def is_placeholder(url: URL, redirected: bool) -> bool:
