@@ -1,22 +1,14 @@
-"""SIMD resizing of one picture to several sizes."""
+"""Resizing of one picture to several sizes."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
-from PIL import Image
 
 from prep_ops.imaging.geometry import Placement
+from prep_ops.imaging.resample import resample_box
 
-_ALGORITHMS = {
-    "lanczos": ResizeAlg.convolution(FilterType.lanczos3),
-    "bicubic": ResizeAlg.convolution(FilterType.catmull_rom),
-    "bilinear": ResizeAlg.convolution(FilterType.bilinear),
-    "box": ResizeAlg.convolution(FilterType.box),
-    "nearest": ResizeAlg.nearest(),
-}
 _LANCZOS_REACH = 3  # In output pixels.
 _PIXELS_WORTH_REUSE = 10**6
 _SHARP_EDGE = 40
@@ -119,10 +111,8 @@ def _rows_read_by(source: _Layer, down: _Axis) -> _Layer:
 
 def _one_pass(source: _Layer, across: _Axis, down: _Axis, resample: str) -> _Layer:
     (left, width), (top, height) = source.across.span_of(across), source.down.span_of(down)
-    target = np.empty((down.pixels, across.pixels, source.array.shape[2]), np.uint8)
-    options = ResizeOptions(_ALGORITHMS[resample], use_alpha=False, crop_box=CropBox(left, top, width, height))
-    Resizer().resize_pil(_view(source.array), _view(target), options)
-    return _Layer(target, across, down)
+    array = resample_box(source.array, (left, top, width, height), (across.pixels, down.pixels), resample)
+    return _Layer(array, across, down)
 
 
 def _is_clipped(array: np.ndarray) -> bool:
@@ -131,12 +121,6 @@ def _is_clipped(array: np.ndarray) -> bool:
     darkest, brightest = np.minimum(right, below), np.maximum(right, below)
     clipped = (here == 0) & (brightest > _SHARP_EDGE) | (here == 255) & (darkest < 255 - _SHARP_EDGE)
     return np.count_nonzero(clipped) > clipped.size * _MOST_CLIPPED
-
-
-def _view(array: np.ndarray) -> Image.Image:
-    """The array's own memory, which the resizer's other entry would copy. CMYK is four channels with no alpha."""
-    mode = "L" if array.shape[2] == 1 else "CMYK"
-    return Image.frombuffer(mode, (array.shape[1], array.shape[0]), array, "raw", mode, 0, 1)
 
 
 def _centred_on_white(array: np.ndarray, width: int, height: int) -> np.ndarray:

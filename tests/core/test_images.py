@@ -366,3 +366,16 @@ def test_max_side_changes_the_stored_bytes_only(format):
 
     assert Image.open(io.BytesIO(limited.converted)).size == (40, 30)
     assert limited._replace(converted=None) == plain
+
+
+@pytest.mark.parametrize("resample", ["lanczos", "bicubic", "bilinear", "box", "nearest"])
+@pytest.mark.parametrize("shape", ["crop", "keep_ratio", "pad", "bucket"])
+def test_pillow_does_the_same_job_where_the_simd_resizer_is_absent(monkeypatch, shape, resample):
+    recipe = Recipe(DecodeSettings(), ResizeSettings((24, 64, 200, "native"), "png", 100, resample, shape), True)
+    images = [png(1, (157, 93)), encoded(drawn(2, (1300, 901)).convert("L")), jpeg(3, (50, 61))]
+    usual = [process(data, [None], recipe)[0].resized for data in images]
+
+    monkeypatch.setattr("prep_ops.imaging.resample.simd", None)
+
+    for data, expected in zip(images, usual, strict=True):
+        assert min(map(psnr, process(data, [None], recipe)[0].resized, expected)) > 40
