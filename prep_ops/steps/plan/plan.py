@@ -39,7 +39,7 @@ from prep_ops.store.scratch import scratch_folder
 log = logging.getLogger(__name__)
 
 
-class _Draft(NamedTuple):
+class _Plan(NamedTuple):
     run: Run
     tables: dict[Blob, Path]  # What the run names and the store does not have yet.
     stale: list[Results]  # The known parts that lack a stage's result.
@@ -53,12 +53,12 @@ def plan(corpus: Repository, spec: Spec, options: Options, take_lease: Callable[
         lease = take_lease(planner.id)
         planner.inputs.commit()
         planner.listing.look_up()  # Again: until now, gc was free to delete it.
-        draft = planner.draw_up()
-        planner.listing.commit(draft.taken_down)
-        for blob, path in draft.tables.items():
+        drawn = planner.draw_up()
+        planner.listing.commit(drawn.taken_down)
+        for blob, path in drawn.tables.items():
             corpus.put_at(blob.path, path, blob.sha256)
-        copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in draft.decode_again]
-        run = draft.run
+        copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
+        run = drawn.run
         run = run.model_copy(
             update={"lease": lease, "known_parts": run.known_parts + copies, "unfinished": run.unfinished + copies}
         )
@@ -144,7 +144,7 @@ class _Planner:
             known_parts=[],
         )
 
-    def draw_up(self) -> _Draft:
+    def draw_up(self) -> _Plan:
         corpus, db, spec, options, scratch = self._corpus, self.db, self._spec, self._options, self.inputs.scratch
         run = self._bare_run(tombstone_names(corpus))
         tombstone = load_tombstones(corpus, run.tombstones)
@@ -175,7 +175,7 @@ class _Planner:
         barred = (
             f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {tables.takedowns.has('lower(hex(sha256))')}"
         )
-        return _Draft(
+        return _Plan(
             run.model_copy(update={"known_parts": list(known), "new_parts": new_parts, "unfinished": unfinished}),
             new_tables,
             stale,

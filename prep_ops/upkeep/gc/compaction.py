@@ -13,7 +13,7 @@ from prep_ops.steps.plan.parts import PART_BYTES
 from prep_ops.steps.records import PackRecord
 from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
-from prep_ops.upkeep.gc.survey import Survey
+from prep_ops.upkeep.gc.survey import GarbageSurvey
 from prep_ops.upkeep.revise import revised, save_in_place
 
 # A part is small while what `latest` needs of it fills less than this share of both caps.
@@ -25,7 +25,7 @@ class Rewrites(NamedTuple):
     compactions: list[PackRecord]
 
 
-def plan_rewrites(corpus: Repository, survey: Survey) -> Rewrites:
+def plan_rewrites(corpus: Repository, survey: GarbageSurvey) -> Rewrites:
     fixed = survey.held | survey.with_unknown_stages  # We could not make their results again.
     merges = _merge_groups(corpus, survey, fixed)
     older = {key for each in survey.releases if each != survey.latest for key in survey.parts[each.id]}
@@ -33,14 +33,14 @@ def plan_rewrites(corpus: Repository, survey: Survey) -> Rewrites:
     return Rewrites(merges, [pack for pack in survey.packs if pack.key not in done and _is_mostly_dead(survey, pack)])
 
 
-def _is_mostly_dead(survey: Survey, pack: PackRecord) -> bool:
+def _is_mostly_dead(survey: GarbageSurvey, pack: PackRecord) -> bool:
     usage, images = survey.usage.of[pack.key], pack.counts["fetched"]
     if not usage.needed:
         return bool(usage.markers) and (images > 0 or usage.markers < pack.counts["pictures"])
     return images > 0 and (2 * usage.needed_images <= images or 2 * usage.needed_bytes <= pack.files["pack"].size)
 
 
-def _merge_groups(corpus: Repository, survey: Survey, fixed: set[str]) -> list[list[PackRecord]]:
+def _merge_groups(corpus: Repository, survey: GarbageSurvey, fixed: set[str]) -> list[list[PackRecord]]:
     """The small parts of `latest`, in groups that each fit one part."""
     if not survey.latest:
         return []
@@ -63,7 +63,7 @@ def _merge_groups(corpus: Repository, survey: Survey, fixed: set[str]) -> list[l
     return [group for group in groups if len(group) > 1]
 
 
-def rewrite(corpus: Repository, survey: Survey, rewrites: Rewrites) -> None:
+def rewrite(corpus: Repository, survey: GarbageSurvey, rewrites: Rewrites) -> None:
     """Each release keeps its id and its content. Its old files stay until a later survey finds that they may go."""
     compacted = _rewritten(corpus, survey, [[pack] for pack in rewrites.compactions], only_current=False)
     merged = _rewritten(corpus, survey, rewrites.merges, only_current=True)
@@ -79,7 +79,7 @@ def rewrite(corpus: Repository, survey: Survey, rewrites: Rewrites) -> None:
 
 
 def _rewritten(
-    corpus: Repository, survey: Survey, groups: list[list[PackRecord]], only_current: bool
+    corpus: Repository, survey: GarbageSurvey, groups: list[list[PackRecord]], only_current: bool
 ) -> dict[str, str]:
     """The new part of each old one. Lines keep their times, so each picture's newest attempt stays the newest."""
     moved: dict[str, str] = {}

@@ -13,7 +13,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder_anywhere
 from prep_ops.upkeep.garbage import delete_garbage, keep_spares
 from prep_ops.upkeep.gc.compaction import plan_rewrites, rewrite
-from prep_ops.upkeep.gc.survey import Survey
+from prep_ops.upkeep.gc.survey import GarbageSurvey
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ def collect_garbage(
             # Deleting comes first and writes nothing but its lease, so it works on a full disk.
             if dry_run:
                 require_idle(corpus)
-                survey = Survey(corpus, db, keep_last, keep_days, scratch)
+                survey = GarbageSurvey(corpus, db, keep_last, keep_days, scratch)
             else:
                 with deleting(corpus) as check:
-                    survey = Survey(corpus, db, keep_last, keep_days, scratch)
+                    survey = GarbageSurvey(corpus, db, keep_last, keep_days, scratch)
                     delete_garbage(corpus, survey.garbage, check)
             files, rewrites = survey.garbage.files, plan_rewrites(corpus, survey)
             report |= {"retired": survey.retired, "files": len(files), "bytes": sum(files.values())}
@@ -50,7 +50,7 @@ def collect_garbage(
             report |= {"merged_parts": sum(map(len, rewrites.merges)), "compacted_parts": len(rewrites.compactions)}
             if any(rewrites) and not dry_run:
                 with deleting(corpus) as check:
-                    delete_garbage(corpus, Survey(corpus, db, None, keep_days, scratch).garbage, check)
+                    delete_garbage(corpus, GarbageSurvey(corpus, db, None, keep_days, scratch).garbage, check)
     except BusyError as busy:
         report["yielded"] = str(busy)
     except DiskFullError as error:

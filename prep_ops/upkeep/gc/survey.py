@@ -17,7 +17,7 @@ from prep_ops.upkeep.garbage import find_garbage
 from prep_ops.upkeep.gc.usage import Need, Usage
 
 
-class Survey:
+class GarbageSurvey:
     """Without `keep_last`, no release is retired."""
 
     def __init__(

@@ -15,12 +15,12 @@ from prep_ops.store.documents import Document
 from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.repair.report import RepairReport
-from prep_ops.upkeep.repair.survey import Survey, kind_of
+from prep_ops.upkeep.repair.survey import DamageSurvey, kind_of
 
 _SECONDS_FOR_A_SEARCH = 60
 
 
-def mend_documents(corpus: Repository, survey: Survey, report: RepairReport) -> None:
+def mend_documents(corpus: Repository, survey: DamageSurvey, report: RepairReport) -> None:
     # The pointer comes last, since it may have to be chosen among the rest.
     for path in sorted(survey.documents, key=lambda path: (path == POINTER, path.startswith("dates/"), path)):
         report.copy_aside(corpus, path)
@@ -34,7 +34,7 @@ def mend_documents(corpus: Repository, survey: Survey, report: RepairReport) -> 
             (report.lost if path.startswith("refused/") else report.remade).append(corpus.describe(path))
 
 
-def _restore(corpus: Repository, survey: Survey, path: str, report: RepairReport) -> None:
+def _restore(corpus: Repository, survey: DamageSurvey, path: str, report: RepairReport) -> None:
     kind, damaged, name = kind_of(path), corpus.read(path) or b"", path.removesuffix(".json").rpartition("/")[2]
     if document := _parsed(kind, corpus.read(f"{SPARES}/{path}") or b"") or _with_one_byte_corrected(kind, damaged):
         corpus.replace(path, document)
@@ -84,7 +84,7 @@ def _with_one_byte_corrected(kind: type[Document], data: bytes) -> Document | No
     return None
 
 
-def _tombstone_from_evidence(corpus: Repository, survey: Survey, damaged: bytes) -> Tombstone:
+def _tombstone_from_evidence(corpus: Repository, survey: DamageSurvey, damaged: bytes) -> Tombstone:
     """All that can still be read in it, and every row that a release has as taken down."""
     text = damaged.decode("ascii", errors="replace")
     refs, hashes = set(re.findall(r'"(https?://[^"]+)"', text)), set(re.findall(r"[0-9a-f]{64}", text))
@@ -97,7 +97,7 @@ def _tombstone_from_evidence(corpus: Repository, survey: Survey, damaged: bytes)
     return Tombstone(refs=sorted(refs), hashes=sorted(hashes | {sha256 for _, sha256 in rows if sha256}))
 
 
-def _pack_record_from_releases(corpus: Repository, survey: Survey, key: str) -> PackRecord | None:
+def _pack_record_from_releases(corpus: Repository, survey: DamageSurvey, key: str) -> PackRecord | None:
     if not (part := next((part for part in survey.parts if part.key == key), None)):
         return None
     files = {role: part.files[role] for role in ("pack", "ledger")}

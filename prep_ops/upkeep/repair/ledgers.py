@@ -12,11 +12,11 @@ from prep_ops.imaging.signatures import possible_starts
 from prep_ops.steps.download.ledger import LedgerLine
 from prep_ops.steps.records import PackRecord
 from prep_ops.store.repository import Repository
-from prep_ops.upkeep.repair.survey import Survey
+from prep_ops.upkeep.repair.survey import DamageSurvey
 
 
 def rebuilt_ledger(
-    corpus: Repository, survey: Survey, pack: PackRecord, images: Path, scratch: Path
+    corpus: Repository, survey: DamageSurvey, pack: PackRecord, images: Path, scratch: Path
 ) -> list[LedgerLine] | None:
     """Its lines lack only their ETags and their number of attempts."""
     converts = (each for each in survey.records if (each.step, each.part) == ("convert", pack.key))

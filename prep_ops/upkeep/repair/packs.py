@@ -19,10 +19,10 @@ from prep_ops.store.repository import SPARES, Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.repair.ledgers import rebuilt_ledger
 from prep_ops.upkeep.repair.report import RepairReport
-from prep_ops.upkeep.repair.survey import Survey
+from prep_ops.upkeep.repair.survey import DamageSurvey
 
 
-def mend_packs(corpus: Repository, survey: Survey, report: RepairReport) -> dict[str, str | None]:
+def mend_packs(corpus: Repository, survey: DamageSurvey, report: RepairReport) -> dict[str, str | None]:
     """Gives the part that replaces each one that could not be put back byte for byte, or None where none does."""
     packs = corpus.records(PackRecord)
     ledgers = {pack.key for pack in packs if _has_its_ledger(corpus, survey, pack, report)}
@@ -41,7 +41,7 @@ def mend_packs(corpus: Repository, survey: Survey, report: RepairReport) -> dict
     return replaced
 
 
-def _has_its_ledger(corpus: Repository, survey: Survey, pack: PackRecord, report: RepairReport) -> bool:
+def _has_its_ledger(corpus: Repository, survey: DamageSurvey, pack: PackRecord, report: RepairReport) -> bool:
     ledger = pack.files["ledger"]
     if ledger.path not in survey.files:
         return True
@@ -59,7 +59,7 @@ class _Salvage:
     """Sound images stay in a copy of the pack, and those that are found elsewhere wait beside it."""
 
     def __init__(
-        self, corpus: Repository, survey: Survey, pack: PackRecord, others: list[PackRecord], scratch: Path
+        self, corpus: Repository, survey: DamageSurvey, pack: PackRecord, others: list[PackRecord], scratch: Path
     ) -> None:
         self._corpus, self._survey, self._pack, self._others, self._scratch = corpus, survey, pack, others, scratch
         self._images = self._fetched(pack.files["pack"].path, "damaged.pack")

@@ -10,22 +10,22 @@ from prep_ops.upkeep.repair.documents import mend_documents, point_at_newest
 from prep_ops.upkeep.repair.packs import mend_packs
 from prep_ops.upkeep.repair.releases import mend_release
 from prep_ops.upkeep.repair.report import RepairReport
-from prep_ops.upkeep.repair.survey import Survey
+from prep_ops.upkeep.repair.survey import DamageSurvey
 from prep_ops.upkeep.revise import obey_takedowns
 
 
 def repair(corpus: Repository) -> RepairReport:
     """Damage stays in place until what replaces it is stored, so a repair that failed is finished by the next."""
     report = RepairReport()
-    first = Survey(corpus)  # Without the lease: reading a whole corpus must not hold up its builds.
+    first = DamageSurvey(corpus)  # Without the lease: reading a whole corpus must not hold up its builds.
     if not first.faults:
         return report
     with deleting(corpus, yields=False):
-        survey = Survey(corpus, first.sound)
+        survey = DamageSurvey(corpus, first.sound)
         faults = survey.faults
         while survey.documents:  # One that is mended can name more.
             mend_documents(corpus, survey, report)
-            survey = Survey(corpus, survey.sound)
+            survey = DamageSurvey(corpus, survey.sound)
             is_new = survey.documents.keys() - faults.keys()
             faults |= survey.faults
             if not is_new:
@@ -41,7 +41,7 @@ def repair(corpus: Repository) -> RepairReport:
     return report
 
 
-def _mend_files(corpus: Repository, survey: Survey, damaged: set[str], report: RepairReport) -> None:
+def _mend_files(corpus: Repository, survey: DamageSurvey, damaged: set[str], report: RepairReport) -> None:
     replaced = mend_packs(corpus, survey, report)
     records = list(corpus.load_all(Record, "records"))
     derived = survey.files.keys() - pack_files(records)

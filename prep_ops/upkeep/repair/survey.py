@@ -40,7 +40,7 @@ def _readable_parts(corpus: Repository, manifest: Manifest) -> list[Part]:
     return []
 
 
-class Survey:
+class DamageSurvey:
     """The fault of each damaged or missing thing, by path. Files in `sound` are not read again."""
 
     def __init__(self, corpus: Repository, sound: frozenset[str] = frozenset()) -> None:
@@ -112,7 +112,7 @@ class Survey:
 
 
 def verify_corpus(corpus: Repository) -> list[str]:
-    survey = Survey(corpus)
+    survey = DamageSurvey(corpus)
     if survey.faults:
         return list(survey.faults.values())
     return [fault for manifest in survey.releases for fault in count_faults(Contents(corpus, manifest)).values()]
