@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo up test test-browser test-stack test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-scheduler test-browser test-stack test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -15,6 +15,10 @@ up: .venv/.core
 
 test: .venv/.dev
 	$(PYTEST) -n 2 --dist loadgroup
+
+# Whole DAG runs under a running Airflow.
+test-scheduler: .venv/.dev
+	$(PYTEST) -m scheduler
 
 # Needs chromium on PATH.
 test-browser: .venv/.dev

@@ -12,7 +12,7 @@ from tests.support.mirror import coco_files
 from tests.support.pictures import jpeg
 from tests.support.web import Site
 
-pytestmark = pytest.mark.xdist_group("scheduler")
+pytestmark = [pytest.mark.scheduler, pytest.mark.xdist_group("scheduler")]
 TODAY = datetime.datetime.now(datetime.UTC).date()
 
 

@@ -18,6 +18,7 @@ from tests.support.project import ROOT
 SOURCE = {"kind": "sql", "database": "shop.db", "query": "SELECT url, title AS text FROM products WHERE since <= :date"}
 
 
+@pytest.mark.scheduler
 def test_a_package_s_kind_builds_under_the_dag_and_its_release_needs_no_package(project, site, monkeypatch):
     installed, package = project.folder / "installed", project.folder / "package"
     shutil.copytree(ROOT / "docs/examples/sql_source", package)
