@@ -54,6 +54,7 @@ WANTED = pa.schema(
         "sha256": pa.binary(),
         "etag": _TEXT,
         "last_modified": _TEXT,
+        "withdrawn": pa.binary(),
     }
 )
 # One line for each picture of a pack.

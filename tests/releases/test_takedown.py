@@ -226,3 +226,24 @@ def test_a_pull_into_a_store_that_built_the_same_list_and_has_its_own_takedown(p
     project.run("takedown", "cats", f"{site.url}/0.jpg", "--purge")
     assert not any(jpeg(0) in data for data in files_in(copy).values())
     project.run("verify", "cats", "--all")
+
+
+@pytest.mark.parametrize("answers", [[451], [451, 451], [451, 404, 503]])
+def test_a_link_stays_with_its_last_image_whatever_it_has_answered_since(project, site, answers):
+    project.configure(gates={"max_shrink": 1, "min_yield": 0})
+    rows = project.serve(site, range(3))
+    project.build()
+    for answer in answers:
+        site.add("/0.jpg", answer)
+        project.build("--refetch")
+    project.run("takedown", "cats", hashed("sha256", jpeg(0)), "--purge")
+    project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
+    project.write_list([*rows, (site.add("/3.jpg", jpeg(3)), "picture 3")])
+    site.take_requests()
+
+    project.build("--retry-failed")
+    project.build("--refetch")
+
+    assert "/0.jpg" not in site.take_requests()
+    assert project.fates() == ["taken_down", "kept", "kept", "kept"]
+    assert "picture 0" not in all_text(project.store)

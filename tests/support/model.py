@@ -71,17 +71,25 @@ class Downloads:
     def __init__(self):
         self.answers = {}
         self.uncertain = set()
+        self.last_images = {}  # A link is not asked again once the last image that it gave is taken down.
+        self.perhaps_forgotten = set()  # Links of `last_images`.
 
     def build(self, links, serves, asked, refetch, barred_links, barred_images):
         for link in links - barred_links:
             known = self.answers.get(link)
-            must_ask = link not in self.answers or (refetch and known not in barred_images)
-            if link not in self.uncertain:
+            is_barred = self.last_images.get(link) in barred_images
+            must_ask = link not in self.answers or (refetch and not is_barred)
+            if link in self.uncertain:
+                self.perhaps_forgotten |= {link} & asked
+            elif not (refetch and is_barred and link in self.perhaps_forgotten):
                 assert (link in asked) == must_ask, f"link {link}"
             if link in asked:
                 is_image = known not in (None, DEAD, BANNED)
                 if serves[link] != DEAD or not is_image or (link in self.uncertain and not refetch):
                     self.answers[link] = serves[link]
+                if serves[link] not in (DEAD, BANNED):
+                    self.last_images[link] = serves[link]
+                    self.perhaps_forgotten.discard(link)
             self.uncertain.discard(link)
         assert asked <= links - barred_links
 

@@ -96,7 +96,7 @@ class Collector:
         except Drop as drop:
             if image.sha256 and not is_ban(drop.reason, drop.detail):  # A failed refetch keeps the old bytes.
                 return
-            line = line._replace(reason=drop.reason, detail=drop.detail, sha256=image.sha256)
+            line = line._replace(reason=drop.reason, detail=drop.detail, sha256=image.sha256 or image.withdrawn)
         self.lines[image.image_key] = line
 
     def _is_taken_down(self, body: bytes, sha256: bytes) -> bool:

@@ -28,9 +28,10 @@ class WantedLine(NamedTuple):
     expected_hash: str | None
     attempts: int | None
     checked_at: float | None
-    sha256: bytes | None  # Empty where the store once had bytes for it, which must not be used again.
+    sha256: bytes | None
     etag: str | None
     last_modified: str | None
+    withdrawn: bytes | None = None  # In place of `sha256`, where those bytes were banned or lost.
 
     @property
     def image_key(self) -> bytes:

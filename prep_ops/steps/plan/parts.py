@@ -34,10 +34,11 @@ def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts
             f"""WITH here AS (FROM {wanted} WHERE start // {_STRETCH} = {stretch}),
                 earlier AS (
                     SELECT position, attempts, checked_at, etag, last_modified,
-                           CASE WHEN reason IS NULL OR sha256 IS NULL THEN sha256 ELSE ''::BLOB END AS sha256
+                           CASE WHEN reason IS NULL THEN sha256 END AS sha256,
+                           CASE WHEN reason IS NOT NULL THEN sha256 END AS withdrawn
                     FROM {attempts} JOIN here USING (file_number, line) WHERE {has_history})
                 SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version,
-                       expected_hash, attempts, checked_at, sha256, etag, last_modified, size, start
+                       expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, size, start
                 FROM (FROM {listing} WHERE position BETWEEN {first} AND {last})
                 JOIN here USING (position) LEFT JOIN earlier USING (position)
                 ORDER BY start, position"""
@@ -58,7 +59,10 @@ def cut_parts(
     bytes_per_source_byte = 1 + bool(outputs.shard_rows) + resized_bytes(outputs.resizing, 1) - fixed_bytes
 
     def finish() -> tuple[NewPart, Path]:
-        path = write_table(scratch / f"wanted-{number}.parquet", conform(pa.Table.from_batches(pieces), WANTED))
+        table = conform(pa.Table.from_batches(pieces), WANTED)
+        if table["withdrawn"].null_count == len(table):
+            table = table.drop_columns("withdrawn")  # So the part has the key that format 1 gave it.
+        path = write_table(scratch / f"wanted-{number}.parquet", table)
         wanted = as_blob("tables", path)
         # The table holds the time of each picture's last attempt, so every retry has a key of its own.
         key = digest(PackStage.revision, wanted.sha256, fetch_policy(run.download), nonce)

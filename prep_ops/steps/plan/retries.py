@@ -43,7 +43,8 @@ def listed_pictures(
     may_pass = f"{among('reason', (*TRANSIENT_REASONS, 'missing_file'))} OR ends_with(detail, {literal(IN_A_RUN)})"
     waited = f"""attempts < {settings.max_attempts} AND (attempts = 0 OR
                  checked_at + {settings.retry_after_hours * 3600} * 2 ** least(attempts - 1, 20) <= {time.time()})"""
-    is_taken_down = takedowns.has("lower(hex(sha256))") if options.refetch else "false"
+    # A link is not asked again if the last image that it gave is taken down, whatever it has answered since.
+    is_taken_down = takedowns.has(f"CASE WHEN {options.refetch} OR reason IS NOT NULL THEN lower(hex(sha256)) END")
     return db.table(
         f"""SELECT position, image, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
                 WHEN file_number IS NULL THEN true

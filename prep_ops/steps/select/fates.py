@@ -62,8 +62,8 @@ def decide_fates(
     if digests := [results["digests"].files["digests"] for results in parts if "digests" in results]:
         tables = tables._replace(digests=db.attach(corpus.tables(digests, scratch), DIGESTS))
     pictures = db.view(
-        f"""SELECT picture, reason AS picture_reason, detail AS picture_detail, nullif(sha256, '') AS sha256, width,
-                   height, file_number AS part, slot, "offset", length, converted_sha256
+        f"""SELECT picture, reason AS picture_reason, detail AS picture_detail, sha256, width, height,
+                   file_number AS part, slot, "offset", length, converted_sha256
             FROM {current_attempts(db, attach_pictures(corpus, db, parts, scratch))}"""
     )
     rows = db.view(

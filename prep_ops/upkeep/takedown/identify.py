@@ -30,7 +30,7 @@ class Identified(NamedTuple):
 def attach_ledgers(corpus: Repository, db: Database, packs: list[PackRecord], scratch: Path) -> Relation:
     """With each hash as text, as an index has it."""
     ledgers = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
-    return with_clean_refs(db, db.view(f"SELECT * REPLACE (nullif(lower(hex(sha256)), '') AS sha256) FROM {ledgers}"))
+    return with_clean_refs(db, db.view(f"SELECT * REPLACE (lower(hex(sha256)) AS sha256) FROM {ledgers}"))
 
 
 def identify(corpus: Repository, db: Database, given: set[str], scratch: Path) -> Identified:
