@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, conf
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.sdk import BaseOperator, BaseOperatorLink
 
 from prep_ops.airflow import metrics
+from prep_ops.airflow.compat import AirflowException, AirflowFailException, AirflowSkipException, conf
 from prep_ops.airflow.connections import aws_connection, hub_token
 from prep_ops.airflow.leases import end_leases, lease_name
 from prep_ops.airflow.process import Child, StepError

@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowNotFoundException
 
+from prep_ops.airflow.compat import AirflowNotFoundException
 from prep_ops.errors import InputError
 from prep_ops.store.s3_client import ConnectionSource
 

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow.sdk import conf
-
+from prep_ops.airflow.compat import conf
 from prep_ops.errors import InputError
 from prep_ops.spec.loading import load_spec
 from prep_ops.spec.model import Spec

@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, TaskGroup
-from airflow.sdk.exceptions import AirflowTimetableInvalid
+from airflow.sdk import DAG, Asset, AssetWatcher, TaskGroup
 
 from prep_ops.airflow.base import SpecArgument, read_spec
+from prep_ops.airflow.compat import AirflowTimetableInvalid, current_dag, timetables
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.form import corpus_form
 from prep_ops.airflow.task_group import add_tasks, corpus_asset
@@ -52,9 +52,7 @@ def corpus_tasks(
     `spec` is a path from the DAG's folder, or a mapping. With `use_form`, the params of `corpus_form` steer it.
     Other arguments, such as `retries` or `aws_conn_id`, go to every task.
     """
-    from airflow.sdk.definitions._internal.contextmanager import DagContext
-
-    dag = DagContext.get_current()
+    dag = current_dag()
     settings = read_spec(spec, dag.folder if dag else os.getcwd())
     group = TaskGroup(group_id or settings.name.replace(".", "_"), tooltip=f"Builds the corpus {settings.name}")
     add_tasks(group, spec, settings, store, use_form, **task_arguments)
@@ -107,9 +105,10 @@ def _dag(path: Path, spec: Spec, **dag_arguments: Any) -> DAG:
 
 
 def _schedule(spec: Spec) -> Any:
+    cron, assets_or_time = timetables()
     timetable = None
     if spec.schedule:
-        timetable = CronTriggerTimetable(spec.schedule, timezone="UTC")
+        timetable = cron(spec.schedule, timezone="UTC")
         try:
             timetable.validate()
         except AirflowTimetableInvalid as error:
@@ -121,4 +120,4 @@ def _schedule(spec: Spec) -> Any:
     watch = spec.watch if isinstance(spec.watch, Watch) else Watch()
     trigger = SourceChangedTrigger(spec.watched_location or "", watch.interval, spec.airflow.aws_conn_id)
     source = Asset(f"source_of_{spec.name}", watchers=[AssetWatcher(name=f"watch_{spec.name}", trigger=trigger)])
-    return AssetOrTimeSchedule(timetable=timetable, assets=source) if timetable else [source]
+    return assets_or_time(timetable=timetable, assets=source) if timetable else [source]

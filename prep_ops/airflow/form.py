@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from airflow.sdk import Param
-from airflow.sdk.exceptions import AirflowFailException
+
+from prep_ops.airflow.compat import AirflowFailException
 
 _TRIAL = "This makes the run a trial: it gets a release of its own and never becomes the latest."
 _SWITCHES = ("plan_only", "retry_failed", "refetch", "force")

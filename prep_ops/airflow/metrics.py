@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk.observability import stats
-
+from prep_ops.airflow.compat import stats
 from prep_ops.errors import DROP_REASONS
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from pydantic import ValidationError
 
 from prep_ops.airflow import metrics
 from prep_ops.airflow.base import BrowserLink, StepOperator, as_of_date
+from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException
 from prep_ops.airflow.form import typed_options
 from prep_ops.describe import describe_plan
 from prep_ops.spec.loading import explain

@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
-from airflow.sdk import conf
+
+from prep_ops.airflow.compat import conf, with_login_for_pages
 
 
 def browser_path() -> str:
@@ -17,18 +18,18 @@ def browser_path() -> str:
 @functools.cache
 def _browser() -> Any:
     from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
-    from fastapi import HTTPException
+    from fastapi import HTTPException, Request
 
     from prep_ops.browser.app import create_app
 
     def may_read(request: Any, user: Any, name: str) -> bool:
         try:
-            requires_access_dag("GET", param_dag_id=f"corpus_{name}")(request, user)
+            requires_access_dag("GET")(Request(request.scope | {"path_params": {"dag_id": f"corpus_{name}"}}), user)
         except HTTPException:
             return False
         return True
 
-    return create_app(_corpora, get_user, may_read)
+    return with_login_for_pages(create_app(_corpora, get_user, may_read))
 
 
 def _corpora() -> dict[str, Any]:

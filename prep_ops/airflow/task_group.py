@@ -9,6 +9,7 @@ from airflow.sdk import Asset, TaskGroup, chain, task_group
 
 from prep_ops.airflow import operators
 from prep_ops.airflow.base import SpecArgument
+from prep_ops.airflow.compat import DOUBLING_RETRY_DELAY
 from prep_ops.airflow.leases import end_lease_with_the_run
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
@@ -32,7 +33,7 @@ def task_settings(spec: Spec) -> dict[str, Any]:
     arguments = {
         "retries": settings.retries,
         "retry_delay": timedelta(seconds=settings.retry_delay),
-        "retry_exponential_backoff": 2.0,
+        "retry_exponential_backoff": DOUBLING_RETRY_DELAY,
         "max_retry_delay": timedelta(seconds=max(3600, settings.retry_delay)),
         "execution_timeout": timedelta(hours=settings.timeout_hours),
         "aws_conn_id": settings.aws_conn_id,

@@ -10,6 +10,7 @@ from typing import Self
 
 import lmdb
 
+from prep_ops.compat import lmdb_engine_0_9
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.formats.writeback import start_writeback
 
@@ -34,7 +35,7 @@ class LmdbWriter:
         # Engine 0.9 on purpose: older readers cannot open 1.0 files. Whoever publishes the file syncs it.
         with self._explained():
             self._environment = lmdb.open(
-                str(path), map_size=map_size, subdir=False, lock=False, sync=False, mode=0o666, lib_version=0
+                str(path), map_size=map_size, subdir=False, lock=False, sync=False, mode=0o666, **lmdb_engine_0_9()
             )
 
     def __enter__(self) -> Self:

@@ -54,7 +54,7 @@ class Database:
         return self.rows(query)[0][0]
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
-        yield from self._connection.sql(query).to_arrow_reader(ROW_GROUP)
+        yield from self._connection.sql(query).arrow(ROW_GROUP)
 
     def view(self, query: str) -> Relation:
         return self._create("VIEW", query)

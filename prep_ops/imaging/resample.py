@@ -3,11 +3,9 @@
 import numpy as np
 from PIL import Image
 
-try:
-    import cykooz_resizer as simd
-except ModuleNotFoundError:
-    simd = None
+from prep_ops.compat import simd_resizer
 
+simd = simd_resizer()
 _SIMD_FILTERS = {"lanczos": "lanczos3", "bicubic": "catmull_rom", "bilinear": "bilinear", "box": "box"}
 
 

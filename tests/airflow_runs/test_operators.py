@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import DAG
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from demo.local_airflow import wait_for
 from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers
+from prep_ops.airflow.compat import AirflowException, AirflowFailException, AirflowSkipException
 from prep_ops.fetch.fingerprint import fingerprint
 from prep_ops.releases import leases
 from prep_ops.releases.leases import building, live_leases
