@@ -113,3 +113,22 @@ def test_gc_frees_a_disk_that_has_no_room_for_a_byte(project, site, monkeypatch)
 
     assert ("still no room to merge" in result.stderr, stored_images(project, range(7))) == (True, [4, 5, 6])
     assert project.json(*NOW, 1)["merged_parts"] == 2
+
+
+def test_gc_keeps_every_pack_while_the_current_list_is_lost(project, site):
+    project.configure(gates={"max_shrink": 1}).serve(site, [0])
+    project.build()
+    project.serve(site, [1, 2])
+    project.build()
+    project.run("rollback", f"cats@{min(project.corpus.names('releases'))}")
+    project.run("takedown", "cats", f"{site.url}/1.jpg", "--purge")  # It retires the only release of this list.
+    for path in Path(project.store, "cats/records/listing").iterdir():
+        path.write_bytes(path.read_bytes()[:-1])
+    project.run("verify", "cats", "--repair", status=1)
+    project.run("resume", "cats")
+
+    project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
+
+    site.routes.clear()
+    project.build()
+    assert project.fates() == ["taken_down", "kept"]

@@ -42,7 +42,9 @@ class GarbageSurvey:
             (PackRecord.model_validate(dict(each)) for each in records.values() if each.step == "pack"),
             key=lambda pack: pack.created,
         )
-        self.held = self._held_packs(runs)
+        # A repair can cost the last build its listing. Until the next build, nobody can tell what the source needs.
+        is_list_lost = any(record_path("listing", run.listing) not in records for run in runs)
+        self.held = {pack.key for pack in self.packs} if is_list_lost else self._held_packs(runs)
         known = {*(stage.name for stage in STAGES), "shard", "check"}
         self.with_unknown_stages = {each.part for each in records.values() if each.part and each.step not in known}
 
