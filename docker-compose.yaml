@@ -8,15 +8,14 @@ x-health: &health
   start_period: 60s
 
 x-airflow: &airflow
-  build: .
   image: prep-ops:0.1.0
+  pull_policy: never  # `init` alone builds it. Several services that build one tag can collide.
   restart: unless-stopped
   environment:
     AIRFLOW_HOME: /opt/airflow
     AIRFLOW__CORE__EXECUTOR: CeleryExecutor
     AIRFLOW__CORE__LOAD_EXAMPLES: "False"
     AIRFLOW__CORE__DAGS_FOLDER: /opt/prep-ops/dags
-    AIRFLOW__CORE__PLUGINS_FOLDER: /opt/prep-ops/plugins
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
     AIRFLOW__CORE__FERNET_KEY: ${FERNET_KEY:?run python3 deploy/make_secrets.py}
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /opt/prep-ops/login/passwords.json
@@ -44,7 +43,6 @@ x-airflow: &airflow
     DUMB_INIT_SETSID: "0"  # Lets a worker finish its tasks when it is stopped.
   volumes:
     - ./dags:/opt/prep-ops/dags:ro
-    - ./plugins:/opt/prep-ops/plugins:ro
     - ./deploy:/opt/prep-ops/deploy:ro
     - logs:/opt/prep-ops/logs
     - login:/opt/prep-ops/login
@@ -105,6 +103,8 @@ services:
 
   init:
     <<: *airflow
+    build: .
+    pull_policy: build
     restart: "no"
     command: [python, /opt/prep-ops/deploy/initialise.py]
     depends_on:
@@ -122,7 +122,11 @@ services:
 
   scheduler:
     <<: *airflow
-    command: [airflow, scheduler, --skip-serve-logs]
+    # Airflow fails a task that stays queued for long, so it must queue no more than the workers can run.
+    command:
+      - bash
+      - -c
+      - AIRFLOW__CORE__PARALLELISM=$$((${WORKERS:-2} * ${WORKER_TASKS:-4})) exec airflow scheduler --skip-serve-logs
     healthcheck:
       <<: *health
       test: [CMD, airflow, jobs, check, --job-type, SchedulerJob, --local]
@@ -141,7 +145,7 @@ services:
       <<: *health
       test: [CMD, airflow, jobs, check, --job-type, TriggererJob, --local]
 
-  # `docker compose up --scale worker=N`. Workers share nothing but their logs.
+  # Workers share nothing but their logs.
   worker:
     <<: *airflow
     # The pid file of a killed worker would stop its container from starting again.
@@ -151,7 +155,9 @@ services:
       - >-
         rm -f /opt/airflow/airflow-worker.pid &&
         exec airflow celery worker --skip-serve-logs --queues default,network -H "celery@$$HOSTNAME"
-    deploy: {replicas: 2}
+    deploy:
+      replicas: ${WORKERS:-2}
+    stop_grace_period: 15m  # Time to finish its parts. Docker would allow 10 seconds.
     depends_on:
       api-server: {condition: service_healthy}
     healthcheck:

@@ -63,7 +63,7 @@ def main(path: str, step: str) -> None:
     spec = load_spec(path)
     corpus = Repository(open_store(spec.store), spec.name)
     if step == "plan":
-        parts = len(plan(corpus, spec, Options(), lambda _: None).unfinished)
+        parts = len(plan(corpus, spec, Options(), "", lambda: None).unfinished)
         labels = batch_labels(parts, spec.airflow.max_tasks)
         print(json.dumps({"parts": parts, "mapped tasks": len(labels), "XCom bytes": len(json.dumps(labels))}))
         return

@@ -14,6 +14,10 @@ from demo.site import ROWS, demo_source
 
 FOLDER = ROOT / ".demo"
 STORE = FOLDER / "store"
+_SQLITE_ADVICE = (
+    'A backfill can then fail with "Database is locked" while any task runs, and stop the scheduler. '
+    "Install PostgreSQL and start again, or backfill with `prep-ops build --date`."
+)
 
 
 def _settings(corpora: Path) -> dict[str, str]:
@@ -49,13 +53,17 @@ def up(port: int) -> None:
         raise RuntimeError(f"cannot listen on port {port} ({error.strerror}); try make up PORT=<another>") from None
     with demo_source(FOLDER) as corpora, LocalAirflow(FOLDER / "airflow", _settings(corpora), port) as airflow:
         print("Starting Airflow...")
+        without_postgres = airflow.use_postgres()
         airflow.start("corpus_demo")
+        if without_postgres:
+            print(f"\nWarning: Airflow runs on SQLite, because {without_postgres}.\n{_SQLITE_ADVICE}")
         print(f"\nAirflow  {airflow.url}\nLogin    admin / {airflow.password}")
         print(
             f"Trigger  {airflow.url}/dags/corpus_demo\nCorpora  {airflow.url}/plugin/prep-ops\n\nPress Ctrl-C to stop."
         )
         while True:
-            airflow.require_alive()
+            for name in airflow.revive():
+                print(f"The {name} stopped, and was started again; see {airflow.home / name}.log")
             time.sleep(1)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from typing import Any, Self, TypeVar
 import psutil
 import requests
 
+from demo.postgres import Postgres, find_programs
+
 ROOT = Path(__file__).parents[1]
 SERVICES = {
     "api-server": ["api-server"],
@@ -22,6 +25,7 @@ SERVICES = {
     "dag-processor": ["dag-processor"],
     "triggerer": ["triggerer", "--skip-serve-logs"],
 }
+_MOST_RESTARTS = 5  # Of one service in ten minutes. More means that it cannot run.
 Result = TypeVar("Result")
 
 
@@ -54,6 +58,10 @@ class LocalAirflow:
         self.home = home
         self.url = f"http://127.0.0.1:{port or free_port()}"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.postgres: Postgres | None = None
+        self._starts: dict[str, Callable[[], subprocess.Popen[bytes]]] = {}
+        self._restarts: list[tuple[str, float]] = []
+        self._offspring: dict[str, list[psutil.Process]] = {}
         self._session = requests.Session()
         self._session.trust_env = False
         home.mkdir(parents=True, exist_ok=True)
@@ -69,7 +77,6 @@ class LocalAirflow:
             "NO_PROXY": ",".join(filter(None, (os.environ.get("NO_PROXY"), "127.0.0.1"))),
             "AIRFLOW_HOME": str(home),
             "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
-            "AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins"),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
             "AIRFLOW__CORE__PARALLELISM": "6",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
@@ -83,8 +90,33 @@ class LocalAirflow:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name in list(self.processes):
+        for name in reversed(list(self.processes)):
+            if name == "postgres":  # A kill would leave its shared memory behind.
+                self.processes[name].send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    self.processes[name].wait(20)
             self.kill(name)
+
+    def use_postgres(self) -> str | None:
+        """In place of SQLite, on which Airflow cannot start a backfill while a task runs. Gives why it could not."""
+        if not (programs := find_programs()):
+            return "this machine has no PostgreSQL server"
+        server = Postgres(programs, self.home, self.password, free_port())
+
+        def is_ready() -> bool:
+            self.require_alive()
+            return server.is_ready()
+
+        try:
+            server.create()
+            self.spawn("postgres", server.command, **server.options)
+            wait_for("PostgreSQL", is_ready, 60, 0.2)
+        except (RuntimeError, OSError) as error:
+            if "postgres" in self.processes:
+                self.kill("postgres")
+            return str(error)
+        self.postgres, self.environment["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = server, server.url
+        return None
 
     def command(self, *arguments: str) -> None:
         """Run an `airflow` command to its end. Its output goes to `commands.log`."""
@@ -92,12 +124,35 @@ class LocalAirflow:
             if subprocess.run(["airflow", *arguments], env=self.environment, stdout=log, stderr=log).returncode:
                 raise RuntimeError(f"`airflow {' '.join(arguments)}` failed; see {log.name}")
 
-    def spawn(self, name: str, command: Sequence[str], settings: Mapping[str, str] | None = None) -> None:
-        with (self.home / f"{name}.log").open("ab") as log:
-            environment = {**self.environment, **(settings or {})}
-            self.processes[name] = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+    def spawn(
+        self, name: str, command: Sequence[str], settings: Mapping[str, str] | None = None, **options: Any
+    ) -> None:
+        environment = {**self.environment, **(settings or {})}
+
+        def start() -> subprocess.Popen[bytes]:
+            with (self.home / f"{name}.log").open("ab") as log:
+                return subprocess.Popen(
+                    command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
+                )
+
+        self._starts[name], self.processes[name] = start, start()
+
+    def revive(self) -> list[str]:
+        """Starts again each service that has died, and gives their names. Call it every second or so."""
+        dead = [name for name, process in self.processes.items() if process.poll() is not None]
+        for name in dead:
+            now = time.monotonic()
+            if sum(each == name and now - when < 600 for each, when in self._restarts) >= _MOST_RESTARTS:
+                raise RuntimeError(f"the {name} keeps stopping; see {self.home / name}.log")
+            for orphan in self._offspring.get(name, ()):  # They may still hold its port.
+                with suppress(psutil.NoSuchProcess):
+                    orphan.kill()
+            self._restarts.append((name, now))
+            self.processes[name] = self._starts[name]()
+        for name, process in self.processes.items():
+            with suppress(psutil.NoSuchProcess):
+                self._offspring[name] = psutil.Process(process.pid).children(recursive=True)
+        return dead
 
     def kill(self, name: str) -> None:
         kill_tree(self.processes.pop(name))

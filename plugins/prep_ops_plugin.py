@@ -1,4 +1,4 @@
-"""Adds the corpus browser to Airflow, at /prep-ops/."""
+"""Registers the plugin where the package is on the path but not installed. Otherwise it does nothing."""
 
 from prep_ops.airflow.plugin import PrepOpsPlugin
 

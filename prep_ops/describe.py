@@ -13,18 +13,23 @@ def _example(row: dict[str, Any]) -> str:
     return f"{row['ref']} ({row['detail']})".lstrip() if row["detail"] else str(row["ref"])
 
 
-def describe_build(report: dict[str, Any]) -> list[str]:
-    rows = report["rows"]
+def _changes(rows: dict[str, int]) -> str:
+    return f"{rows['added']:,} added, {rows['changed']:,} changed, {rows['removed']:,} removed"
+
+
+def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") -> list[str]:
+    rows, name = report["rows"], report["name"]
     if report["failed_checks"]:
-        verdict = f"Refused {report['name']}; latest stays. Use --force to publish it anyway."
+        verdict = f"Refused {name}; latest stays. {how_to_force} to publish it anyway."
     elif not report["published"]:
-        verdict = f"No change: {report['name']}@{report['release']} stands."
+        verdict = f"No change: {name}@{report['release']} stands."
     else:
-        stays = "a trial; latest stays" if report["trial"] else "latest stays: it is held, or is of a later date"
-        verdict = (
-            f"Published {report['name']}@{report['release']} ({'now latest' if report['moved_latest'] else stays})."
-        )
+        place = "now latest" if report["moved_latest"] else f"latest stays: {report['latest_stays']}"
+        verdict = f"Published {name}@{report['release']} ({place})."
     lines = [verdict, *(f"  failed {check}" for check in report["failed_checks"])]
+    lines += [f"  let through {check}" for check in report["waived_checks"]]
+    if report["changes"]:
+        lines.append(f"Since {name}@{report['previous']}: {_changes(report['changes'])}")
     lines.append(
         f"Rows: {rows['source']:,} in the source = {rows['kept']:,} kept + {sum(rows['dropped'].values()):,} dropped"
     )
@@ -49,15 +54,32 @@ def describe_build(report: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _outlook(plan: dict[str, Any]) -> list[str]:
+    if plan["failed_checks"]:
+        return ["The build will be refused:", *(f"  {check}" for check in plan["failed_checks"])]
+    if plan["unchanged"]:
+        return ["The build will publish nothing" + (", unless an image has changed" if plan["unknown"] else "")]
+    verb = "may" if plan["unknown"] else "will"
+    place = f"; latest stays: {plan['latest_stays']}" if plan["latest_stays"] else ", as latest"
+    return [f"The build {verb} publish a release{place}", *(f"  let through {each}" for each in plan["waived_checks"])]
+
+
 def describe_plan(plan: dict[str, Any]) -> list[str]:
-    rows = plan["rows"]
+    rows, before = plan["rows"], plan["compared_with"]
+    dropped = sum(rows["dropped"].values())
+    since = f"{plan['name']}@{before['release']}, as of {before['date']}" if before else None
     return [
         f"Plan for {plan['name']} as of {plan['date']}{' (a trial)' * plan['trial']}",
-        f"Rows: {rows['source']:,} in the source; "
-        f"{rows['added']:,} added, {rows['changed']:,} changed, {rows['removed']:,} removed",
+        f"Rows: {rows['source']:,} in the source = {rows['kept']:,} kept + {dropped:,} dropped + "
+        f"{rows['undecided']:,} undecided",
+        *(f"  {reason}: {count:,}" for reason, count in rows["dropped"].items()),
+        *([f"Dropped by rule: {_by_reason(rows['dropped_by_rule'])}"] if rows["dropped_by_rule"] else []),
+        f"Since {since}: {_changes(rows)}" if since else f"No release to compare with: {_changes(rows)}",
         f"Images to fetch: {plan['images_to_fetch']:,}, in {plan['parts']['new']:,} new parts; "
         f"{plan['parts']['reused']:,} parts reused",
         f"Pictures to resize: {plan['pictures_to_resize']:,}",
-        f"Bytes to write for them: about {human_bytes(plan['bytes_to_write'])}",
+        f"Bytes to write: about {human_bytes(plan['bytes_to_write'])}",
+        *_outlook(plan),
+        *(f"Not known yet: {unknown}" for unknown in plan["unknown"]),
         *(f"Warning: {warning}" for warning in plan["warnings"]),
     ]

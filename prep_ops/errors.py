@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from prep_ops.passwords import without_passwords
 
 REPAIR_ADVICE = "run `prep-ops verify NAME --repair`"
+NEEDS_THE_FULL_PACKAGE = "prep-ops-reader only reads releases; install prep-ops in its place for this"
 
 
 class PrepOpsError(Exception):
@@ -30,7 +31,7 @@ class InputError(PrepOpsError):
 
 
 class AbsentError(InputError):
-    """A remote file cannot be had. Some sources then try another name for it."""
+    """A source's file is not there. Some sources then try another name for it."""
 
 
 class StoreError(PrepOpsError):

@@ -6,12 +6,20 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from airflow.sdk import BaseOperator, BaseOperatorLink
+from airflow.sdk import BaseOperator
 
 from prep_ops.airflow import metrics
-from prep_ops.airflow.compat import AirflowException, AirflowFailException, AirflowSkipException, conf
-from prep_ops.airflow.connections import aws_connection, hub_token
-from prep_ops.airflow.leases import end_leases, lease_name
+from prep_ops.airflow.bundles import require_lasting_outputs
+from prep_ops.airflow.compat import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+    conf,
+)
+from prep_ops.airflow.connections import aws_connection, password
+from prep_ops.airflow.leases import dag_run_of, end_leases, has_ended, lease_name
+from prep_ops.airflow.links import browser_url, build_page
 from prep_ops.airflow.process import Child, StepError
 from prep_ops.describe import describe_build
 from prep_ops.errors import InputError
@@ -25,15 +33,6 @@ def read_spec(spec: SpecArgument, folder: str) -> Spec:
     if isinstance(spec, Mapping):
         return parse_spec(dict(spec), "the spec", folder)
     return load_spec(os.path.join(folder, spec))
-
-
-class BrowserLink(BaseOperatorLink):
-    name = "Corpus"
-
-    def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        from prep_ops.airflow.plugin import browser_path
-
-        return browser_path() + getattr(operator, "_page", "")
 
 
 class StepOperator(BaseOperator):
@@ -79,6 +78,15 @@ class StepOperator(BaseOperator):
         self._is_killed = False
         self._page = ""
 
+    @classmethod
+    def get_serialized_fields(cls) -> Any:
+        return super().get_serialized_fields() | {"reschedule"}
+
+    @property
+    def reschedule(self) -> bool:
+        """Tells the scheduler to honour the time at which a waiting plan asks to look again."""
+        return self.spec is not None and self._is_build_step
+
     def on_kill(self) -> None:
         """The task was cleared, marked or timed out. A step that runs again is safe without the run's lease."""
         self._is_killed = True
@@ -103,7 +111,8 @@ class StepOperator(BaseOperator):
         try:
             result: dict[str, Any] = self._child.ask(request, connection, self._log_line)
         except BaseException as error:
-            is_over = request["is_last_try"] or self._is_killed or getattr(error, "is_final", False)
+            is_final = isinstance(error, InputError) or getattr(error, "is_final", False)
+            is_over = request["is_last_try"] or self._is_killed or is_final
             was_killed = not isinstance(error, StepError) or error.was_killed
             if was_killed or (is_over and self._is_build_step):
                 end_leases(request | {"pid": self._child.pid, "is_last_try": is_over and self._is_build_step}, conn_id)
@@ -115,14 +124,16 @@ class StepOperator(BaseOperator):
         try:
             request, conn_id = self._request(context)
             result = self._ask(request | particulars, conn_id)
+            if "turn" in result and has_ended(context, result["turn"]["dag_run"]):
+                result = self._ask(request | particulars | {"ended_turn": result["turn"]["owner"]}, conn_id)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         except StepError as error:
-            if error.report:
-                self._log_report(error.report)
-                metrics.emit_rows(error.report["name"], error.report["rows"])
-                metrics.emit_event(error.report["name"], "refused")
+            self._failing(context, error)
             raise (AirflowFailException if error.is_final else AirflowException)(str(error)) from None
+        if "turn" in result:
+            self.log.info("%s", result["waiting"])
+            raise AirflowRescheduleException(_next_look(result["turn"]["since"]))
         if "skipped" in result:
             raise AirflowSkipException(result["skipped"])
         metrics.emit_work(result["corpus"], self._step, result["work"], time.monotonic() - started)
@@ -130,6 +141,10 @@ class StepOperator(BaseOperator):
             self._link_to(result["run"])
             self._push(context, "run", result["run"])
         return result
+
+    def _failing(self, context: Any, error: StepError) -> None:
+        if error.report:
+            self._log_refusal(error.report)
 
     def _request(self, context: Any) -> tuple[dict[str, Any], str | None]:
         if (self.spec is None) == (self.run is None):
@@ -143,11 +158,13 @@ class StepOperator(BaseOperator):
             "is_last_try": not instance or instance.try_number > instance.max_tries,
             "is_last_step": self._is_last_step,
             "lease": lease_name(context),
+            "dag_run": dag_run_of(context),
             "options": {"date": as_of_date(context)},
         }
         conn_id, hub_conn_id = self.aws_conn_id, self.hf_conn_id
         if self.spec is not None:
             spec = read_spec(self.spec, self._folder)
+            require_lasting_outputs(spec, os.fspath(self.store or ""))
             request |= {"spec": spec.storable() | {"store": spec.store}, "store": self.store and os.fspath(self.store)}
             request["folder"] = spec._folder
             conn_id, hub_conn_id = conn_id or spec.airflow.aws_conn_id, hub_conn_id or spec.airflow.hf_conn_id
@@ -156,22 +173,37 @@ class StepOperator(BaseOperator):
             self._link_to(self.run)
         else:
             raise InputError(f'{self.task_id}: `run` must be an earlier step\'s `output["run"]`')
-        return request | {"hub_token": hub_token(hub_conn_id)}, conn_id
+        return request | {"hub_token": password(hub_conn_id)}, conn_id
 
     def _link_to(self, run: Mapping[str, str]) -> None:
-        self._page = f"corpora/{run['corpus']}/builds/{run['id']}"
+        self._page = build_page(run["corpus"], run["id"])
 
     def _log_line(self, level: int, message: str) -> None:
         self.log.log(level, "%s", message)
 
     def _log_report(self, report: dict[str, Any]) -> None:
-        for line in describe_build(report):
+        for line in describe_build(report, how_to_force="Trigger a run with Force"):
             self.log.info("%s", line)
+        if self._page:
+            self.log.info("See %s", browser_url(self._page))
+
+    def _log_refusal(self, report: dict[str, Any]) -> None:
+        self._log_report(report)
+        if self.run is not None:
+            self.log.info("This run keeps the spec and list that `plan` read. After mending either, trigger a new run")
+        metrics.emit_rows(report["name"], report["rows"])
+        metrics.emit_event(report["name"], "refused")
 
     @staticmethod
     def _push(context: Any, key: str, value: Any) -> None:
         if instance := context.get("ti"):
             instance.xcom_push(key, value)
+
+
+def _next_look(turn_began: float) -> datetime.datetime:
+    """Each look costs a task's start, so they come less often behind a long build."""
+    seconds = min(max((time.time() - turn_began) / 5, 20), 300)
+    return datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)
 
 
 def as_of_date(context: Any) -> str | None:

@@ -141,3 +141,39 @@ def with_login_for_pages(app: Callable[..., Any]) -> Callable[..., Any]:
         return await app(scope, receive, send)
 
     return app if "request" in inspect.signature(get_user).parameters else with_login
+
+
+# These read Airflow's database, which only the scheduler and the API server may.
+
+
+def stored_plan_tasks(but_for: set[str]) -> dict[str, Any]:
+    """The `plan` task of each corpus's DAG, by the corpus's name, whichever bundle it came from."""
+    from airflow.models.dag import DagModel
+    from airflow.models.serialized_dag import SerializedDagModel
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    with create_session() as session:
+        ids = session.scalars(select(DagModel.dag_id).where(DagModel.dag_id.like("corpus%"), ~DagModel.is_stale)).all()
+        names = {each.removeprefix("corpus_") for each in ids if each.startswith("corpus_")} - but_for
+        dags = {name: SerializedDagModel.get_dag(f"corpus_{name}", session=session) for name in names}
+    plans = {name: dag.task_dict.get("plan") for name, dag in dags.items() if dag}
+    return {name: plan for name, plan in plans.items() if plan and plan.task_type == "PlanCorpusOperator"}
+
+
+def tasks_in_absent_pools(dag_run: Any) -> list[Any]:
+    from airflow.models import Pool, TaskInstance
+    from sqlalchemy import select
+    from sqlalchemy.orm import object_session
+
+    session: Any = object_session(dag_run)
+    of_the_run = TaskInstance.dag_id == dag_run.dag_id, TaskInstance.run_id == dag_run.run_id
+    return list(session.scalars(select(TaskInstance).where(*of_the_run, TaskInstance.pool.not_in(select(Pool.pool)))))
+
+
+def fail_in_the_scheduler(dag_run: Any, instance: Any, note: str) -> None:
+    """The scheduler commits it, with the start of the run."""
+    instance.state = "failed"
+    instance.start_date = instance.end_date = datetime.datetime.now(datetime.UTC)
+    instance.note = note
+    dag_run.note = dag_run.note or note

@@ -18,7 +18,7 @@ def _connection(conn_id: str) -> Any:
         raise InputError(f"Airflow has no connection {conn_id!r}") from None
 
 
-def hub_token(conn_id: str | None) -> str | None:
+def password(conn_id: str | None) -> str | None:
     return _connection(conn_id).password if conn_id else None
 
 
@@ -31,26 +31,37 @@ def aws_connection(conn_id: str | None) -> ConnectionSource | None:
     return _source_for(conn_id)
 
 
-@functools.cache
+@functools.cache  # Clients are kept by their connection.
 def _source_for(conn_id: str) -> ConnectionSource:
-    def current_settings() -> dict[str, Any]:
-        """A new hook each time, so that rotated keys and renewed roles are picked up."""
-        try:
-            from airflow.providers.amazon.aws.hooks.s3 import S3Hook
-        except ImportError:
-            raise InputError(
-                f"the connection {conn_id!r} needs the Amazon provider: install prep-ops[amazon]"
-            ) from None
-        hook = S3Hook(aws_conn_id=conn_id)
-        keys, config = hook.get_credentials(), hook.conn_config
-        return {
-            "access_key": keys.access_key,
-            "secret_key": keys.secret_key,
-            "token": keys.token,
-            "endpoint_url": config.get_service_endpoint_url("s3"),
-            "region_name": config.region_name,
-            "verify": config.verify,
-            "addressing_style": (getattr(config.botocore_config, "s3", None) or {}).get("addressing_style"),
-        }
+    return functools.partial(aws_settings, conn_id)
 
-    return current_settings
+
+def aws_settings(conn_id: str) -> dict[str, Any]:
+    """From a new hook each time, so that rotated keys and renewed roles are picked up."""
+    try:
+        from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+        from botocore.exceptions import BotoCoreError
+    except ImportError:
+        raise InputError(f"the connection {conn_id!r} needs the Amazon provider: install prep-ops[amazon]") from None
+    extra = _connection(conn_id).extra_dejson
+    options = dict(extra.get("config_kwargs") or {})
+    if is_anonymous := options.get("signature_version") == "unsigned":
+        del options["signature_version"]
+    hook = S3Hook(aws_conn_id=conn_id)
+    try:
+        config = hook.conn_config
+        keys = None if is_anonymous else hook.get_session().get_credentials()
+    except (TypeError, BotoCoreError) as error:
+        raise InputError(f"the connection {conn_id!r}: {error}") from None
+    if not (keys or is_anonymous):
+        raise InputError(f"the connection {conn_id!r} has no keys, and this machine has none either")
+    frozen = keys and keys.get_frozen_credentials()
+    return {
+        **{name: frozen and getattr(frozen, name) for name in ("access_key", "secret_key", "token")},
+        "is_anonymous": is_anonymous,
+        "requester_pays": bool(hook.service_config.get("requester_pays")),
+        "endpoint_url": config.get_service_endpoint_url("s3"),
+        "region_name": config.region_name,
+        "verify": config.verify,
+        "config": options,
+    }

@@ -6,16 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetWatcher, TaskGroup
+from airflow.sdk import DAG, Asset, AssetWatcher, TaskGroup, get_parsing_context
 
 from prep_ops.airflow.base import SpecArgument, read_spec
 from prep_ops.airflow.compat import AirflowTimetableInvalid, current_dag, timetables
+from prep_ops.airflow.confirm import ConfirmOperator
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.form import corpus_form
-from prep_ops.airflow.task_group import add_tasks, corpus_asset
+from prep_ops.airflow.task_group import add_tasks, corpus_asset, placement, task_settings
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
-from prep_ops.spec.sections import Watch
 
 __all__ = ["corpus_asset", "corpus_dag", "corpus_dags", "corpus_form", "corpus_tasks"]
 log = logging.getLogger(__name__)
@@ -35,7 +35,10 @@ Builds `{name}` from a source of kind `{kind}`, fetching and resizing only what 
 - **`validate` failed:** a gate refused the build and `latest` stays. Its **Corpus** link shows what was dropped, and
   why. Nothing fetched is lost: mend the source and run again, or tick **Force**.
 - **`download` is up for retry:** most of a part's URLs failed for now. The retry asks only for those.
-- **`plan` failed without a retry:** the spec or the source is wrong. The log names the file and the cause.
+- **`plan` failed without a retry:** the spec or the source is wrong. The log names the file and the cause. With no
+  log, see the run's note.
+- **`plan` is up for reschedule:** another run of this corpus is fetching. This one waits for its turn.
+- **Only `confirm` failed:** a task was marked or skipped, and nothing was published. Clear all of the run's tasks.
 """
 
 
@@ -68,7 +71,7 @@ def corpus_dag(spec: str | os.PathLike[str], **dag_arguments: Any) -> DAG:
 def corpus_dags(folder: str | os.PathLike[str] | None = None) -> dict[str, DAG]:
     """A DAG for each sound spec in `$PREP_OPS_CORPORA`, else in `folder`. A broken spec is logged and left out."""
     dags, faults = dags_and_faults(folder)
-    for fault in faults:
+    for fault in faults if get_parsing_context().dag_id is None else ():  # A task's log is about its own corpus.
         log.error("Broken corpus spec: %s", fault)
     return dags
 
@@ -81,6 +84,8 @@ def dags_and_faults(folder: str | os.PathLike[str] | None) -> tuple[dict[str, DA
             dags[f"corpus_{spec.name}"] = _dag(path, spec, auto_register=False)
         except InputError as error:
             faults.append(str(error))
+        except Exception as error:  # Whatever Airflow makes of one spec, the others keep their DAGs.
+            faults.append(f"{path}: Airflow cannot make a DAG of it: {error!r}")
     return dags, faults
 
 
@@ -99,6 +104,7 @@ def _dag(path: Path, spec: Spec, **dag_arguments: Any) -> DAG:
         }
         with DAG(f"corpus_{spec.name}", **(usual | dag_arguments)) as dag:
             add_tasks(None, str(path), spec, None, use_form=True)
+            dag.get_task("publish") >> ConfirmOperator(**placement(task_settings(spec)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return dag
@@ -115,9 +121,8 @@ def _schedule(spec: Spec) -> Any:
             raise InputError(f"schedule: {error}") from None
     if not spec.watch:
         return timetable
-    from prep_ops.airflow.triggers import SourceChangedTrigger
+    from prep_ops.airflow.triggers import trigger_for
 
-    watch = spec.watch if isinstance(spec.watch, Watch) else Watch()
-    trigger = SourceChangedTrigger(spec.watched_location or "", watch.interval, spec.airflow.aws_conn_id)
+    trigger = trigger_for(spec)
     source = Asset(f"source_of_{spec.name}", watchers=[AssetWatcher(name=f"watch_{spec.name}", trigger=trigger)])
     return assets_or_time(timetable=timetable, assets=source) if timetable else [source]

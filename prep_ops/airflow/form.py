@@ -18,7 +18,7 @@ def _switch(title: str, description: str) -> Param:
 def corpus_form() -> dict[str, Param]:
     """The params of a corpus's DAG. Pass them to your own DAG to give `corpus_tasks` the same form."""
     return {
-        "dry_run": _switch("Dry run", "Log what would be added, fetched and written, and stop."),
+        "dry_run": _switch("Dry run", "Log what would be kept, dropped, fetched, written or refused, and stop."),
         "limit": Param(
             None,
             type=["null", "integer"],
@@ -41,9 +41,8 @@ def corpus_form() -> dict[str, Param]:
         "sizes": Param(
             None,
             type=["null", "string", "array"],
-            pattern=r"^([\d\s,]|native)*$",
             title="LMDB sizes",
-            description_md=f"Sizes with commas between, in place of the spec's. {_TRIAL}",
+            description_md=f"Sizes such as 128, 256, in place of the spec's. {_TRIAL}",
         ),
         "date": Param(
             None,
@@ -66,6 +65,10 @@ def typed_options(given: dict[str, Any]) -> dict[str, Any]:
         options["limit"] = _number(options["limit"].strip())
     if options["sizes"]:
         options["sizes"] = [_number(word) for word in re.findall(r"[\w.-]+", str(options["sizes"]))]
+        if wrong := [word for word in options["sizes"] if isinstance(word, str) and word != "native"]:
+            raise AirflowFailException(
+                f"LMDB sizes: {wrong[0]!r} is not a size. Give one number for each size, such as 64 or 64, 128"
+            )
     return options
 
 

@@ -11,11 +11,20 @@ from prep_ops.spec.model import Spec
 log = logging.getLogger(__name__)
 
 
+def dag_run_of(context: Any) -> tuple[str, str] | None:
+    owner: Any = context.get("dag_run") or context.get("ti")
+    return (owner.dag_id, owner.run_id) if getattr(owner, "run_id", None) else None
+
+
 def lease_name(context: Any) -> str | None:
     """Named after the DAG run, so that a `plan` that is cleared or tried again takes the same lease."""
-    owner = context.get("dag_run") or context.get("ti")
-    dag_id, run_id = getattr(owner, "dag_id", None), getattr(owner, "run_id", None)
-    return f"run-{hashlib.sha256(f'{dag_id} {run_id}'.encode()).hexdigest()[:24]}" if run_id else None
+    ids = dag_run_of(context)
+    return f"run-{hashlib.sha256(' '.join(ids).encode()).hexdigest()[:24]}" if ids else None
+
+
+def has_ended(context: Any, dag_run: tuple[str, str] | None) -> bool:
+    """A run that is marked by hand calls nobody back, and would keep its turn until that lapses."""
+    return bool(dag_run and context["ti"].get_dr_count(dag_run[0], run_ids=[dag_run[1]], states=["success", "failed"]))
 
 
 def end_leases(request: dict[str, Any], conn_id: str | None) -> None:

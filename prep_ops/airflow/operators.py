@@ -1,14 +1,17 @@
 """One operator for each step. All take the arguments of `StepOperator`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import ValidationError
 
 from prep_ops.airflow import metrics
-from prep_ops.airflow.base import BrowserLink, StepOperator, as_of_date
-from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException
+from prep_ops.airflow.base import StepOperator, as_of_date
+from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException, asset_events
 from prep_ops.airflow.form import typed_options
+from prep_ops.airflow.links import BrowserLink
+from prep_ops.airflow.process import StepError
+from prep_ops.airflow.unpausing import came_with_a_backfill, rehearsal_behind
 from prep_ops.describe import describe_plan
 from prep_ops.spec.loading import explain
 from prep_ops.spec.sections import Export
@@ -75,14 +78,31 @@ class PlanCorpusOperator(StepOperator):
         form["plan_only"] = form.get("dry_run")  # Airflow's operators have a method named `dry_run`.
         options = typed_options({name: form.get(name) or getattr(self, name) for name in _OPTIONS})
         options["date"] = options["date"] or as_of_date(context)
+        if self.use_form and (run := context.get("dag_run")) and (rehearsal := rehearsal_behind(run)):
+            self._skip(
+                context,
+                f"this run started only because the dry run or trial {rehearsal} unpaused the DAG, so it builds "
+                "nothing. To build now, trigger a run",
+            )
         self.log.info("Settings of this run: %s", options)
-        if not options.pop("plan_only"):
-            return self._do(context, options=options)["batches"]
+        if options.pop("plan_only"):
+            self._forecast(context, options)
+        return self._do(context, options=options)["batches"]
+
+    def _forecast(self, context: Any, options: dict[str, Any]) -> NoReturn:
         plan = self._do(context, step="dry_run", options=options)["plan"]
         for line in describe_plan(plan):
             self.log.info("%s", line)
         self._push(context, "plan", plan)
-        raise AirflowSkipException("a dry run builds nothing")
+        self._skip(context, "a dry run builds nothing")
+
+    def _failing(self, context: Any, error: StepError) -> None:
+        if error.is_absent and self.use_form and (run := context.get("dag_run")) and came_with_a_backfill(run):
+            self._skip(context, f"this run started only because a backfill unpaused the DAG, and {error}")
+
+    def _skip(self, context: Any, why: str) -> NoReturn:
+        self._push(context, "skipped", why)
+        raise AirflowSkipException(why)
 
 
 class _PartOperator(StepOperator):
@@ -94,6 +114,13 @@ class DownloadSubsetOperator(_PartOperator):
     """Fetches each image once into a pack. In an outage it keeps its successes and fails, unless it is the last try."""
 
     _step = "download"
+
+    def execute(self, context: Any) -> dict[str, int]:
+        at_once = 1
+        if self.batch is not None and self.has_dag():
+            limits = self.max_active_tis_per_dag, self.max_active_tis_per_dagrun, self.dag.max_active_tasks
+            at_once = min(filter(None, limits))
+        return self._do(context, downloads_at_once=at_once)["work"]
 
 
 class ConvertToBytesOperator(StepOperator):
@@ -146,10 +173,16 @@ class ValidateCountsOperator(StepOperator):
 
     operator_extra_links = (BrowserLink(),)
     _step = "validate"
+    _asks_on_refusal = False  # Whether an `approve` task follows.
 
     def execute(self, context: Any) -> dict[str, Any]:
-        result = self._do(context)
-        metrics.emit_rows(result["corpus"], result["rows"])
+        result = self._do(context, asks_on_refusal=self._asks_on_refusal)
+        if refusal := result.get("refusal"):
+            self._log_refusal(refusal)
+            question = {name: refusal[name] for name in ("name", "date", "failed_checks", "rows")}
+            self._push(context, "refusal", question | {"run": result["run"]["id"]})
+        else:
+            metrics.emit_rows(result["corpus"], result["rows"])
         return {name: result[name] for name in ("rows", "content_digest")}
 
 
@@ -158,14 +191,19 @@ class PublishReleaseOperator(StepOperator):
 
     operator_extra_links = (BrowserLink(),)
     _step = "publish"
+    _approved_by: str | None = None  # The id of the `approve` task.
+    _result: dict[str, Any] | None = None
 
     def execute(self, context: Any) -> dict[str, Any]:
-        result = self._do(context)
+        approval = context["ti"].xcom_pull(self._approved_by) if self._approved_by else None
+        self._result = result = self._do(context, approval=approval)
         report = result["report"]
-        self._log_report(report)
         self._link_to({"corpus": report["name"], "id": report["release"]})
+        self._log_report(report)
         facts = {name: report[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
         self._push(context, "release", facts | {name: report[name] for name in ("published", "moved_latest", "trial")})
+        if self._has_announced(context, report["release"]):
+            raise AirflowSkipException("an earlier try has sent this release's Asset event")
         if report["published"]:
             metrics.emit_event(report["name"], "published")
         if self.outlets and not report["moved_latest"]:
@@ -173,6 +211,21 @@ class PublishReleaseOperator(StepOperator):
         for outlet in self.outlets if "outlet_events" in context else ():
             context["outlet_events"][outlet].extra = facts | {"store": result["run"]["store"]}
         return facts
+
+    def _has_announced(self, context: Any, release: str) -> bool:
+        """Only Airflow knows whether the try that moved `latest` lived to send its event."""
+        if not (self.outlets and "outlet_events" in context and context["ti"].try_number > 1):
+            return False
+        events = (event for outlet in self.outlets for event in asset_events(outlet))
+        return any(
+            event.source_run_id == context["run_id"] and event.extra.get("release") == release for event in events
+        )
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        from prep_ops.airflow.lineage import lineage
+
+        result = self._result
+        return result and lineage(result["report"], result["sources"], result["run"]["store"])
 
 
 class ExportReleaseOperator(StepOperator):

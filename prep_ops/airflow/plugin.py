@@ -1,18 +1,15 @@
-"""Mounts the corpus browser in Airflow, behind Airflow's own login."""
+"""The plugin: the corpus browser, behind Airflow's own login, and the check of a run's pools."""
 
 import functools
 import os
+from importlib.metadata import entry_points
 from typing import Any
-from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
 
-from prep_ops.airflow.compat import conf, with_login_for_pages
-
-
-def browser_path() -> str:
-    """Without a host, so that the login cookie applies under whatever name the server is reached."""
-    return f"{urlsplit(conf.get('api', 'base_url', fallback=None) or '').path.rstrip('/')}/prep-ops/"
+from prep_ops.airflow import pools
+from prep_ops.airflow.compat import stored_plan_tasks, with_login_for_pages
+from prep_ops.airflow.links import browser_path
 
 
 @functools.cache
@@ -33,7 +30,7 @@ def _browser() -> Any:
 
 
 def _corpora() -> dict[str, Any]:
-    """How to open the store of each corpus that has a spec, or is in the default store."""
+    """How to open the store of each corpus that has a spec or a DAG, or is in the default store."""
     from prep_ops.airflow.connections import aws_connection
     from prep_ops.airflow.discovery import discover
     from prep_ops.errors import PrepOpsError
@@ -49,8 +46,10 @@ def _corpora() -> dict[str, Any]:
         corpora = dict.fromkeys(corpus_names(store(None)), functools.partial(store, None))
     except PrepOpsError:  # Each corpus that relies on this store shows the fault in its own row.
         corpora = {}
-    specs = discover().specs.values()
-    return corpora | {spec.name: functools.partial(store, spec.store, spec.airflow.aws_conn_id) for spec in specs}
+    places = {spec.name: (spec.store, spec.airflow.aws_conn_id) for spec in discover().specs.values()}
+    for name, plan in stored_plan_tasks(but_for=set(places)).items():
+        places[name] = getattr(plan, "store", None), getattr(plan, "aws_conn_id", None)
+    return corpora | {name: functools.partial(store, *place) for name, place in places.items()}
 
 
 class _LazyBrowser:
@@ -63,8 +62,9 @@ class _LazyBrowser:
         await app(scope, receive, send)
 
 
-class PrepOpsPlugin(AirflowPlugin):
+class Plugin(AirflowPlugin):
     name = "prep_ops"
+    listeners = [pools]
     fastapi_apps = [{"app": _LazyBrowser(), "url_prefix": "/prep-ops", "name": "prep-ops"}]
     external_views = [
         {
@@ -74,3 +74,10 @@ class PrepOpsPlugin(AirflowPlugin):
             "url_route": "prep-ops",
         }
     ]
+
+
+def __getattr__(name: str) -> Any:
+    """`PrepOpsPlugin` is what a file in `plugins/` imports. Airflow reports a plugin that is registered twice."""
+    if name != "PrepOpsPlugin":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return None if entry_points(group="airflow.plugins", name="prep_ops") else Plugin

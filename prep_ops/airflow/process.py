@@ -1,11 +1,13 @@
 """Running a step in a child process. Celery's workers may not start process pools, but their subprocesses may."""
 
 import json
+import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from prep_ops.airflow.connections import aws_settings, password
 from prep_ops.startup import child_environment, module_command
 from prep_ops.store.s3_client import ConnectionSource
 from prep_ops.store.scratch import remove_abandoned, scratch_root
@@ -16,10 +18,16 @@ _SECONDS_TO_EXIT = 10
 
 class StepError(Exception):
     def __init__(
-        self, message: str, is_final: bool = False, report: dict[str, Any] | None = None, was_killed: bool = False
+        self,
+        message: str,
+        is_final: bool = False,
+        is_absent: bool = False,
+        report: dict[str, Any] | None = None,
+        was_killed: bool = False,
     ) -> None:
         super().__init__(message)
         self.is_final = is_final
+        self.is_absent = is_absent  # A file of the source is not there.
         self.report = report
         self.was_killed = was_killed
 
@@ -28,6 +36,7 @@ class Child:
     """Secrets travel on its standard input only, and it exits when that closes."""
 
     def __init__(self) -> None:
+        self._was_told_to_stop = False
         self._process = subprocess.Popen(
             module_command("prep_ops.tasks.child"),
             stdin=subprocess.PIPE,
@@ -51,11 +60,11 @@ class Child:
                     raise StepError(**body)
                 if kind == "log":
                     log(*body)
-                elif connection:
-                    self._send(connection())
-            status = self._process.wait()
-            hint = "; was it out of memory?" if status == -9 else ""
-            raise StepError(f"the {request['step']} step's process ended with status {status}{hint}", was_killed=True)
+                elif kind == "password":
+                    self._send(password(body))
+                else:
+                    self._send(aws_settings(body) if body else connection() if connection else {})
+            raise StepError(f"the {request['step']} step{self._how_it_ended()}", was_killed=True)
         finally:
             self.kill()
             self._process.wait()
@@ -67,7 +76,14 @@ class Child:
     def pid(self) -> int:
         return self._process.pid
 
+    def _how_it_ended(self) -> str:
+        status = self._process.wait()
+        if self._was_told_to_stop or status == 128 + signal.SIGTERM:
+            return " was stopped: its task or its run was marked or cleared, or its worker is shutting down"
+        return f"'s process ended with status {status}{'; was it out of memory?' * (status == -signal.SIGKILL)}"
+
     def kill(self) -> None:
+        self._was_told_to_stop = True
         self._process.kill()
 
     def _send(self, message: Any) -> None:

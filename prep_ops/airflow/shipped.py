@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow.sdk import Param, task
 
+from prep_ops.airflow.confirm import ConfirmOperator
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.factory import corpus_tasks, dags_and_faults
 from prep_ops.airflow.form import corpus_form
@@ -35,6 +36,7 @@ def pmd_form() -> dict[str, Param]:
         None,
         type=["null", "string"],
         enum=[None, "train", "validation", "test"],
+        values_display={"null": "All splits", **{name: name for name in ("train", "validation", "test")}},
         title="Split",
         description_md="Only this split, as a trial. Five subsets have only train.",
     )
@@ -49,7 +51,7 @@ def add_pmd_tasks(folder: Path) -> None:
     """A deployment's own spec of a subset's name, such as one with a `mirror`, wins over the shipped one."""
     paths = {subset: folder / f"{subset}.yaml" for subset in SUBSETS}
     paths |= {spec.name: path for path, spec in discover(folder).specs.items() if spec.name in paths}
-    plans = {}
+    plans: dict[str, Any] = {}
     for subset, path in paths.items():
         try:
             plans[subset] = corpus_tasks(os.fspath(path), group_id=subset, use_form=True).get_child_by_label("plan")
@@ -63,6 +65,7 @@ def add_pmd_tasks(folder: Path) -> None:
         return [f"{subset}.plan" for subset in params["subsets"]]
 
     choose_subsets() >> list(plans.values())
+    [plan.dag.get_task(f"{subset}.publish") for subset, plan in plans.items()] >> ConfirmOperator(chosen_by="subsets")
 
 
 def add_maintenance_tasks(folder: Path) -> None:

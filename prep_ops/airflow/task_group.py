@@ -9,7 +9,9 @@ from airflow.sdk import Asset, TaskGroup, chain, task_group
 
 from prep_ops.airflow import operators
 from prep_ops.airflow.base import SpecArgument
-from prep_ops.airflow.compat import DOUBLING_RETRY_DELAY
+from prep_ops.airflow.bundles import require_lasting_outputs
+from prep_ops.airflow.compat import DOUBLING_RETRY_DELAY, approval_time_limit
+from prep_ops.airflow.executor_config import executor_config
 from prep_ops.airflow.leases import end_lease_with_the_run
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
@@ -39,6 +41,7 @@ def task_settings(spec: Spec) -> dict[str, Any]:
         "aws_conn_id": settings.aws_conn_id,
         "pool": settings.cpu_pool,
         "queue": settings.cpu_queue,
+        "executor_config": executor_config(settings.cpu_executor_config, "airflow.cpu_executor_config"),
         "on_failure_callback": _notifier(spec),
     }
     return {name: value for name, value in arguments.items() if value is not None}
@@ -54,10 +57,46 @@ def _notifier(spec: Spec) -> Any:
         raise InputError(f"notify.notifier: cannot make {spec.notify.notifier}: {error}") from None
 
 
+def _network_settings(spec: Spec, common: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    settings = spec.airflow
+    own = {
+        "pool": settings.network_pool,
+        "queue": settings.network_queue,
+        "executor_config": executor_config(settings.network_executor_config, "airflow.network_executor_config"),
+    }
+    # Each task needs at least one of a limited host's connections.
+    at_once = {"max_active_tis_per_dag": min([settings.max_downloads, *spec.download.host_limits.values()])}
+    shared = {name: value for name, value in common.items() if name not in own or name in overrides}
+    return at_once | shared | {name: value for name, value in own.items() if value}
+
+
+def placement(settings: dict[str, Any]) -> dict[str, Any]:
+    """For a task that does no work of a build: where it can run, but no pool to wait for."""
+    return {name: settings[name] for name in ("queue", "executor_config") if name in settings}
+
+
+def _ask_between(validate: Any, publish: Any, spec: Spec, common: dict[str, Any]) -> None:
+    from prep_ops.airflow.approval import ApproveOperator
+
+    approve = ApproveOperator(
+        task_id="approve",
+        doc_md=ApproveOperator.__doc__,
+        validated_by=validate.task_id,
+        retries=0,
+        notifiers=_notifier(spec),
+        on_failure_callback=common.get("on_failure_callback"),
+        **approval_time_limit(timedelta(hours=spec.gates.approval_hours)),
+        **placement(common),
+    )
+    validate._asks_on_refusal, publish._approved_by = True, approve.task_id
+    validate >> approve >> publish
+
+
 def add_tasks(
     group: TaskGroup | None, source: SpecArgument, spec: Spec, store: str | None, use_form: bool, **overrides: Any
 ) -> None:
     settings = spec.airflow
+    require_lasting_outputs(spec, store)
     common = task_settings(spec) | overrides
     # Later steps first when slots are scarce, so that parts finish and do not pile up half done.
     mapped = {"map_index_template": "{{ task.batch }}", "weight_rule": "upstream"}
@@ -68,12 +107,7 @@ def add_tasks(
     def stage_task(task_id: str, **own: Any) -> Any:
         shared = common
         if any(stage.resource == "network" for stage in STAGES if stage.task_id == task_id):
-            shared = {
-                name: value for name, value in common.items() if name not in ("pool", "queue") or name in overrides
-            }
-            chosen = (("pool", settings.network_pool), ("queue", settings.network_queue))
-            shared |= {name: value for name, value in chosen if value}
-            own["max_active_tis_per_dag"] = settings.max_downloads
+            shared = _network_settings(spec, common, overrides)
         if task_id in _PUBLIC_OPERATORS:
             return make(_PUBLIC_OPERATORS[task_id], task_id, shared, **own)
         return make(operators._StageOperator, task_id, shared, stage=task_id, **own)
@@ -83,7 +117,7 @@ def add_tasks(
             operators.PlanCorpusOperator,
             "plan",
             spec=source,
-            store=store,
+            store=store or spec.store,  # The browser finds it here when the spec is in a bundle.
             use_form=use_form,
             max_tasks=settings.max_tasks,
         )
@@ -105,5 +139,7 @@ def add_tasks(
         validate = make(operators.ValidateCountsOperator, "validate", run=run, trigger_rule=_UNLESS_FAILED)
         publish = make(operators.PublishReleaseOperator, "publish", run=run, outlets=[corpus_asset(spec.name)])
         parts >> select >> shard >> validate >> publish
+        if spec.gates.on_refusal == "ask":
+            _ask_between(validate, publish, spec, common)
         if spec.exports:
             publish >> make(operators.ExportReleaseOperator, "export", run=run, trigger_rule=_UNLESS_FAILED)

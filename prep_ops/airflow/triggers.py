@@ -2,58 +2,96 @@
 
 import asyncio
 import datetime
+import itertools
 from collections.abc import AsyncIterator
 from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
+from prep_ops.airflow.bundles import is_in_a_bundle
+from prep_ops.airflow.compat import TriggerMemory
 from prep_ops.airflow.connections import aws_connection
 from prep_ops.airflow.process import Child, StepError
 from prep_ops.errors import PrepOpsError
+from prep_ops.spec.model import Spec
+from prep_ops.spec.sections import Watch
 
-_STATE_KEY = "fingerprint"
 _SECONDS_TO_SETTLE = 10.0
 _SECONDS_FOR_AN_EVENT_TO_LAND = 10.0
+
+
+def _as_of_today(location: str) -> str:
+    return location.replace("{date}", datetime.datetime.now(datetime.UTC).date().isoformat())
+
+
+def trigger_for(spec: Spec) -> "SourceChangedTrigger":
+    watch = spec.watch if isinstance(spec.watch, Watch) else Watch()
+    location, parsed = spec.watched_location or "", None
+    if is_in_a_bundle(location):
+        from prep_ops.fetch.fingerprint import fingerprint_by_content
+
+        location, parsed = "", fingerprint_by_content(_as_of_today(location), spec._folder) or ""
+    access = spec.model_dump(include={"buckets"}) | spec.download.model_dump(include={"headers"})
+    return SourceChangedTrigger(location, watch.interval, spec.airflow.aws_conn_id, spec.name, access, parsed)
 
 
 class SourceChangedTrigger(BaseEventTrigger):
     """Fires on first sight of a source, and whenever it has changed and then kept still."""
 
-    def __init__(self, location: str, interval: float, aws_conn_id: str | None = None) -> None:
+    def __init__(
+        self,
+        location: str,
+        interval: float,
+        aws_conn_id: str | None = None,
+        corpus: str = "",
+        access: dict[str, Any] | None = None,
+        parsed: str | None = None,
+    ) -> None:
+        """Airflow merges triggers with equal arguments, so `corpus` keeps two watchers of one source apart.
+
+        `parsed` is the fingerprint of a source in a DAG bundle, which only the DAG processor can see.
+        """
         super().__init__()
         self.location = location
         self.interval = interval
         self.aws_conn_id = aws_conn_id
+        self.corpus = corpus
+        self.access = access
+        self.parsed = parsed
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"location": self.location, "interval": self.interval, "aws_conn_id": self.aws_conn_id}
-        return "prep_ops.airflow.triggers.SourceChangedTrigger", arguments
+        names = ("location", "interval", "aws_conn_id", "corpus", "access", "parsed")
+        return "prep_ops.airflow.triggers.SourceChangedTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        state = self.asset_state_store
-        assert state is not None
-        announced = await state.aget(_STATE_KEY)
-        while True:
+        memory = TriggerMemory(self, f"prep_ops_watch_{self.corpus}")
+        announced = await memory.get()
+        for looks in itertools.count():
             current = await self._look()
             if current is None or current == announced:
                 await asyncio.sleep(self.interval)
                 continue
             await asyncio.sleep(min(self.interval, _SECONDS_TO_SETTLE))
             if await self._look() == current:  # Otherwise it is still being written.
+                # Each commit starts a new trigger for a source in a bundle.
+                is_first_look = not looks and (self.parsed is None or announced is None)
                 # Remembered only after the event is out, so a restart can repeat a change but never lose one.
-                await state.aset(_STATE_KEY, "")
-                yield TriggerEvent({"fingerprint": current})
+                await memory.set("")
+                yield TriggerEvent({"fingerprint": current, "is_first_look": is_first_look})
                 await asyncio.sleep(_SECONDS_FOR_AN_EVENT_TO_LAND)
-                await state.aset(_STATE_KEY, announced := current)
+                await memory.set(announced := current)
 
     async def _look(self) -> str | None:
-        location = self.location.replace("{date}", datetime.datetime.now(datetime.UTC).date().isoformat())
+        if self.parsed is not None:
+            return self.parsed or None
+        location = _as_of_today(self.location)
         child = Child()  # Walking a million files must not hold up the triggerer's other work.
 
         def ask() -> str | None:
             connection = aws_connection(self.aws_conn_id) if location.startswith("s3://") else None
-            found = child.ask({"step": "fingerprint", "location": location}, connection, lambda *_: None)
+            request = {"step": "fingerprint", "location": location, "access": self.access or {}}
+            found = child.ask(request, connection, lambda *_: None)
             return found and f"{location.rpartition('/')[2].partition('?')[0]} {found}"
 
         try:

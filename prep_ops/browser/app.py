@@ -17,6 +17,7 @@ from prep_ops.errors import InputError, PrepOpsError
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_manifest
 from prep_ops.releases.model import Manifest
+from prep_ops.steps.validate.validate import last_draft
 from prep_ops.store.base import Store
 from prep_ops.store.repository import Repository
 
@@ -54,7 +55,9 @@ class _Browser:
 
     def _open_release(self, name: str, build: str) -> Contents:
         corpus = self._corpus(name)
-        if not re.fullmatch(r"[\w-]+", build) or not (manifest := load_manifest(corpus, build)):
+        if not re.fullmatch(r"[\w-]+", build) or not (
+            manifest := load_manifest(corpus, build) or last_draft(corpus, build)
+        ):
             raise InputError(f"{name} has no release {build}.")
         return Contents(corpus, manifest)
 
@@ -77,7 +80,8 @@ class _Browser:
         if not re.fullmatch(r"[\w-]+", build):
             raise InputError(f"{name} has no build {build}.")
         if manifest := load_manifest(corpus, build) or corpus.load(Manifest, f"refused/{build}.json"):
-            return HTMLResponse(pages.release_page(Contents(corpus, manifest), root))
+            has_gallery = not manifest.failed_checks or bool(last_draft(corpus, build))
+            return HTMLResponse(pages.release_page(Contents(corpus, manifest), root, has_gallery))
         return RedirectResponse(f"{root}/corpora/{name}")  # The build changed nothing, is unfinished or was retired.
 
     def gallery(self, root: str, name: str, build: str, size: str, query: gallery.Query) -> Response:

@@ -92,7 +92,9 @@ def corpus_page(corpus: Repository, root: str) -> str:
     return render("corpus", root, name=corpus.name, **values, **corpus_state(corpus))
 
 
-def release_page(contents: Contents, root: str | None, samples: list[dict[str, Any]] | None = None) -> str:
+def release_page(
+    contents: Contents, root: str | None, has_gallery: bool, samples: list[dict[str, Any]] | None = None
+) -> str:
     corpus, manifest = contents.corpus, contents.manifest
     pointer = load_pointer(corpus)
     return render(
@@ -101,6 +103,7 @@ def release_page(contents: Contents, root: str | None, samples: list[dict[str, A
         name=corpus.name,
         build=manifest,
         is_latest=bool(pointer and pointer.release == manifest.id),
+        has_gallery=has_gallery,
         snippet=_snippet(contents),
         samples=samples or [],
     )
@@ -111,7 +114,7 @@ def standalone_report(contents: Contents) -> str:
     for line in find_page(contents, Query()).lines[:12]:
         data, media_type = picture(contents, line["position"], None)
         samples.append({**line, "source": f"data:{media_type};base64,{base64.b64encode(data).decode()}"})
-    return release_page(contents, None, samples)
+    return release_page(contents, None, False, samples)
 
 
 def _snippet(contents: Contents) -> str:

@@ -54,12 +54,12 @@ def plan(
     refetch: Refetch = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a build would fetch and write.
+    """Say what a build would keep, drop, fetch and write, and whether a gate would refuse it.
 
     Example: prep-ops plan cats.yaml --json
     """
+    from prep_ops.steps.plan.forecast import dry_run
     from prep_ops.steps.plan.options import Options
-    from prep_ops.steps.plan.plan import dry_run
 
     result = dry_run(
         *_open(spec, store), Options(date, retry_failed, refetch, retry_reason=",".join(retry_reason or ()))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from prep_ops.errors import PrepOpsError, UsersCodeError, disk_errors_explained
+from prep_ops.errors import NEEDS_THE_FULL_PACKAGE, InputError, PrepOpsError, UsersCodeError, disk_errors_explained
 from prep_ops.progress import Advance, use_display
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -42,6 +42,18 @@ def fail(error: PrepOpsError, what: str = "") -> NoReturn:
     raise typer.Exit(error.exit_status) from None
 
 
+@contextmanager
+def _missing_libraries_explained() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        from importlib.metadata import distributions
+
+        if not any(distributions(name="prep-ops-reader")):
+            raise
+        raise InputError(f"this command needs {error.name}: {NEEDS_THE_FULL_PACKAGE}") from None
+
+
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
     """A known failure becomes one line and its exit status."""
 
@@ -53,7 +65,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         if sys.stderr.isatty():
             use_display(_Bars())
         try:
-            with disk_errors_explained():
+            with disk_errors_explained(), _missing_libraries_explained():
                 command(**arguments)
         except PrepOpsError as error:
             if arguments.get("as_json"):

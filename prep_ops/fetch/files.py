@@ -27,10 +27,9 @@ def read_files(reading: Reading) -> Members:
 
 
 def _s3_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
-    store, prefix = on_s3(reading.location)
-
     def read(member: str) -> tuple[str, bytes | Drop]:
-        found = store.read(join(prefix, member).lstrip("/"))  # The plan has dropped what is over the cap.
+        store, key = on_s3(join(reading.location, member))
+        found = store.read(key)  # The plan has dropped what is over the cap.
         return member, found[0] if found else Drop("missing_file", "no such key")
 
     return read

@@ -5,6 +5,7 @@ import os
 
 from prep_ops.errors import AbsentError
 from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, walk
+from prep_ops.store.base import file_sha256
 
 
 def fingerprint(location: str) -> str | None:
@@ -22,6 +23,12 @@ def fingerprint(location: str) -> str | None:
         hasher.update(os.fsencode(f"{file.name}\0{file.version}\0"))
         count += 1
     return hasher.hexdigest() if count else None
+
+
+def fingerprint_by_content(location: str, folder: str) -> str | None:
+    """For files whose times and folder change with every checkout."""
+    lines = [f"{os.path.relpath(path, folder)} {file_sha256(path)}" for path in expand(location)]
+    return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest() if lines else None
 
 
 def _of_url(url: str) -> str | None:

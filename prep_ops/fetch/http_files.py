@@ -14,6 +14,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from prep_ops.errors import AbsentError, InputError, StoreError
+from prep_ops.fetch.access import headers_for
 from prep_ops.fetch.tls import tls_context
 from prep_ops.fetch.urls import user_agent
 from prep_ops.fetch.validators import Validators
@@ -48,10 +49,33 @@ class _WithOwnCertificates(HTTPAdapter):
         return host, {**pool, "ssl_context": tls_context(self._own_file)}
 
 
+def _spec_headers(url: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    return headers_for(parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
+
+
+class _Session(requests.Session):
+    """The spec's headers go to their own host alone, and not in the clear after HTTPS."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = super().prepare_request(request)
+        prepared.headers.update(_spec_headers(prepared.url or ""))
+        return prepared
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        before, after = response.request.url or "", prepared_request.url or ""
+        for name in _spec_headers(before):
+            prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)
+        was_secure = before.startswith("https:") or vars(response.request).get("was_secure", False)
+        vars(prepared_request)["was_secure"] = was_secure
+        prepared_request.headers.update({} if was_secure and after.startswith("http:") else _spec_headers(after))
+
+
 def _session(own_certificates: str | None) -> requests.Session:
     sessions: dict[str | None, requests.Session] = vars(_sessions).setdefault("by_certificates", {})
     if own_certificates not in sessions:
-        sessions[own_certificates] = requests.Session()
+        sessions[own_certificates] = _Session()
         if own_certificates:
             sessions[own_certificates].mount("https://", _WithOwnCertificates(own_certificates))
     return sessions[own_certificates]

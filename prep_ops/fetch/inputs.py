@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from prep_ops.errors import InputError, StoreError
+from prep_ops.errors import AbsentError, InputError, StoreError
 from prep_ops.fetch.containers import Container
 from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, on_s3, ranged
 from prep_ops.fetch.staging import SHARED, Staged, Staging
@@ -81,7 +81,7 @@ class Inputs:
 
     def files(self, pattern: str, by_content: bool = True) -> list[InputFile]:
         if not (locations := expand(pattern)):
-            raise InputError(f"{pattern}: no such file")
+            raise AbsentError(f"{pattern}: no such file")
         return [self.file(location, by_content) for location in locations]
 
     def file(self, location: str, by_content: bool = True) -> InputFile:
@@ -89,7 +89,7 @@ class Inputs:
         if is_http(location):
             return self._from_staging(location, self._own, self._own.stage(location, may_change=True))
         if not (found := find_file(location)):
-            raise InputError(f"{location}: no such file")
+            raise AbsentError(f"{location}: no such file")
         self._versions[location] = found.version
         if is_s3(location):
             file = InputFile(

@@ -9,7 +9,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
-from prep_ops.errors import InputError
+from prep_ops.errors import AbsentError, InputError
+from prep_ops.fetch.access import connection_for
 from prep_ops.store.base import Store
 from prep_ops.store.opening import open_store
 
@@ -32,7 +33,7 @@ def is_s3(location: str) -> bool:
 
 def on_s3(location: str) -> tuple[Store, str]:
     bucket, _, key = location.removeprefix("s3://").partition("/")
-    return open_store(f"s3://{bucket}"), key.rstrip("/")
+    return open_store(f"s3://{bucket}", connection_for(location)), key.rstrip("/")
 
 
 def join(folder: str, name: str) -> str:
@@ -73,7 +74,7 @@ def walk(folder: str, hidden: bool = False) -> Iterator[Found]:
     elif os.path.isdir(folder):
         yield from _walk_disk(folder, "", hidden, frozenset())
     else:
-        raise InputError(f"{folder}: no such folder")
+        raise AbsentError(f"{folder}: no such folder")
 
 
 def is_clutter(name: str) -> bool:

@@ -30,3 +30,8 @@ class Validators(NamedTuple):
 
 def _sendable(value: str | None) -> str | None:
     return value if value and value.isascii() and value.isprintable() else None
+
+
+class Fetched(NamedTuple):
+    body: bytes | None  # None when the server says that our copy is current.
+    validators: Validators

@@ -1,12 +1,28 @@
-"""Failures that mean more than their reason says."""
+"""What a server's refusal means, and the failures that mean more than their reason says."""
 
 import time
 from email.utils import parsedate_to_datetime
+
+from prep_ops.errors import Drop
 
 # This many refusals in a row from one host may be a block on us, which passes.
 REFUSALS_IN_A_RUN = 5
 # Ends the detail of a refusal that came in such a run. It is tried again like a transient failure.
 IN_A_RUN = " (one of a run, so it may pass)"
+_STATUS_REASONS = {
+    401: "forbidden",
+    403: "forbidden",
+    451: "forbidden",
+    404: "not_found",
+    410: "not_found",
+    407: "connection",  # Our own proxy, which says nothing about the image.
+    408: "timeout",
+    429: "rate_limited",
+}
+
+
+def status_failure(status: int) -> Drop:
+    return Drop(_STATUS_REASONS.get(status, "server_error" if status >= 500 else "http_error"), f"HTTP {status}")
 
 
 def is_refusal(reason: str | None, detail: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""What changed between two indexes, or two listings."""
+"""What changed between two indexes."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,20 +6,22 @@ from pathlib import Path
 import pyarrow as pa
 
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.formats.tables import INDEX, LISTING
+from prep_ops.formats.tables import INDEX
 from prep_ops.passwords import without_passwords
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
+_IDENTITY = "hash(id, sha256, split)"
+
 
 class Difference:
-    """Two tables of rows, compared by the columns in `identity`."""
+    """The kept rows of two indexes, compared."""
 
-    def __init__(self, db: Database, old: Relation, new: Relation, identity: str, condition: str) -> None:
-        self._db, self._old, self._new, self._identity, self._condition = db, old, new, identity, condition
+    def __init__(self, db: Database, old: Sequence[str | Path], new: Sequence[str | Path]) -> None:
+        self._db, self._old, self._new = db, db.attach(old, INDEX), db.attach(new, INDEX)
         sides = " UNION ALL ".join(
-            f"SELECT hash({identity}) AS identity, hash(ref) AS name, {sign} AS sign FROM {side} WHERE {condition}"
-            for side, sign in ((old, -1), (new, 1))
+            f"SELECT {_IDENTITY} AS identity, hash(ref) AS name, {sign} AS sign FROM {side} WHERE fate = 'kept'"
+            for side, sign in ((self._old, -1), (self._new, 1))
         )
         self._differing = db.table(
             f"SELECT identity, name, sum(sign)::INTEGER AS surplus FROM ({sides}) GROUP BY ALL HAVING surplus != 0"
@@ -50,22 +52,17 @@ class Difference:
         }
 
     def _only_in(self, side: Relation, columns: str) -> str:
-        return f"""SELECT {columns} FROM {side} WHERE {self._condition} AND hash({self._identity}) IN (
+        return f"""SELECT {columns} FROM {side} WHERE fate = 'kept' AND {_IDENTITY} IN (
                        SELECT identity FROM {self._differing} WHERE surplus {">" if side == self._new else "<"} 0)
                    ORDER BY position"""
-
-
-def diff_listings(db: Database, old: Sequence[str | Path], new: Sequence[str | Path]) -> Difference:
-    return Difference(db, db.attach(old, LISTING), db.attach(new, LISTING), "content, picture", "true")
 
 
 def diff_indexes(
     db: Database, old: tuple[Repository, list[Blob]], new: tuple[Repository, list[Blob]], scratch: Path
 ) -> Difference:
-    """Of kept rows. Segments that both sides share are not read."""
+    """Segments that both sides share are not read."""
     shared = set(old[1]) & set(new[1])
     before, after = (
-        db.attach(corpus.tables((blob for blob in blobs if blob not in shared), scratch), INDEX)
-        for corpus, blobs in (old, new)
+        corpus.tables((blob for blob in blobs if blob not in shared), scratch) for corpus, blobs in (old, new)
     )
-    return Difference(db, before, after, "id, sha256, split", "fate = 'kept'")
+    return Difference(db, before, after)

@@ -10,6 +10,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+
+from pydantic import ConfigDict
 
 from prep_ops.errors import CheckError, DiskFullError, PrepOpsError, StoreError
 from prep_ops.store.documents import Document, digest, id_time, new_id
@@ -20,13 +23,18 @@ log = logging.getLogger(__name__)
 PROCESS_SECONDS = 600.0
 # An Airflow run has no process between its tasks, and may wait in a queue for hours.
 RUN_SECONDS = 12 * 3600.0
+TURN = "turn"  # See turn.py. It lies among the leases, but keeps no deletion away.
 _DELETING = "deleting-"
 
 
 class Lease(Document):
+    model_config = ConfigDict(extra="allow")  # So that extending a turn keeps its other fields.
+
     expires: float
     machine: str | None = None
     pid: int | None = None
+    owner: str | None = None
+    span: float = 0  # How far ahead a sign of life sets `expires`, where that is not `RUN_SECONDS`.
 
     @property
     def is_live(self) -> bool:
@@ -51,13 +59,17 @@ def _machine() -> str:
     return socket.gethostname()
 
 
-def _path(name: str) -> str:
+def this_process() -> dict[str, Any]:
+    return {"machine": _machine(), "pid": os.getpid()}
+
+
+def lease_path(name: str) -> str:
     return f"leases/{name}.json"
 
 
 def _is_live(corpus: Repository, name: str) -> bool:
     """A damaged lease does not count: its holder, if there is one, writes it again."""
-    data = corpus.read(_path(name))
+    data = corpus.read(lease_path(name))
     if data == b"" and name.startswith(_DELETING):  # Written on a full disk.
         return id_time(name.removeprefix(_DELETING)).timestamp() + PROCESS_SECONDS > time.time()
     with suppress(CheckError):
@@ -71,28 +83,30 @@ def live_leases(corpus: Repository, prefix: str = "") -> list[str]:
 
 def release_lease(corpus: Repository, name: str) -> None:
     with suppress(StoreError):  # It expires anyway.
-        corpus.store.delete([corpus.key(_path(name))])
+        corpus.store.delete([corpus.key(lease_path(name))])
 
 
-def take_run_lease(corpus: Repository, name: str) -> None:
-    """Covers the time between a run's tasks. Only `plan` takes it, so no task can bring it back once it has ended."""
-    corpus.replace(_path(name), Lease(expires=time.time() + RUN_SECONDS))
+def take_run_lease(corpus: Repository, name: str, pause: float = 0) -> None:
+    """Covers the time between a run's tasks, and a `pause`. Other tasks only extend it, so none brings it back."""
+    corpus.replace(lease_path(name), Lease(expires=time.time() + RUN_SECONDS + pause))
 
 
-def _extend_run_lease(corpus: Repository, name: str) -> None:
+def _extend(corpus: Repository, name: str, owner: str | None) -> None:
     with suppress(CheckError):
-        current, version = corpus.load_versioned(Lease, _path(name)) or (None, None)
-        if current and current.expires < time.time() + RUN_SECONDS * 0.9:
-            corpus.save(_path(name), Lease(expires=time.time() + RUN_SECONDS), if_version=version)
+        current, version = corpus.load_versioned(Lease, lease_path(name)) or (None, None)
+        span = (current and current.span) or RUN_SECONDS
+        if current and current.owner == owner and current.expires < time.time() + span * 0.9:
+            extended = current.model_copy(update={"expires": time.time() + span})
+            corpus.save(lease_path(name), extended, if_version=version)
 
 
 def _renew(corpus: Repository, name: str) -> None:
     try:
-        corpus.replace(_path(name), Lease(expires=time.time() + PROCESS_SECONDS, machine=_machine(), pid=os.getpid()))
+        corpus.replace(lease_path(name), Lease(expires=time.time() + PROCESS_SECONDS, **this_process()))
     except DiskFullError:
         if not name.startswith(_DELETING):
             raise
-        corpus.store.write(corpus.key(_path(name)), b"", if_version=None)  # An empty file needs no room.
+        corpus.store.write(corpus.key(lease_path(name)), b"", if_version=None)  # An empty file needs no room.
 
 
 @contextmanager
@@ -102,7 +116,8 @@ def _kept_alive(corpus: Repository, name: str, run_lease: str | None = None) -> 
     def renew() -> None:
         _renew(corpus, name)
         if run_lease:
-            _extend_run_lease(corpus, run_lease)
+            _extend(corpus, run_lease, None)
+            _extend(corpus, TURN, run_lease)
 
     def beat() -> None:
         while not done.wait(PROCESS_SECONDS / 5):
@@ -122,7 +137,7 @@ def _kept_alive(corpus: Repository, name: str, run_lease: str | None = None) -> 
 
 @contextmanager
 def building(corpus: Repository, run_lease: str | None = None) -> Iterator[None]:
-    """Keep deletion away while this process works, and keep its run's lease from expiring."""
+    """Keep deletion away while this process works, and keep its run's lease and turn from expiring."""
     with _kept_alive(corpus, process_lease(os.getpid()) + new_id(), run_lease):
         if live_leases(corpus, _DELETING):
             log.info("Waiting for a clean-up of %s to stop", corpus.name)
@@ -153,5 +168,5 @@ def deleting(corpus: Repository, yields: bool = True) -> Iterator[Callable[[], N
 
 
 def require_idle(corpus: Repository, but_for: str | None = None) -> None:
-    if others := [name for name in live_leases(corpus) if name != but_for]:
-        raise BusyError(f"{corpus.name} is in use ({corpus.describe(_path(others[0]))})")
+    if others := [name for name in live_leases(corpus) if name not in (but_for, TURN)]:
+        raise BusyError(f"{corpus.name} is in use ({corpus.describe(lease_path(others[0]))})")

@@ -116,6 +116,7 @@ class Outputs(Data):
     keep_last: int
     keep_days: float
     exports: list[dict[str, Any]] = []  # Each has at least `out`.
+    buckets: dict[str, dict[str, Any]] = {}  # How to reach them.
 
     @classmethod
     def of(cls, settings: dict[str, Any], is_grey: bool) -> Self:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from prep_ops.fetch.access import may_be_a_row
 from prep_ops.fetch.containers import Container
+from prep_ops.fetch.locations import is_s3
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.passwords import without_passwords
 
@@ -46,6 +48,10 @@ def bad_row(place: str, fault: str, ref: str = "") -> Row:
 
 
 def url_row(url: Any, text: str | None, meta: dict[str, Any], place: str, split: str | None = None) -> Row:
+    if isinstance(url, str) and is_s3(address := url.strip()) and without_passwords(address) == address:
+        if may_be_a_row(address):
+            return Row(address, text, {"image_url": address, **meta}, split)
+        return bad_row(place, f"{address[:100]!r} is in none of the spec's `buckets` with `allow_rows`", url[:2000])
     if not isinstance(url, str) or not (normalised := normalise_url(url)):
         shown = without_passwords(str(url))  # Before it is cut, which could leave half a password.
         return bad_row(place, f"{shown[:100]!r} is not an http or https URL", shown[:2000] if url else "")

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError
 
-from prep_ops.errors import suggestion
+from prep_ops.errors import NEEDS_THE_FULL_PACKAGE, InputError, suggestion
 from prep_ops.spec.sources import SourceSettings, UnloadedSource
 
 GROUP = "prep_ops.sources"
@@ -19,7 +19,9 @@ def built_in_kinds() -> dict[str, type[SourceSettings]]:
     ours = (each.entry_points.select(group=GROUP) for each in metadata.distributions(name="prep-ops"))
     entries = list(next(filter(None, ours), ()))
     if not entries:  # A checkout that is used without being installed.
-        project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+        if not (path := Path(__file__).resolve().parents[2] / "pyproject.toml").exists():
+            raise InputError(NEEDS_THE_FULL_PACKAGE)
+        project = tomllib.loads(path.read_text())["project"]
         entries = [metadata.EntryPoint(name, value, GROUP) for name, value in project["entry-points"][GROUP].items()]
     return {entry.name: entry.load() for entry in sorted(entries, key=lambda entry: entry.name)}
 

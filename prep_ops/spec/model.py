@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from prep_ops.spec import sources
+from prep_ops.spec.access import Bucket, BucketName
 from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName
-from prep_ops.spec.kinds import built_in_kinds, source_settings
+from prep_ops.spec.kinds import source_settings
 from prep_ops.spec.sections import (
     Airflow,
     Download,
@@ -29,7 +30,13 @@ from prep_ops.spec.sources import SourceSettings
 
 # For the JSON Schema, in the order in which they are written.
 _BUILT_IN_SOURCES: Any = functools.reduce(
-    operator.or_, (each for each in vars(sources).values() if each in built_in_kinds().values())
+    operator.or_,
+    (
+        each
+        for each in vars(sources).values()
+        if isinstance(each, type) and issubclass(each, SourceSettings) and "kind" in each.__annotations__
+        if each is not SourceSettings
+    ),
 )
 _CRON = re.compile(r"@(hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
 
@@ -63,6 +70,8 @@ class Spec(Section):
     """Of pictures with the same bytes, keep a held-out one or else the first, and each of its captions once."""
     exclude: list[Location] = []
     """Text files of what to leave out, a line each: references, or the MD5, SHA-1 or SHA-256 of an image or its URL."""
+    buckets: dict[BucketName, Bucket] = {}
+    """How to reach each S3 bucket, or `bucket/prefix`, that a source, a row or an export names. Else as the store."""
     download: Download = Field(default_factory=Download)
     """How images are fetched."""
     images: Images = Field(default_factory=Images)

@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from prep_ops.spec.access import Header, HeaderName, HostName
 from prep_ops.spec.base import Count, Location, Section, Share, SplitName
 
 Size = Annotated[int, Field(gt=0, le=8192, strict=True)] | Literal["native"]
+_MOST_HOURS = 10**6  # Much more overflows the clocks that Airflow counts with.
 ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb"]
 
 
@@ -29,6 +31,10 @@ class Download(Section):
     """Requests in flight in one task."""
     per_host: Count = 16
     """Requests in flight to one host in one task."""
+    host_limits: dict[HostName, Count] = {}
+    """The most connections to each named host, from all of a run's download tasks together."""
+    headers: dict[HostName, dict[HeaderName, Header]] = {}
+    """Headers to send to each named host, and to no other."""
     robots: bool = True
     """Obey robots.txt."""
     opt_out: list[str] = ["noai", "noimageai", "noindex", "noimageindex", "none"]
@@ -106,6 +112,10 @@ class Gates(Section):
     """How far the share of rows with a caption may fall, as a part of that share in `latest`."""
     max_label_loss: Share = 0.2
     """The same for rows with a label."""
+    on_refusal: Literal["fail", "ask"] = "fail"
+    """With `ask`, a refused run waits in Airflow's Required Actions for a person to approve or reject it."""
+    approval_hours: Annotated[float, Field(gt=0, le=_MOST_HOURS)] = 12
+    """How long it waits before it fails."""
 
 
 class Export(Section):
@@ -155,14 +165,14 @@ class Airflow(Section):
     """Create the DAG paused. Airflow's own setting applies when left out."""
     retries: Annotated[int, Field(ge=0)] = 3
     """Retries of a failed task."""
-    retry_delay: Annotated[float, Field(ge=0)] = 60
+    retry_delay: Annotated[float, Field(ge=0, le=_MOST_HOURS * 3600)] = 60
     """Seconds before the first retry. The wait doubles each time."""
-    timeout_hours: Annotated[float, Field(gt=0)] = 12
+    timeout_hours: Annotated[float, Field(gt=0, le=_MOST_HOURS)] = 12
     """The time limit of one try of one task."""
     max_tasks: Annotated[int, Field(gt=0, le=1024)] = 256
     """Mapped tasks for one step. More parts than this share tasks."""
     max_downloads: Count = 4
-    """Download tasks that run at once. Each has its own per-host limit."""
+    """Download tasks that run at once. Each has its own `download.per_host`."""
     aws_conn_id: str | None = None
     """The Airflow connection for S3. Else `$PREP_OPS_AWS_CONN_ID`, else boto3's usual chain."""
     hf_conn_id: str | None = None
@@ -171,7 +181,11 @@ class Airflow(Section):
     """The pool of download tasks."""
     network_queue: str | None = None
     """The Celery queue of download tasks."""
+    network_executor_config: dict[str, Any] | None = None
+    """The `executor_config` of download tasks. A `pod_override` is written as in Kubernetes' own YAML."""
     cpu_pool: str | None = None
     """The pool of all other tasks."""
     cpu_queue: str | None = None
     """The Celery queue of all other tasks."""
+    cpu_executor_config: dict[str, Any] | None = None
+    """The `executor_config` of all other tasks."""

@@ -1,25 +1,68 @@
-"""A whole build in one process, without Airflow."""
+"""Planning a run in its turn, and a whole build in one process."""
 
-from contextlib import ExitStack
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from prep_ops.errors import PrepOpsError
-from prep_ops.releases.leases import building
+from prep_ops.releases.leases import building, take_run_lease
+from prep_ops.releases.turn import NotOurTurn, Turn, end_turn, take_turn, turn_of_another
 from prep_ops.spec.model import Spec
 from prep_ops.steps.driver import Driver, steps_after_plan
-from prep_ops.steps.export.export import export_failure
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import plan
 from prep_ops.steps.report import BuildReport, RefusedError
+from prep_ops.steps.run import Run
+from prep_ops.steps.session import TaskFacts
+from prep_ops.store.documents import new_id
 from prep_ops.store.repository import Repository
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def planned(
+    corpus: Repository, spec: Spec, options: Options, lease: str | None = None, dag_run: tuple[str, str] | None = None
+) -> Iterator[Run]:
+    """With `lease`, the run outlasts this process. A DAG run does not wait here, but gets `NotOurTurn`."""
+    owner = lease or new_id()
+    with ExitStack() as stack:
+
+        def start_writing() -> Turn | None:
+            stack.enter_context(building(corpus, owner))
+            if not dag_run:
+                stack.callback(end_turn, corpus, owner)
+            if not (other := take_turn(corpus, owner, dag_run)) and lease:
+                take_run_lease(corpus, lease)
+            return other
+
+        while True:
+            try:
+                if other := turn_of_another(corpus, owner):
+                    raise NotOurTurn(corpus, other)
+                run = plan(corpus, spec, options, owner, start_writing)
+                break
+            except NotOurTurn as waiting:
+                if dag_run:
+                    raise
+                stack.close()
+                log.info("%s", waiting)
+            while turn_of_another(corpus, owner):
+                time.sleep(0.5)
+        if not run.unfinished:
+            end_turn(corpus, owner)
+        yield run
 
 
 def build(
     corpus: Repository, spec: Spec, options: Options, workers: int | None = None
 ) -> tuple[BuildReport, PrepOpsError | None]:
     """The report, also of a refused build, and why the exports could not follow it."""
-    with ExitStack() as stack:
-        run = plan(corpus, spec, options, lambda _: stack.enter_context(building(corpus)))
-        driver = Driver(corpus, run, workers)
+    from prep_ops.steps.export.export import export_failure
+
+    with planned(corpus, spec, options) as run:
+        driver = Driver(corpus, run, TaskFacts(workers))
         try:
             driver.run_steps(steps_after_plan())
         except RefusedError as refusal:

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 
 from prep_ops.errors import CheckError, OutageError
+from prep_ops.fetch.access import Access, using
 from prep_ops.releases.model import Part
 from prep_ops.releases.tombstones import load_tombstones
+from prep_ops.releases.turn import end_turn
 from prep_ops.steps.records import ListingRecord, Selection, SelectRecord, UnshardedFacts, UnshardedRecord
 from prep_ops.steps.report import BuildReport
 from prep_ops.steps.run import Run
-from prep_ops.steps.session import Session
+from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.steps.stage import Results, Stage, Work
 from prep_ops.steps.stages import active_stages, all_results, as_part, in_store, is_empty, missing_stages, task_ids
 from prep_ops.store.repository import Repository
@@ -29,12 +31,11 @@ def steps_after_plan() -> list[str]:
 class Driver:
     """Each step imports its own code, so that a task with nothing to do ends quickly."""
 
-    def __init__(self, corpus: Repository, run: Run, workers: int | None = None, is_last_try: bool = True) -> None:
+    def __init__(self, corpus: Repository, run: Run, task: TaskFacts | None = None) -> None:
         self.corpus = corpus
         self.run = run
         self.report: BuildReport | None = None
-        self._workers = workers
-        self._is_last_try = is_last_try
+        self._task = task or TaskFacts()
         self._results: dict[str, Results] = {}
         self._selected: tuple[Selection, list[str]] | None = None
 
@@ -45,12 +46,16 @@ class Driver:
         if ours := [at for at, stage in enumerate(stages) if stage.task_id in steps]:
             needed = [each for each in stages[: ours[-1] + 1] if each.task_id in steps or each.resource == "cpu"]
             self.run_stages(batch(self.run.unfinished), needed)
+        on_a_cpu = [stage for stage in stages if stage.resource == "cpu"]
         if "select" in steps:
-            self.run_stages(self.run.all_parts, [stage for stage in stages if stage.resource == "cpu"])
+            self.run_stages(self.run.all_parts, on_a_cpu)
+            if self.run.unfinished:
+                end_turn(self.corpus, self.run.owner)
             self._select()
         if "shard" in steps:
             selection, unsharded = self.selected
-            self.shard(selection, self.parts(batch(unsharded)))
+            self.run_stages(keys := batch(unsharded), on_a_cpu)  # An earlier try may have set a damaged result aside.
+            self.shard(selection, self.parts(keys))
         if "validate" in steps:
             from prep_ops.steps.validate.validate import validate
 
@@ -65,10 +70,11 @@ class Driver:
         if not (todo := self._pictures_to_do(keys, stages)):
             return
         ahead = list(takewhile(lambda stage: stage.resource == "network", stages))
+        access = self.run.access(self.corpus, with_headers=True) if todo.keys() & ahead else Access()
         outages = []
         threads = ThreadPoolExecutor(_PARTS_FETCHED_AT_ONCE)
         try:
-            with Session(self.corpus, self.run, todo, self._workers, self._is_last_try) as session:
+            with using(access), Session(self.corpus, self.run, todo, self._task) as session:
                 fetches = [threads.submit(self._finish, session, key, ahead) for key in keys]
                 for stage in todo:
                     stage.prepare(session)
@@ -143,7 +149,7 @@ class Driver:
     def shard(self, selection: Selection, parts: list[Part]) -> None:
         from prep_ops.steps.shard.shard import shard
 
-        shard(self.corpus, self.run, selection, parts, self._workers)
+        shard(self.corpus, self.run, selection, parts, self._task.workers)
 
     def _publish(self) -> BuildReport:
         from prep_ops.steps.publish.publish import TakedownCame, publish

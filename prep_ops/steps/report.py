@@ -20,6 +20,10 @@ class BuildReport(Data):
     trial: bool
     content_digest: str
     failed_checks: list[str] = []
+    waived_checks: list[str] = []  # The gates that it was forced or approved through.
+    latest_stays: str | None = None  # Why, where a new release does not become the latest.
+    previous: str | None = None
+    changes: dict[str, int] = {}  # Rows added, changed and removed since `previous`.
     rows: RowCounts
     splits: dict[str, SplitCounts]
     hosts: list[dict[str, Any]]

@@ -5,8 +5,10 @@ from functools import cached_property
 from pydantic import ValidationError
 
 from prep_ops.errors import InputError
+from prep_ops.fetch.access import Access
 from prep_ops.fetch.containers import Container
 from prep_ops.releases.model import BuildInputs, Tombstone
+from prep_ops.spec.access import Bucket
 from prep_ops.spec.sections import Download, Export, Gates
 from prep_ops.store.documents import Blob, Data, new_id
 from prep_ops.store.repository import Repository
@@ -24,7 +26,8 @@ class NewPart(Data):
 class Run(BuildInputs):
     planned: str  # The id of the run that read the source; this one's, unless it is a rerun after a takedown.
     is_forced: bool = False
-    lease: str | None = None  # The lease that covers the time between its tasks, where that is not named by `id`.
+    approved: list[str] = []  # The gates that a person has let it through.
+    lease: str | None = None  # The name of its turn, and of the lease between its tasks, where that is not `id`.
     warnings: list[str] = []
     containers: dict[str, Container] = {}
     inputs: list[str] = []
@@ -35,6 +38,10 @@ class Run(BuildInputs):
     @property
     def path(self) -> str:
         return f"runs/{self.id}.json"
+
+    @property
+    def owner(self) -> str:
+        return self.lease or self.id
 
     @property
     def all_parts(self) -> list[str]:
@@ -54,6 +61,19 @@ class Run(BuildInputs):
             return [Export.model_validate(each) for each in self.outputs.exports]
         except ValidationError:
             raise InputError(f"the run {self.id} has exports that this prep-ops cannot write; upgrade it") from None
+
+    @property
+    def sources(self) -> list[str]:
+        """Where the rows came from, as addresses."""
+        source = self.settings["source"]
+        places = [source[key].replace("{date}", self.date) for key in ("path", "mirror", "images") if source.get(key)]
+        if source.get("dataset"):
+            places.insert(0, f"hf://datasets/{source['dataset']}")
+        return places or [f"prep-ops://{source['kind']}/{source.get('subset') or source.get('call') or ''}"]
+
+    def access(self, corpus: Repository, with_headers: bool = False) -> Access:
+        buckets = {name: Bucket.model_validate(each) for name, each in self.outputs.buckets.items()}
+        return Access(corpus.store.url, buckets, self.download.headers if with_headers else {})
 
     def after_takedown(self, names: list[str], tombstone: Tombstone) -> "Run":
         lengths = sorted({*self.hash_lengths, *map(len, tombstone.unmatched)})

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from prep_ops.errors import StoreError
 from prep_ops.imaging.pool import ImagePool
@@ -24,22 +24,22 @@ def shared_pool(workers: int | None) -> Iterator[ImagePool]:
         yield pool
 
 
+class TaskFacts(NamedTuple):
+    """What the process that runs a step knows, and its run does not."""
+
+    workers: int | None = None
+    is_last_try: bool = True
+    downloads_at_once: int = 1  # The run's download tasks that may be at work, this one included.
+
+
 class Session:
     """`todo` has the stages that the task will run, each with its number of pictures."""
 
-    def __init__(
-        self,
-        corpus: Repository,
-        run: Run,
-        todo: dict[Stage, int],
-        workers: int | None = None,
-        is_last_try: bool = True,
-    ) -> None:
+    def __init__(self, corpus: Repository, run: Run, todo: dict[Stage, int], task: TaskFacts) -> None:
         self.corpus = corpus
         self.run = run
         self.todo = todo
-        self.is_last_try = is_last_try
-        self._workers = workers
+        self.task = task
         self._things: dict[object, Any] = {}
         self._stack = ExitStack()
         self._lock = threading.Lock()
@@ -65,7 +65,7 @@ class Session:
 
     @property
     def pool(self) -> ImagePool:
-        return self.shared("image workers", lambda: shared_pool(self._workers))
+        return self.shared("image workers", lambda: shared_pool(self.task.workers))
 
     def advance(self, stage: Stage, pictures: int) -> None:
         advance: Advance = self.shared(stage, lambda: progress(stage.task_id, self.todo.get(stage)))

@@ -13,7 +13,7 @@ def open_store(location: str | os.PathLike[str] | None, connection: ConnectionSo
     if not url:
         raise InputError("no store was given: pass --store, set `store` in the spec, or set $PREP_OPS_STORE")
     if url.startswith("s3://"):
-        from prep_ops.store.s3 import S3Store  # It loads boto3.
+        from prep_ops.store.s3 import S3Store  # It loads botocore.
 
         return S3Store(url, connection)
     if "://" in url:

@@ -1,4 +1,4 @@
-"""The process's boto3 client, and where its credentials come from."""
+"""The process's S3 clients, and where their credentials come from. They are botocore's, as the reader has no boto3."""
 
 import os
 import threading
@@ -6,7 +6,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-# Returns access_key, secret_key, token, endpoint_url, region_name, verify and addressing_style.
+from prep_ops.errors import InputError
+
+# Returns any of access_key, secret_key, token, profile, is_anonymous, requester_pays, endpoint_url, region_name and
+# verify, and `config`, which has arguments for botocore's Config.
 ConnectionSource = Callable[[], dict[str, Any]]
 
 _connection: ConnectionSource | None = None
@@ -30,14 +33,36 @@ def s3_client(connection: ConnectionSource | None = None) -> Any:
 
 
 def _new_client(connection: ConnectionSource | None) -> Any:
-    import boto3
     import botocore.session
-    from botocore.config import Config
+    from botocore.exceptions import ProfileNotFound
 
-    session = botocore.session.get_session()
     settings = connection() if connection else {}
+    session = botocore.session.Session(profile=settings.get("profile"))
     if connection and settings.get("access_key"):
         session._credentials = _refreshing_credentials(connection)
+    try:
+        client = session.create_client(
+            "s3",
+            endpoint_url=settings.get("endpoint_url"),
+            region_name=settings.get("region_name"),
+            verify=settings.get("verify"),
+            config=_config(settings),
+        )
+    except ProfileNotFound as error:
+        raise InputError(str(error)) from None
+    if settings.get("requester_pays"):
+        client.meta.events.register("before-call.s3", _accept_the_charges)
+    return client
+
+
+def _accept_the_charges(params: dict[str, Any], **_: Any) -> None:
+    params["headers"]["x-amz-request-payer"] = "requester"
+
+
+def _config(settings: dict[str, Any]) -> Any:
+    from botocore import UNSIGNED
+    from botocore.config import Config
+
     timeout = float(os.environ.get("PREP_OPS_S3_TIMEOUT") or 60)
     options: dict[str, Any] = {
         "connect_timeout": min(timeout, 10),
@@ -45,18 +70,13 @@ def _new_client(connection: ConnectionSource | None) -> Any:
         "max_pool_connections": 64,
         "retries": {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS") or 5)},
     }
-    if settings.get("addressing_style"):
-        options["s3"] = {"addressing_style": settings["addressing_style"]}
     # S3-compatible servers reject or keep boto3's checksum trailers, and our own SHA-256 checks every file anyway.
     for option in ("request_checksum_calculation", "response_checksum_validation"):
         options[option] = os.environ.get(f"AWS_{option.upper()}", "when_required").lower()
-    return boto3.Session(botocore_session=session).client(
-        "s3",
-        endpoint_url=settings.get("endpoint_url"),
-        region_name=settings.get("region_name"),
-        verify=settings.get("verify"),
-        config=Config(**options),
-    )
+    options |= settings.get("config", {})
+    if settings.get("is_anonymous"):
+        options["signature_version"] = UNSIGNED
+    return Config(**options)
 
 
 def _refreshing_credentials(connection: ConnectionSource) -> Any:

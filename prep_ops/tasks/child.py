@@ -1,7 +1,7 @@
 """The child of a task. It speaks JSON lines with its operator, and exits at once if the operator goes away.
 
-In: the request, then one answer to each `connection` message.
-Out: `log` and `connection` messages, then one `result` or `error`.
+In: the request, then one answer to each `aws` or `password` message.
+Out: `log`, `aws` and `password` messages, then one `result` or `error`.
 """
 
 import json
@@ -12,7 +12,10 @@ import signal
 import threading
 from typing import Any, NoReturn
 
-from prep_ops.errors import InputError, PrepOpsError, disk_errors_explained
+from pydantic import TypeAdapter
+
+from prep_ops.errors import AbsentError, CheckError, InputError, PrepOpsError, disk_errors_explained
+from prep_ops.fetch.access import Access, use_airflow_connections, using
 from prep_ops.startup import prepare_own_process
 from prep_ops.store.s3_client import use_connection
 from prep_ops.store.scratch import remove_own_folders
@@ -34,6 +37,7 @@ class _Operator(logging.Handler):
         self._is_done = False
         self._received: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._sending = threading.Lock()
+        self._asking = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -50,12 +54,26 @@ class _Operator(logging.Handler):
             self._is_done |= kind in ("result", "error")
             print(json.dumps([kind, body]), file=self._output, flush=True)
 
-    def connection(self) -> Any:
-        self.send("connection")
-        return self.receive()
+    def _ask(self, kind: str, conn_id: str | None) -> Any:
+        with self._asking:
+            self.send(kind, conn_id)
+            return self.receive()
+
+    def aws(self, conn_id: str | None = None) -> Any:
+        return self._ask("aws", conn_id)
+
+    def password(self, conn_id: str) -> Any:
+        return self._ask("password", conn_id)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send("log", [record.levelno, record.getMessage()])
+
+
+def _fingerprint(request: dict[str, Any]) -> str | None:
+    from prep_ops.fetch.fingerprint import fingerprint
+
+    with using(TypeAdapter(Access).validate_python(request["access"])):
+        return fingerprint(request["location"])
 
 
 def main() -> None:
@@ -67,23 +85,28 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     request = operator.receive()
     if request.get("has_connection"):
-        use_connection(operator.connection)
+        use_connection(operator.aws)
+    use_airflow_connections(operator)
     if token := request.get("hub_token"):
         os.environ["HF_TOKEN"] = token
     try:
         with disk_errors_explained():
             if request["step"] == "fingerprint":
-                from prep_ops.fetch.fingerprint import fingerprint
-
-                operator.send("result", fingerprint(request["location"]))
+                operator.send("result", _fingerprint(request))
             else:
                 from prep_ops.tasks.handlers import handle
 
                 operator.send("result", handle(request))
     except PrepOpsError as error:
         report = getattr(error, "report", None)
-        is_final = report is not None or error.exit_status == InputError.exit_status
-        operator.send("error", {"message": str(error), "is_final": is_final, "report": report and report.model_dump()})
+        # An earlier step's retry makes a damaged result again. These two steps make nothing.
+        is_stuck = isinstance(error, CheckError) and request["step"] in ("validate", "publish")
+        failure = {
+            "message": str(error) + ("; trigger a new run" * (is_stuck and not report)),
+            "is_final": report is not None or is_stuck or error.exit_status == InputError.exit_status,
+            "is_absent": isinstance(error, AbsentError),
+        }
+        operator.send("error", failure | {"report": report and report.model_dump()})
 
 
 if __name__ == "__main__":

@@ -1,18 +1,24 @@
 """One request, one step. Given a spec in place of a run, a step first does all that comes before it."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
 from prep_ops.errors import InputError
+from prep_ops.fetch.access import Access, using
 from prep_ops.releases.history import corpus_names, latest
 from prep_ops.releases.leases import building, process_lease, release_lease, take_run_lease
+from prep_ops.releases.turn import NotOurTurn, end_turn
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Export
 from prep_ops.steps.driver import Driver, steps_after_plan
 from prep_ops.steps.plan.options import Options
+from prep_ops.steps.report import RefusedError
 from prep_ops.steps.run import Run, load_run
+from prep_ops.steps.session import TaskFacts
+from prep_ops.steps.validate.gates import gate_name
+from prep_ops.store.documents import new_id
 from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.tasks.batches import batch_labels, in_batch
@@ -54,23 +60,55 @@ def _build_step(task: _Task) -> Result:
     if step == "convert" and request.get("with_lmdb"):
         steps.append("build_lmdb")
     with ExitStack() as stack:
-
-        def take_leases(run_id: str) -> str:
-            stack.enter_context(building(corpus, lease := request.get("lease") or run_id))
-            take_run_lease(corpus, lease)
-            return lease
-
-        if run := task.run:
-            stack.enter_context(building(corpus, run.lease or run.id))
-        else:
-            from prep_ops.steps.plan.plan import plan
-
-            run = plan(corpus, task.spec, Options(**request["options"]), take_leases)
-        driver = Driver(corpus, run, request["workers"], request["is_last_try"])
-        driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
+        try:
+            run = stack.enter_context(_at_work(task))
+        except NotOurTurn as waiting:
+            return {"waiting": str(waiting), "turn": waiting.turn.model_dump(include={"owner", "since", "dag_run"})}
+        facts = TaskFacts(request["workers"], request["is_last_try"], _downloads_at_once(run, request))
+        driver = Driver(corpus, run, facts)
+        reference = {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}}
+        try:
+            driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
+        except RefusedError as refusal:
+            if not request.get("asks_on_refusal"):
+                raise
+            take_run_lease(corpus, run.owner, pause=run.gates.approval_hours * 3600)
+            return reference | {"refusal": refusal.report.model_dump()} | _answer(step, driver, request)
     if step == "publish" or request.get("is_last_step"):
-        release_lease(corpus, run.lease or run.id)
-    return {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}, **_answer(step, driver, request)}
+        release_lease(corpus, run.owner)
+        if step != "publish":
+            end_turn(corpus, run.owner)
+    return reference | _answer(step, driver, request)
+
+
+@contextmanager
+def _at_work(task: _Task) -> Iterator[Run]:
+    corpus, request = task.corpus, task.request
+    if run := task.run:
+        approval = request.get("approval") or {}
+        approved = list(map(gate_name, approval["checks"])) if approval.get("run") == run.id else []
+        with building(corpus, run.owner):
+            yield run.model_copy(update={"approved": approved})
+        return
+    from prep_ops.steps.build import planned
+
+    if ended := request.get("ended_turn"):
+        end_turn(corpus, ended)
+    options = Options(**request["options"])
+    with planned(corpus, task.spec, options, request.get("lease") or new_id(), request.get("dag_run")) as run:
+        yield run
+
+
+def _downloads_at_once(run: Run, request: Request) -> int:
+    if (tasks := min(request.get("downloads_at_once", 1), len(run.new_parts))) <= 1:
+        return 1
+    for host, most in run.download.host_limits.items():
+        if most < tasks:
+            raise InputError(
+                f"download.host_limits: {tasks} tasks at once cannot share {most} connections to {host}; "
+                f"give the download tasks max_active_tis_per_dag={most}"
+            )
+    return int(tasks)
 
 
 def _answer(step: str, driver: Driver, request: Request) -> Result:
@@ -79,22 +117,24 @@ def _answer(step: str, driver: Driver, request: Request) -> Result:
         return {"batches": batch_labels(len(parts), request["max_tasks"])}
     if step == "validate":
         return driver.selected[0].model_dump(include={"rows", "content_digest"})
-    return {"report": driver.report.model_dump()} if driver.report else {}
+    return {"report": driver.report.model_dump(), "sources": driver.run.sources} if driver.report else {}
 
 
 def _end_leases(task: _Task) -> Result:
     """For a task that has failed: its child may have been killed, and its run may be over."""
     corpus, request = task.corpus, task.request
     names = [name for name in corpus.names("leases") if name.startswith(process_lease(request.get("pid", 0)))]
-    if request["is_last_try"]:
-        names += [task.run.lease or task.run.id] if task.run else filter(None, [request.get("lease")])
+    if request["is_last_try"] and (owner := task.run.owner if task.run else request.get("lease")):
+        names.append(owner)
+        if not request.get("batch"):  # A batch has siblings, which go on downloading.
+            end_turn(corpus, owner)
     for name in names:
         release_lease(corpus, name)
     return {}
 
 
 def _dry_run(task: _Task) -> Result:
-    from prep_ops.steps.plan.plan import dry_run
+    from prep_ops.steps.plan.forecast import dry_run
 
     return {"plan": dry_run(task.corpus, task.spec, Options(**task.request["options"]))}
 
@@ -108,7 +148,8 @@ def _export(task: _Task) -> Result:
         raise InputError(f"{corpus.name} has no `exports`")
     if not latest(corpus):
         return {"skipped": f"{corpus.name} has no release yet"}
-    with building(corpus):
+    access = task.run.access(corpus) if task.run else Access(corpus.store.url, task.spec.buckets)
+    with building(corpus), using(access):
         return {"exported": refresh_exports(corpus, exports)}
 
 

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from airflow.sdk import DAG
 
 from demo.local_airflow import wait_for
-from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers
+from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers, unpausing
 from prep_ops.airflow.compat import AirflowException, AirflowFailException, AirflowSkipException
 from prep_ops.fetch.fingerprint import fingerprint
 from prep_ops.releases import leases
@@ -23,17 +24,13 @@ from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.tasks.batches import batch_labels, in_batch
 from tests.stores.test_faults import survivors
+from tests.support.damage import flip
+from tests.support.operators import execute
 from tests.support.pictures import jpeg
 from tests.support.project import ROOT
 from tests.support.s3 import put
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
-
-
-def execute(operator, **arguments):
-    pushed = {}
-    instance = SimpleNamespace(try_number=1, max_tries=0, xcom_push=pushed.__setitem__)
-    return operator(task_id="step", **arguments).execute({"ti": instance}), pushed
 
 
 def test_the_steps_chain_by_reference(project, site, monkeypatch):
@@ -98,6 +95,7 @@ def test_one_operator_with_a_spec_does_all_before_it(project):
         ({}, "list.tsv: no such file"),
         ({"aws_conn_id": "s4"}, "Airflow has no connection 's4'"),
         ({"limit": "ten"}, "limit: should be a valid integer"),
+        ({"sizes": "64x64"}, "'64x64' is not a size. Give one number for each size"),
         ({"force": "maybe"}, "neither true nor false"),
     ],
 )
@@ -160,17 +158,31 @@ def test_a_spec_s_settings_reach_its_tasks(project):
         "retries": 5,
         "timeout_hours": 2,
         "aws_conn_id": "s3",
+        "network_executor_config": {"size": "small"},
     }
 
-    dag = corpus_dag(project.configure(airflow=settings, schedule="0 2 * * *").spec)
+    dag = corpus_dag(project.configure(airflow=settings, download={"host_limits": {"a.org": 2}}).spec)
 
-    assert set(dag.task_ids) == {"plan", "download", "convert", "build_lmdb", "select", "shard", "validate", "publish"}
+    download, convert = map(dag.get_task, ("download", "convert"))
+    assert (download.executor_config, convert.executor_config) == ({"size": "small"}, {})
+    assert download.max_active_tis_per_dag == 2
+    assert set(dag.task_ids) == {
+        "plan",
+        "download",
+        "convert",
+        "build_lmdb",
+        "select",
+        "shard",
+        "validate",
+        "publish",
+        "confirm",
+    }
     assert [(task.pool, task.queue) for task in map(dag.get_task, ("download", "convert", "shard"))] == [
         ("net", "edge"),
         ("cpu", "default"),
         ("cpu", "default"),
     ]
-    assert {(task.retries, task.retry_exponential_backoff, task.execution_timeout) for task in dag.tasks} == {
+    assert {(task.retries, task.retry_exponential_backoff, task.execution_timeout) for task in dag.tasks[:-1]} == {
         (5, 2, datetime.timedelta(hours=2))
     }
     assert (dag.dag_id, [asset.name for asset in dag.get_task("publish").outlets]) == ("corpus_cats", ["corpus_cats"])
@@ -185,7 +197,15 @@ def test_two_task_groups_in_a_user_s_dag(project):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"schedule": "61 * * * *"}, {"notify": {"notifier": "no.Such"}}, {"name": "cats"}, {"source": None}]
+    "fault",
+    [
+        {"schedule": "61 * * * *"},
+        {"notify": {"notifier": "no.Such"}},
+        {"name": "cats"},
+        {"source": None},
+        {"airflow": {"timeout_hours": 99999999999}},
+        {"airflow": {"retry_delay": 1e30}},
+    ],
 )
 def test_a_broken_spec_leaves_the_others_standing(project, fault, caplog):
     project.write("zebra.yaml", json.dumps(project.settings | {"name": "zebra"} | fault))
@@ -261,7 +281,7 @@ def test_a_watcher_stopped_just_after_an_event_repeats_it_rather_than_lose_it(pr
         assert (await anext(running)).payload == first.payload
         waiting = asyncio.ensure_future(anext(running))
         assert not (await asyncio.wait([waiting], timeout=1.5))[0]
-        assert saved == first.payload
+        assert saved["fingerprint"] == first.payload["fingerprint"]
         path.write_text("changed")
         assert (await asyncio.wait_for(waiting, 60)).payload != first.payload
 
@@ -278,7 +298,7 @@ def test_a_run_s_lease_ends_with_the_run_and_no_task_brings_it_back(project, sit
         return pushed.get("run")
 
     def held():
-        return live_leases(project.corpus)
+        return [name for name in live_leases(project.corpus) if name != leases.TURN]
 
     project.configure(part_size=1).serve(site, range(2))
     spec = {"spec": project.spec, "store": project.store}
@@ -314,3 +334,85 @@ def test_a_lease_expires_unless_its_holder_keeps_it_alive(project, monkeypatch):
         leases.take_run_lease(corpus, "abandoned")
         wait_for("the lease to expire", lambda: "abandoned" not in live_leases(corpus), 20, 0.05)
         wait_for("the others to be renewed", lambda: len(live_leases(corpus)) == 2, 20, 0.05)
+
+
+def test_the_spec_s_own_sizes_make_a_trial_too(project, site):
+    project.serve(site, [1])
+
+    _, pushed = execute(operators.PublishReleaseOperator, run=planned_trial(project))
+
+    assert (pushed["release"]["trial"], pushed["release"]["moved_latest"]) == (True, False)
+
+
+def planned_trial(project):
+    run = execute(operators.PlanCorpusOperator, spec=project.spec, store=project.store, sizes="16")[1]["run"]
+    for operator in (operators.DownloadSubsetOperator, operators.SelectRowsOperator, operators.ShardToDiskOperator):
+        execute(operator, run=run)
+    return run
+
+
+def test_after_damage_a_retry_mends_it_or_there_is_none(project, site):
+    project.serve(site, [1])
+    run = execute(operators.SelectRowsOperator, spec=project.spec, store=project.store)[1]["run"]
+    (lmdb,) = Path(project.store).rglob("lmdb/*/data.mdb")
+    flip(lmdb, 10_000)
+
+    with pytest.raises(AirflowException, match=r"data\.mdb is damaged") as failure:
+        execute(operators.ShardToDiskOperator, run=run)
+    assert not isinstance(failure.value, AirflowFailException)
+    assert execute(operators.ShardToDiskOperator, run=run)[0]["resized"] == 1
+
+    lmdb.write_bytes(b"")
+    with pytest.raises(AirflowFailException, match=r"data\.mdb is damaged.*trigger a new run"):
+        execute(operators.ValidateCountsOperator, run=run)
+
+
+@pytest.mark.parametrize("key", ["store", "exports"])
+def test_a_spec_in_a_bundle_cannot_write_into_it(project, monkeypatch, caplog, key):
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(project.folder.parent))
+    project.configure(**{key: "store" if key == "store" else [{"format": "lmdb", "out": "out"}]})
+
+    assert corpus_dags(project.folder) == {}
+    assert re.search(rf"cats.yaml: {key}.* is inside the DAG bundle", caplog.text)
+
+
+NOW = datetime.datetime(2026, 5, 2, 12, tzinfo=datetime.UTC)
+
+
+def dag_run(run_type, asked=0, started=0, ended=None, **fields):
+    """Times are minutes from now."""
+    run_after, start, end = (
+        at if at is None else NOW + datetime.timedelta(minutes=at) for at in (asked, started, ended)
+    )
+    usual = {"dag_id": "d", "run_id": run_type, "clear_number": 0, "conf": {}, "logical_date": run_after}
+    return SimpleNamespace(run_type=run_type, run_after=run_after, start_date=start, end_date=end, **usual | fields)
+
+
+def watched(is_first_look):
+    event = SimpleNamespace(extra={"payload": {"is_first_look": is_first_look}})
+    return dag_run("asset_triggered", consumed_asset_events=[event])
+
+
+@pytest.mark.parametrize(
+    ("run", "others", "is_unasked"),
+    [
+        (dag_run("scheduled", -720), [dag_run("manual", conf={"dry_run": True})], True),
+        (dag_run("scheduled", -720), [dag_run("manual", -40, -40, -1, conf={"limit": 5})], True),
+        (dag_run("scheduled", -720), [dag_run("manual", conf={"dry_run": False, "force": True})], False),
+        (dag_run("scheduled", -720, clear_number=1), [dag_run("manual", conf={"dry_run": True})], False),
+        # On time; held up by a trial that began before its tick; and by last night's run.
+        (dag_run("scheduled"), [dag_run("manual", conf={"dry_run": True})], False),
+        (dag_run("scheduled", -30), [dag_run("manual", -40, -40, 0, conf={"limit": 5})], False),
+        (dag_run("scheduled", -30), [dag_run("scheduled", -999, ended=0), dag_run("manual", conf={"limit": 5})], False),
+        (watched(True), [dag_run("manual", -2, -2, -1, conf={"dry_run": True})], True),
+        (watched(True), [dag_run("manual", -99, -99, -98, conf={"dry_run": True})], False),
+        (watched(False), [dag_run("manual", -2, -2, -1, conf={"dry_run": True})], False),
+    ],
+)
+def test_only_a_run_that_a_rehearsal_set_off_is_held_back(monkeypatch, run, others, is_unasked):
+    def run_before(_, moment):
+        return next((other for other in reversed(others) if other.logical_date < moment), None)
+
+    monkeypatch.setattr(unpausing, "run_before", run_before)
+
+    assert bool(unpausing.rehearsal_behind(run)) == is_unasked

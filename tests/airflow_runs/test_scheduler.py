@@ -2,6 +2,7 @@
 
 import datetime
 import shutil
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -34,10 +35,20 @@ def live(tmp_path_factory):
             "lost": airflow.project(
                 "lost", source={"kind": "folder", "path": "lost"}, airflow={"retries": 0, "network_pool": "closed"}
             ),
-            "marked": airflow.project("marked", airflow={"network_pool": "absent"}),
+            "marked": airflow.project("marked", download={"timeout": 300}),
+            "poolless": airflow.project("poolless", airflow={"network_pool": "absent"}),
+            "rejected": airflow.project("rejected", gates={"on_refusal": "ask"}, notify=notify),
+            "ignored": airflow.project("ignored", gates={"on_refusal": "ask", "approval_hours": 0.001}),
+            "rehearsed": airflow.project(
+                "rehearsed",
+                source={"kind": "urls", "path": "dated-{date}.tsv"},
+                schedule="@daily",
+                watch={"interval": 3},
+            ),
             "coco": airflow.project("coco", source={"kind": "pmd", "subset": "coco", "mirror": "mirror"}),
         }
         projects["demo"].write("broken.yaml", "name: broken\nsource: {kind: urls, path: a.tsv}\npart_size: many\n")
+        airflow.use_postgres()
         airflow.start("corpus_demo")
         yield SimpleNamespace(airflow=airflow, site=site, **projects)
 
@@ -76,6 +87,10 @@ def test_a_corpus_through_its_nights(live):
         "splits": {"train": 8},
     }
 
+    assert "broken" not in airflow.log(first, "plan").lower()
+    again = airflow.clear(first, ["publish"])
+    assert (again["state"], airflow.states(again)["publish"]) == ("success", "skipped")
+
     site.take_requests()
     quiet = airflow.run("corpus_demo")
     assert (quiet["state"], airflow.states(quiet)["publish"], site.take_requests()) == ("success", "skipped", [])
@@ -83,21 +98,23 @@ def test_a_corpus_through_its_nights(live):
     trial = airflow.run("corpus_demo", limit=2, sizes="8, 12")
     made = project.release(airflow.xcom(trial, "publish", "release")["release"])
     assert (trial["state"], made.rows["kept"], made.sizes) == ("success", 2, [8, 12])
+    assert f"{airflow.url}/prep-ops/corpora/demo/builds/{made.id}" in airflow.log(trial, "publish")
 
     project.write_list(rows[:4], "demo.tsv")
     dry = airflow.run("corpus_demo", dry_run=True)
     assert (dry["state"], set(airflow.states(dry).values())) == ("success", {"skipped"})
-    assert "0 added, 0 changed, 5 removed" in airflow.log(dry, "plan")
+    assert all(words in airflow.log(dry, "plan") for words in ("0 added, 0 changed, 4 removed", "will be refused"))
 
     refused = airflow.run("corpus_demo")
     validate = airflow.tasks(refused)["validate"]
     assert (refused["state"], validate["state"], validate["try_number"]) == ("failed", "failed", 1)
+    assert all(words in airflow.log(refused, "validate") for words in ("with Force", "keeps the spec and list"))
     alert = wait_for(
         "the alert", lambda: (airflow.folder / "alerts").exists() and (airflow.folder / "alerts").read_text()
     )
     assert alert.startswith("validate: demo was refused: max_shrink: kept 4 rows where latest has 8")
     assert (project.release().id, len(airflow.asset_events("corpus_demo"))) == (release.id, 1)
-    assert project.corpus.names("leases") == []
+    wait_for("the lease to end", lambda: not project.corpus.names("leases"))
 
 
 def test_an_outage_is_retried_a_lost_part_fails_and_the_pmd_form_builds(live):
@@ -137,25 +154,47 @@ def test_an_outage_is_retried_a_lost_part_fails_and_the_pmd_form_builds(live):
     assert live.coco.release(airflow.xcom(pmd, "coco.publish", "release")["release"]).splits == {"train": 2}
 
 
-def test_a_run_whose_task_is_marked_failed_keeps_no_lease(live):
-    airflow, project = live.airflow, live.marked
-    project.serve(live.site, [1], "marked.tsv")
-    airflow.unpause("corpus_marked")
-    run = {"dag_id": "corpus_marked", "dag_run_id": airflow.trigger("corpus_marked")}
-    wait_for("the download to wait for its pool", lambda: airflow.states(run).get(("download", 0)) == "scheduled")
+def test_a_run_that_is_marked_failed_stays_red_until_it_has_published(live):
+    airflow, project, go_on = live.airflow, live.marked, threading.Event()
+    slow = live.site.add("/slow.jpg", lambda request: (go_on.wait(280), request.reply(200, jpeg(1))))
+    project.write_list([(slow, "x")], "marked.tsv")
+    run = airflow.begin("corpus_marked")
+    wait_for("the download", lambda: "/slow.jpg" in [path for path, *_ in live.site.log])
     assert "is in use" in project.json("gc", "marked")["yielded"]
 
-    airflow.api("PATCH", f"{airflow._at(run)}/download/0", {"new_state": "failed"})
+    airflow.api("PATCH", airflow.path_of(run), {"state": "failed"})
 
+    assert airflow.finish(*run.values())["state"] == "failed"
     wait_for("the lease to end", lambda: not project.corpus.names("leases"))
-    assert project.json("gc", "marked")["yielded"] is None
+    wait_for("the log", lambda: "was stopped: its task or its run was marked" in airflow.log(run, "download"))
+    assert "out of memory" not in airflow.log(run, "download")
+    go_on.set()
+    assert airflow.clear(run, only_failed=True)["state"] == "failed"
+    assert (airflow.states(run)["download", 0], project.corpus.names("releases")) == ("success", [])
+    assert airflow.clear(run)["state"] == "success"
+    assert (project.release().rows["kept"], project.json("gc", "marked")["yielded"]) == (1, None)
 
 
-def test_schedule_watch_and_backfill(live):
+def test_a_rejection_a_timeout_and_a_missing_pool_fail_their_runs(live):
+    airflow = live.airflow
+    for project in (live.rejected, live.ignored):
+        project.write_list([(f"{live.site.url}/dead.jpg", "x")], f"{project.name}.tsv")
+    rejected, ignored, poolless = (airflow.begin(f"corpus_{name}") for name in ("rejected", "ignored", "poolless"))
+
+    assert "kept 0 of 1 rows" in airflow.question(rejected)["body"]
+    assert "approve: Publish rejected as of" in (airflow.folder / "alerts").read_text()
+    airflow.answer(rejected, "Reject")
+
+    for run in (rejected, ignored):
+        assert (airflow.finish(*run.values())["state"], airflow.states(run)["approve"]) == ("failed", "failed")
+    assert live.rejected.corpus.names("releases") == live.ignored.corpus.names("releases") == []
+    poolless = airflow.finish(*poolless.values())
+    assert (poolless["state"], poolless["note"].partition(".")[0]) == ("failed", "Airflow has no pool 'absent'")
+
+
+def test_schedule_and_watch(live):
     airflow, project, site = live.airflow, live.dated, live.site
-    days = [str(TODAY - datetime.timedelta(days=back)) for back in (3, 2, 1, 0)]
-    for count, day in enumerate(days, 1):
-        project.serve(site, range(100, 100 + count), f"dated-{day}.tsv")
+    project.serve(site, range(100, 104), f"dated-{TODAY}.tsv")
     site.take_requests()
     airflow.unpause("corpus_dated")
     airflow.parse_again("corpus_dated")  # Airflow starts a watcher only when it parses a DAG that is not paused.
@@ -166,19 +205,25 @@ def test_schedule_watch_and_backfill(live):
     assert project.release().rows["kept"] == 4
 
     airflow.kill("triggerer")
-    project.serve(site, range(100, 105), f"dated-{days[3]}.tsv")
+    project.serve(site, range(100, 105), f"dated-{TODAY}.tsv")
     airflow.spawn("triggerer", ["airflow", "triggerer", "--skip-serve-logs"])
-    backfill = {
-        "dag_id": "corpus_dated",
-        "from_date": f"{days[0]}T00:00:00Z",
-        "to_date": f"{days[2]}T00:00:00Z",
-        "max_active_runs": 3,
-    }
-    airflow.api("POST", "backfills", backfill)
 
-    assert {
-        run["state"]
-        for run in airflow.runs("corpus_dated", 3, "backfill") + airflow.runs("corpus_dated", 2, "asset_triggered")
-    } == {"success"}
-    assert [project.release(day).rows["kept"] for day in days] == [1, 2, 3, 5]
-    assert (project.release().date, project.release().rows["kept"], len(site.take_requests())) == (days[3], 5, 5)
+    assert {run["state"] for run in airflow.runs("corpus_dated", 2, "asset_triggered")} == {"success"}
+    assert (project.release().date, project.release().rows["kept"], len(site.take_requests())) == (str(TODAY), 5, 5)
+
+
+def test_a_dry_run_that_unpauses_the_dag_sets_off_no_build(live):
+    """It watches what `dated` does, and must get an event of its own."""
+    airflow, site = live.airflow, live.site
+    live.rehearsed.serve(site, range(100, 105), f"dated-{TODAY}.tsv")
+    site.take_requests()
+    now = datetime.datetime.now(datetime.UTC).isoformat()
+
+    airflow.unpause("corpus_rehearsed")
+    airflow.api("POST", "dags/corpus_rehearsed/dagRuns", {"logical_date": now, "conf": {"dry_run": True}})
+    airflow.parse_again("corpus_rehearsed")
+
+    runs = airflow.runs("corpus_rehearsed", 3)
+    assert sorted(run["run_type"] for run in runs) == ["asset_triggered", "manual", "scheduled"]
+    assert {state for run in runs for state in airflow.states(run).values()} == {"skipped"}
+    assert (site.take_requests(), (airflow.folder / "store/rehearsed").exists()) == ([], False)

@@ -1,25 +1,27 @@
 """A person's way through a running Airflow. Screenshots go to build/screenshots."""
 
+import datetime
 import json
 import re
-import shutil
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from demo.local_airflow import wait_for
 from demo.site import demo_source
 from tests.browser.test_pages import HOSTILE
+from tests.support.chromium import chromium_page, log_in
 from tests.support.deployment import Deployment
 from tests.support.project import ROOT, Project
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
-expect.set_options(timeout=60_000)
 
 
-@pytest.fixture
-def airflow(tmp_path):
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    """As `make up` runs it, but with a second user."""
+    tmp_path = tmp_path_factory.mktemp("up")
     (tmp_path / "airflow").mkdir()
     (tmp_path / "airflow/passwords.json").write_text(json.dumps({"admin": "admin-password", "guest": "guest-password"}))
     settings = {
@@ -27,18 +29,14 @@ def airflow(tmp_path):
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,guest:viewer",
     }
     with demo_source(tmp_path), Deployment(tmp_path, **settings) as airflow:
+        assert airflow.use_postgres() is None
         airflow.start("corpus_demo")
         yield airflow
 
 
 @pytest.fixture
 def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium") or shutil.which("chromium-browser")
-        )
-        page = browser.new_page(viewport={"width": 1360, "height": 900})
-        page.set_default_timeout(60_000)
+    with chromium_page() as page:
         yield page
 
 
@@ -54,6 +52,12 @@ def loaded_widths(frame):
     )
 
 
+def open_form(airflow, page, dag_id):
+    page.goto(f"{airflow.url}/dags/{dag_id}")
+    page.get_by_test_id("trigger-dag-button").click()
+    return page.get_by_role("dialog")
+
+
 def test_from_login_to_the_gallery(airflow, page):
     demo = Project(airflow.folder / "unused", "demo")
     demo.store, demo.spec = airflow.store, airflow.folder / "corpora/demo.yaml"
@@ -65,14 +69,8 @@ def test_from_login_to_the_gallery(airflow, page):
     page.on("request", lambda request: asked.append((request.frame.url, request.url)))
     page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
 
-    page.goto(f"{airflow.url}/dags/corpus_demo")
-    page.locator("input[name=username]").fill("admin")
-    page.locator("input[name=password]").fill(airflow.password)
-    page.get_by_role("button", name="Sign in").click()
-    page.wait_for_url(lambda url: "/auth/" not in url)
-    page.goto(f"{airflow.url}/dags/corpus_demo")
-    page.get_by_test_id("trigger-dag-button").click()
-    form = page.get_by_role("dialog")
+    log_in(airflow, page)
+    form = open_form(airflow, page, "corpus_demo")
     for title in ("Dry run", "Row limit", "Retry failed", "Refetch", "Force", "LMDB sizes", "As-of date"):
         expect(form.get_by_text(title).first).to_be_visible()
     page.set_viewport_size({"width": 1360, "height": 1500})
@@ -137,3 +135,56 @@ def test_from_login_to_the_gallery(airflow, page):
 
 def run_release(airflow, run):
     return airflow.xcom(run, "publish")["release"]
+
+
+def test_a_backfill_from_the_dialog_and_then_an_approval(airflow, page):
+    daily = Project(airflow.folder / "unused", "demo_daily")
+    daily.store, lists = airflow.store, airflow.folder / "corpora/daily"
+    today = datetime.datetime.now(datetime.UTC).date()
+    days = [str(today - datetime.timedelta(days=back)) for back in (2, 1)]
+    header, *rows = (lists / f"{today}.tsv").read_text().splitlines()
+    (lists / f"{today}.tsv").unlink()
+    log_in(airflow, page)
+    form = open_form(airflow, page, "corpus_demo_daily")
+    form.get_by_text("Backfill", exact=True).click()
+    for field, day in zip(form.locator("input[type=datetime-local]").all(), days, strict=False):
+        field.fill(f"{day}T00:00")
+    expect(form.get_by_text("2 runs will be triggered")).to_be_visible()
+    photograph(page, "backfill")
+    other = airflow.begin("corpus_demo", dry_run=True)
+    wait_for("another task to run", lambda: airflow.states(other)["plan"] in ("running", "skipped"), pause=0.2)
+
+    form.get_by_role("button", name="Run Backfill").click()
+
+    runs = airflow.runs("corpus_demo_daily", 3)
+    assert sorted((run["run_type"], run["state"]) for run in runs) == [
+        (kind, "success") for kind in ("backfill", "backfill", "scheduled")
+    ]
+    assert [daily.release(day).rows["source"] for day in days] == [100, 100]
+
+    (lists / f"{today}.tsv").write_text("\n".join([header, *rows[:30]]))
+    run = airflow.begin("corpus_demo_daily")
+    airflow.question(run)
+    page.goto(f"{airflow.url}/dags/corpus_demo_daily/runs/{run['dag_run_id']}/tasks/approve/required_actions")
+    expect(page.get_by_text("fewer), over 10.0%")).to_be_visible()
+    photograph(page, "approval")
+    asking, pictures = page.url, page.get_by_role("link", name="See the pictures").evaluate("link => link.href")
+    page.goto(pictures)
+    assert len(loaded_widths(page)) == 24
+    assert daily.release().date == days[-1]
+    page.goto(asking)
+
+    page.get_by_role("button", name="Approve").click()
+
+    assert airflow.finish(*run.values())["state"] == "success"
+    assert (daily.release().rows["source"], daily.corpus.names("refused")) == (30, [])
+    assert "let through max_shrink" in airflow.log(run, "publish")
+
+
+def test_the_pmd_form_has_plain_words(airflow, page):
+    log_in(airflow, page)
+
+    form = open_form(airflow, page, "pmd")
+
+    expect(form.get_by_text("All splits").first).to_be_visible()
+    expect(form.get_by_text("null", exact=True)).to_have_count(0)

@@ -188,7 +188,7 @@ def test_plan_counts_the_changes_and_touches_nothing(project, site):
 
     plan = project.json("plan", project.spec)
 
-    assert plan["rows"] == {"source": 6, "added": 2, "changed": 1, "removed": 1}
+    assert plan["rows"].items() >= {"source": 6, "added": 2, "changed": 1, "removed": 1, "undecided": 2}.items()
     assert (plan["images_to_fetch"], plan["pictures_to_resize"]) == (2, 2)
     assert plan["bytes_to_write"] > 0
     assert (files_in(project.store), site.take_requests()) == (before, [])

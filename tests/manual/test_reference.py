@@ -23,7 +23,7 @@ def test_the_tables_name_all_that_the_code_has():
         "own-data": DROP_REASONS,
         "subsets": SUBSETS,
         "operators": operators.__all__,
-        "refreshes": corpus_form(),
+        "airflow-runs": corpus_form(),
         "stored-format": INDEX.names,
         "operations": set(re.findall(r"PREP_OPS_[A-Z0-9_]+", source)),
     }

@@ -1,5 +1,6 @@
 """The compose stack: Celery workers that share no disk, PostgreSQL, Redis and SeaweedFS."""
 
+import datetime
 import threading
 import uuid
 from collections import Counter
@@ -8,6 +9,7 @@ import pytest
 import requests
 
 from demo.local_airflow import wait_for
+from prep_ops.steps.records import PackRecord
 from prep_ops.store.documents import Record
 from prep_ops.store.opening import open_store
 from tests.stores.contract import StoreContract
@@ -23,16 +25,19 @@ pytestmark = [pytest.mark.stack, pytest.mark.timeout(900)]
 def stack(tmp_path_factory):
     impatient = {
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "30",
-        "AIRFLOW__CELERY__WORKER_CONCURRENCY": "2",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
-    with ComposeStack(tmp_path_factory.mktemp("stack"), **impatient) as stack, pytest.MonkeyPatch.context() as patch:
+    with (
+        ComposeStack(tmp_path_factory.mktemp("stack"), "WORKER_TASKS=2", **impatient) as stack,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         stack.cats = stack.project(
             "cats",
             part_size=5,
             download={"timeout": 300},
             airflow={"retries": 2, "network_queue": "network", "max_downloads": 3},
         )
+        stack.daily = stack.project("daily", source={"kind": "urls", "path": "daily-{date}.tsv"}, schedule="@daily")
         stack.up()
         use_endpoint(stack.s3_url, patch)
         patch.setenv("AWS_ACCESS_KEY_ID", stack.secrets["S3_ACCESS_KEY"])
@@ -44,6 +49,25 @@ class TestSeaweedFS(StoreContract):
     @pytest.fixture
     def store(self, stack):
         return open_store(f"s3://corpora/_contract/{uuid.uuid4().hex}")
+
+
+def test_ten_backfilled_dates_and_tonight_s_run_ask_for_each_url_once(stack, site):
+    project, today = stack.daily, datetime.datetime.now(datetime.UTC).date()
+    days = [str(today - datetime.timedelta(days=back)) for back in range(10, -1, -1)]
+    for at, day in enumerate(days):
+        project.serve(site, range(at // 2, at // 2 + 20), f"daily-{day}.tsv")
+    dates = {"from_date": f"{days[0]}T00:00:00Z", "to_date": f"{days[-2]}T00:00:00Z"}
+
+    stack.unpause("corpus_daily")
+    backfill = stack.api("POST", "backfills", {"dag_id": "corpus_daily", **dates})
+
+    assert ({run["state"] for run in stack.runs("corpus_daily", 11)}, backfill["max_active_runs"]) == ({"success"}, 10)
+    assert site.take_requests() == sorted(f"/{number}.jpg" for number in range(25))
+    assert sum(pack.counts["pictures"] for pack in project.corpus.records(PackRecord)) == 25
+    assert [sorted(project.images(at=day)) for day in days] == [
+        sorted(map(jpeg, range(at // 2, at // 2 + 20))) for at in range(11)
+    ]
+    assert project.release().date == days[-1]
 
 
 def test_a_build_survives_the_death_of_a_worker(stack, site):

@@ -31,6 +31,8 @@ def test_the_stack_is_pinned_checked_and_on_loopback(tmp_path):
     assert [image for image in images if not re.search(r":\D*\d+\.\d+", image)] == []
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["init"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert [name for name, service in services.items() if "build" in service] == ["init"]
+    assert "$$((2 * 4))" in services["scheduler"]["command"][-1] and services["worker"]["stop_grace_period"]
     assert not {"ports", "container_name"} & services["worker"].keys()
 
 

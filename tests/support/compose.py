@@ -40,8 +40,9 @@ def make_secrets(path):
 
 
 class ComposeStack(Deployment):
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, more_env, **settings):
         super().__init__(folder)
+        (folder / ".env").write_text(f"{more_env}\n")
         self.secrets = make_secrets(folder / ".env")
         self.services = json.loads(compose_config(folder / ".env").stdout)["services"]
         self.password, self.store = self.secrets["ADMIN_PASSWORD"], "s3://corpora"

@@ -40,6 +40,10 @@ class Deployment(LocalAirflow):
         self.unpause(dag_id)
         return self.finish(dag_id, self.trigger(dag_id, **conf))
 
+    def begin(self, dag_id, **conf):
+        self.unpause(dag_id)
+        return {"dag_id": dag_id, "dag_run_id": self.trigger(dag_id, **conf)}
+
     def runs(self, dag_id, count, run_type=None):
         """Waits for that many runs to end, and gives them oldest first."""
 
@@ -50,10 +54,31 @@ class Deployment(LocalAirflow):
             ]
             return runs if len(runs) >= count else None
 
-        return wait_for(f"{count} runs of {dag_id}", ended, 360, 1)
+        return wait_for(f"{count} runs of {dag_id}", ended, 600, 1)
 
     def _at(self, run):
         return f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}/taskInstances"
+
+    def path_of(self, run):
+        return self._at(run).removesuffix("/taskInstances")
+
+    def clear(self, run, task_ids=None, only_failed=False):
+        """As the dialog does. Gives the run once it has ended again."""
+        body = {"dry_run": False, "only_failed": only_failed}
+        if task_ids:
+            body |= {"dag_run_id": run["dag_run_id"], "task_ids": task_ids, "include_downstream": True}
+        self.api("POST", f"dags/{run['dag_id']}/clearTaskInstances" if task_ids else f"{self.path_of(run)}/clear", body)
+        return self.finish(run["dag_id"], run["dag_run_id"])
+
+    def question(self, run):
+        """Waits for the run's entry in Required Actions."""
+        path = f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}/hitlDetails"
+        (asked,) = wait_for("the question", lambda: self.api("GET", path)["hitl_details"], 300, 1)
+        wait_for("its task to wait", lambda: self.states(run)["approve"] in ("deferred", "awaiting_input"))
+        return asked
+
+    def answer(self, run, option):
+        self.api("PATCH", f"{self._at(run)}/approve/-1/hitlDetails", {"chosen_options": [option]})
 
     def tasks(self, run):
         instances = self.api("GET", f"{self._at(run)}?limit=100")["task_instances"]

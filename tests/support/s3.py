@@ -42,9 +42,9 @@ def new_bucket(url, monkeypatch):
     return f"s3://{name}"
 
 
-def put(url, data):
+def put(url, data, **options):
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    s3_client.s3_client().put_object(Bucket=bucket, Key=key, Body=data)
+    s3_client.s3_client().put_object(Bucket=bucket, Key=key, Body=data, **options)
 
 
 class _Relay(Handler):

@@ -1,4 +1,5 @@
 import os
+import random
 import resource
 import shutil
 from multiprocessing import forkserver
@@ -122,3 +123,19 @@ def test_transforms(project):
     flipping = image_transform(flip=True, value_range=(0, 255))
     assert {torch.allclose(flipping(plain), plain.flip(-1).float()) for _ in range(20)} == {True, False}
     assert len({image_transform(4, random_crop=True)(plain).sum().item() for _ in range(10)}) > 1
+
+
+@pytest.mark.parametrize("random_crop", [False, True])
+def test_crops_and_flips_are_torchvision_s(random_crop):
+    from torchvision.transforms import v2
+
+    chance = random.Random(0)
+    for seed in range(200):
+        crop = chance.randint(1, 9), chance.randint(1, 9)
+        image = torch.randint(256, (3, *(chance.randint(side if random_crop else 1, 12) for side in crop))).byte()
+        theirs = v2.Compose([(v2.RandomCrop if random_crop else v2.CenterCrop)(crop), v2.RandomHorizontalFlip()])
+        ours = image_transform(crop, random_crop=random_crop, flip=True, value_range=(0, 255))
+
+        results = [(torch.manual_seed(seed), transform(image))[1].float() for transform in (ours, theirs)]
+
+        assert torch.equal(*results)

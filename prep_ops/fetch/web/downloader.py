@@ -9,22 +9,23 @@ import time
 import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 from urllib.parse import urljoin
 
 import uvloop
 from yarl import URL
 
 from prep_ops.errors import TRANSIENT_REASONS, Drop, StoreError
-from prep_ops.fetch.validators import Validators
-from prep_ops.fetch.verdicts import is_refusal, retry_after
+from prep_ops.fetch.access import all_headers, for_host
+from prep_ops.fetch.validators import Fetched, Validators
+from prep_ops.fetch.verdicts import is_refusal, retry_after, status_failure
 from prep_ops.fetch.web import robots
 from prep_ops.fetch.web.addresses import Dns
 from prep_ops.fetch.web.client import Client, Reply, parse_url
 from prep_ops.fetch.web.host import MAX_RETRY_AFTER, Host, HostGivenUp
-from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in, status_failure
+from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in
 from prep_ops.spec.sections import Download
 
 _FIRST_BACKOFF = 0.25
@@ -33,11 +34,6 @@ _DONE_BEFORE_THE_NEXT_LIST = 0.9
 _SECONDS_BETWEEN_RAISES = 1.0
 _FILES_FOR_OTHER_USES = 64
 _FILES_FOR_A_CONNECTION = 4  # Its socket, a spooled body, and its host's idle sockets.
-
-
-class Fetched(NamedTuple):
-    body: bytes | None  # None when the server says that our copy is current.
-    validators: Validators
 
 
 Sink = Callable[[int, Fetched | Drop], None]
@@ -63,8 +59,12 @@ def _most_connections(wanted: int) -> int:
 class Downloader:
     """Runs its own event loop. Several threads may `fetch`; they share the limits, and go in order of arrival."""
 
-    def __init__(self, settings: Download, spool: Path) -> None:
+    def __init__(self, settings: Download, spool: Path, tasks: int = 1) -> None:
+        """`tasks` may be downloading at once, and each gets an equal share of `host_limits`."""
         self._settings = settings
+        self._headers = all_headers()
+        self._shares = {host: asyncio.Semaphore(most // tasks) for host, most in settings.host_limits.items()}
+        self._limited_clients: dict[str, Client] = {}
         self._spool = spool
         self._dns = Dns()
         self._robots = robots.Robots()
@@ -89,6 +89,8 @@ class Downloader:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            for client in self._limited_clients.values():
+                await client.close()
 
         with self._stopping:  # A list that came in after the cancelling would wait for ever.
             asyncio.run_coroutine_threadsafe(cancel_the_rest(), self._loop).result()
@@ -211,14 +213,18 @@ class Downloader:
         async def robots_file(address: URL) -> bytes:
             return (await self._with_retries(client, address, {}, is_image=False)).body
 
-        seconds_left = self._settings.timeout
+        seconds_left, was_secure = self._settings.timeout, False
         for hop in range(self._settings.max_redirects + 1 if is_image else 6):
             if is_image and is_placeholder(url, redirected=hop > 0):
                 raise Drop("placeholder", str(url))
             if is_image and self._settings.robots:
                 await self._robots.check(url, url.origin(), robots_file)
+            was_secure |= url.scheme == "https"
+            # A redirect from HTTPS must not get a secret sent in the clear.
+            named = None if was_secure and url.scheme == "http" else for_host(self._headers, url.raw_host, url.port)
+            sent = headers | self._headers[named] if named else headers
             try:
-                reply, seconds = await self._ask(client, url, headers, seconds_left, is_image)
+                reply, seconds = await self._ask(client, url, sent, seconds_left, is_image)
             except Drop as drop:
                 if drop.reason == "tls" and hop and not is_image:  # Another host's certificate, not the images' own.
                     raise Drop("connection", f"a redirect to {url.host}: {drop.detail}") from None
@@ -234,13 +240,22 @@ class Downloader:
             seconds_left -= seconds
         raise Drop("http_error", "too many redirects")
 
+    def _within_limit(self, client: Client, url: URL) -> tuple[Client, AbstractAsyncContextManager[None]]:
+        """A host with a limit has one client, however it is reached, so that idle connections count too."""
+        if not (name := for_host(self._shares, url.raw_host, url.port)):
+            return client, nullcontext()
+        if name not in self._limited_clients:
+            self._limited_clients[name] = Client(self._settings, self._dns, self._proxies, self._spool)
+        return self._limited_clients[name], self._shares[name]
+
     async def _ask(
         self, client: Client, url: URL, headers: dict[str, str], seconds: float, is_image: bool
     ) -> tuple[Reply, float]:
         """One request and the time that it took. Waiting for a turn does not count against the deadline."""
         cap = self._settings.max_bytes if is_image else robots.MAX_BYTES
+        client, share = self._within_limit(client, url)
         with self._host(url.origin()) as host:
-            async with host.turn(), self._connections:
+            async with host.turn(), share, self._connections:
                 asked_at = time.monotonic()
                 reply = await client.get(url, headers, seconds, cap, cut_at_cap=not is_image)
                 wait = retry_after(reply.headers.get("Retry-After")) if reply.status in (429, 503) else None

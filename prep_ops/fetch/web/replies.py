@@ -10,23 +10,9 @@ from prep_ops.errors import Drop
 from prep_ops.fetch.urls import AGENT_TOKEN
 
 REDIRECTS = (301, 302, 303, 307, 308)
-_STATUS_REASONS = {
-    401: "forbidden",
-    403: "forbidden",
-    451: "forbidden",
-    404: "not_found",
-    410: "not_found",
-    407: "connection",  # Our own proxy, which says nothing about the image.
-    408: "timeout",
-    429: "rate_limited",
-}
 _PLACEHOLDER_NAMES = ("removed.png", "photo_unavailable")
 # Directives that hold a colon, and so could be taken for the name of a crawler.
 _VALUED_DIRECTIVES = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
-
-
-def status_failure(status: int) -> Drop:
-    return Drop(_STATUS_REASONS.get(status, "server_error" if status >= 500 else "http_error"), f"HTTP {status}")
 
 
 def transport_failure(error: BaseException) -> Drop:

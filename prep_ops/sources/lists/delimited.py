@@ -21,7 +21,7 @@ Lines = Iterator[tuple[int, str | None]]
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|", "txt": "\t"}
 _LINES_LOOKED_AT = 60
 _LINES_IN_A_RECORD = 200
-_URL = re.compile(r'[\s"]*https?://', re.IGNORECASE)
+_URL = re.compile(r'[\s"]*(https?|s3)://', re.IGNORECASE)
 _ESCAPED_QUOTES = re.compile(r'"[^"]*(?:""[^"]*)+"')
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 

@@ -4,10 +4,10 @@ import hashlib
 import time
 from collections import defaultdict
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 from prep_ops.errors import Drop
-from prep_ops.fetch.validators import Validators
+from prep_ops.fetch.locations import is_s3
+from prep_ops.fetch.validators import Fetched, Validators
 from prep_ops.fetch.verdicts import is_ban
 from prep_ops.formats.pack import PackWriter
 from prep_ops.imaging.settings import Job, Recipe
@@ -16,9 +16,6 @@ from prep_ops.releases.tombstones import load_tombstones, tombstone_names
 from prep_ops.steps.download.ledger import LedgerLine, WantedLine
 from prep_ops.steps.stage import Work
 from prep_ops.store.scratch import scratch_root
-
-if TYPE_CHECKING:
-    from prep_ops.fetch.web.downloader import Fetched
 
 _HASHES_BY_LENGTH = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 # Imgur's "removed" picture, by size and MD5, for when it comes without the telltale redirect.
@@ -45,7 +42,8 @@ class Collector:
             by_container[image.container].append(image)
         for name, some in by_container.items():
             if name is None:
-                self._ask_hosts(some)
+                self._ask_hosts([image for image in some if not is_s3(image.ref)])
+                self._ask_buckets([image for image in some if is_s3(image.ref)])
             else:
                 self._read_container(name, some)
         self._keep_only_decodable_replacements(images)
@@ -66,16 +64,29 @@ class Collector:
                 self._note(image, body, Validators())
 
     def _ask_hosts(self, images: list[WantedLine]) -> None:
+        if not images:
+            return
         from prep_ops.fetch.web.downloader import Downloader
 
-        def sink(number: int, answer: "Fetched | Drop") -> None:
-            if isinstance(answer, Drop):
-                self._note(images[number], answer, Validators())
-            else:
-                self._note(images[number], *answer)
+        session = self._work.session
+        downloader = session.shared(
+            Downloader, lambda: Downloader(session.run.download, scratch_root(), session.task.downloads_at_once)
+        )
+        downloader.fetch(_requests(images), lambda number, answer: self._note_answer(images[number], answer))
 
-        downloader = self._work.session.shared(Downloader, lambda: Downloader(self._work.run.download, scratch_root()))
-        downloader.fetch([(i.member or i.ref, Validators(i.etag, i.last_modified)) for i in images], sink)
+    def _ask_buckets(self, images: list[WantedLine]) -> None:
+        if not images:
+            return
+        from prep_ops.fetch.objects import fetch_objects
+
+        for image, answer in zip(images, fetch_objects(_requests(images), self._work.run.download), strict=True):
+            self._note_answer(image, answer)
+
+    def _note_answer(self, image: WantedLine, answer: Fetched | Drop) -> None:
+        if isinstance(answer, Drop):
+            self._note(image, answer, Validators())
+        else:
+            self._note(image, *answer)
 
     def _note(self, image: WantedLine, body: bytes | Drop | None, validators: Validators) -> None:
         self._work.advance(self._pictures_of[image.image_key])
@@ -115,6 +126,10 @@ class Collector:
         for (image, _), (picture,) in zip(replaced, results, strict=True):
             if picture.reason:
                 del self.lines[image.image_key]
+
+
+def _requests(images: list[WantedLine]) -> list[tuple[str, Validators]]:
+    return [(image.member or image.ref, Validators(image.etag, image.last_modified)) for image in images]
 
 
 def _hash(body: bytes, length: int) -> str:

@@ -76,7 +76,7 @@ def download_part(work: Work) -> PackRecord:
         wanted, writer = packing.wanted(scratch), PackWriter(scratch / "images.pack")
         lines = packing.fill(writer, wanted)
         if outage := describe_outage(wanted, lines):
-            if not work.session.is_last_try:
+            if not work.session.task.is_last_try:
                 packing.commit_share(writer, [line for line in lines if not may_pass(line)])
                 raise OutageError(f"this looks like an outage: {outage}; what was fetched is kept for the retry")
             log.warning("This looks like an outage: %s; the next build will ask for them again", outage)

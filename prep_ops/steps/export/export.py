@@ -7,6 +7,7 @@ from pathlib import Path
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError, PrepOpsError, StoreError, disk_errors_explained
+from prep_ops.fetch.access import connection_for, using
 from prep_ops.progress import progress
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.exports.destination import destination
@@ -50,7 +51,8 @@ def refresh_exports(corpus: Repository, exports: list[Export]) -> list[str]:
 def export_failure(corpus: Repository, run: Run) -> PrepOpsError | None:
     """Refreshes a run's exports for a command that has already moved `latest`, and has that to report either way."""
     try:
-        refresh_exports(corpus, run.exports)
+        with using(run.access(corpus)):
+            refresh_exports(corpus, run.exports)
     except PrepOpsError as error:
         return error
     return None
@@ -91,7 +93,7 @@ def _write(contents: Contents, settings: Export, target: Path) -> None:
 
 def _export_to_s3(contents: Contents, settings: Export, stamp: str, only_if_stale: bool) -> str | None:
     """S3 cannot swap a folder, so each export gets a prefix of its own, and `latest.json` names the current one."""
-    store = open_store(settings.out)
+    store = open_store(settings.out, connection_for(settings.out))
     note, version = store.read("latest.json") or (b'{"stamp": null}', None)
     try:
         is_current = json.loads(note)["stamp"] == stamp

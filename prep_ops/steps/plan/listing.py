@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from prep_ops.fetch.access import row_prefixes
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.formats.sql import Database, without_passwords_sql
 from prep_ops.formats.tables import LISTING
@@ -25,6 +26,8 @@ class Listing:
         self.source = open_source(settings, inputs)
         if self.source.has_no_fingerprint:
             inputs.note([file_sha256(path) for path in self._snapshot.segments], self._snapshot.facts.model_dump())
+        if prefixes := row_prefixes():
+            inputs.note("rows in", prefixes)
         self.key = digest(1, settings._revision, settings._reading(), spec.limit, inputs.fingerprint)
         self.look_up()
         if self._record and self._record.format_version == 1 and self._has_passwords():
@@ -50,6 +53,9 @@ class Listing:
         if self._record:
             return self._corpus.tables(self._record.files.values(), self._inputs.scratch)
         return list(map(str, self._snapshot.segments))
+
+    def new_paths(self) -> list[str]:
+        return [] if self._record else self.paths()
 
     def commit(self, taken_down: str | None) -> None:
         """Rows that meet the condition lose their text first, so that a purge is not undone by the next build."""

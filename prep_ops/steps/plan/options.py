@@ -23,10 +23,14 @@ class Options:
     refetch: bool = False
     force: bool = False
     retry_reason: str | None = None  # Drop reasons, with commas between.
-    # Any of these that differs from the spec makes the run a trial.
+    # Any of these makes the run a trial, even where it says what the spec says.
     limit: int | None = None
     sizes: list[int | str] | None = None
     split: str | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        return self.limit is not None or bool(self.sizes or self.split)
 
     @property
     def retry_reasons(self) -> list[str]:

@@ -5,20 +5,19 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from prep_ops.fetch.access import Access, using
 from prep_ops.fetch.inputs import Inputs, open_inputs
-from prep_ops.formats.sql import Database, database
+from prep_ops.formats.sql import Database, Relation, database
 from prep_ops.formats.tables import LEDGER, LISTING
 from prep_ops.passwords import without_passwords
-from prep_ops.releases.diff import diff_listings
-from prep_ops.releases.history import latest
 from prep_ops.releases.model import Outputs
 from prep_ops.releases.tombstones import load_tombstones, tombstone_names
+from prep_ops.releases.turn import NotOurTurn, Turn
 from prep_ops.sources.registry import ready_settings
 from prep_ops.spec.model import Spec
 from prep_ops.steps.download.stage import PackStage
-from prep_ops.steps.lmdb.estimate import resized_pack_bytes
 from prep_ops.steps.plan.decode_again import copy_as_new_attempts, lines_to_decode_again
 from prep_ops.steps.plan.exclusions import warn_of_unknown_lines, write_exclusions
 from prep_ops.steps.plan.listing import Listing
@@ -29,7 +28,8 @@ from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
 from prep_ops.steps.select.attempts import current_attempts
 from prep_ops.steps.select.fates import rule_tables, screen_rows
-from prep_ops.steps.session import Session
+from prep_ops.steps.select.rules import Tables
+from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.steps.stage import Results, Work
 from prep_ops.steps.stages import active_stages, all_results, missing_stages
 from prep_ops.store.documents import Blob, new_id
@@ -39,22 +39,27 @@ from prep_ops.store.scratch import scratch_folder
 log = logging.getLogger(__name__)
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     run: Run
     tables: dict[Blob, Path]  # What the run names and the store does not have yet.
+    known: list[Results]
     stale: list[Results]  # The known parts that lack a stage's result.
     decode_again: list[tuple[PackRecord, list[int]]]
     taken_down: str | None  # SQL that is true of such rows of the listing.
+    listed: Relation
+    rule_tables: Tables
 
 
-def plan(corpus: Repository, spec: Spec, options: Options, take_lease: Callable[[str], str | None]) -> Run:
-    """Nothing is written until the whole source has been read. `take_lease` is then given the run's id."""
-    with _planner(corpus, spec, options, is_dry=False) as planner:
-        lease = take_lease(planner.id)
+def plan(corpus: Repository, spec: Spec, options: Options, lease: str, start_writing: Callable[[], Turn | None]) -> Run:
+    """Nothing is written until the whole source has been read. `start_writing` gives any turn that is in the way."""
+    with open_planner(corpus, spec, options, is_dry=False) as planner:
+        other = start_writing()
         planner.inputs.commit()
         planner.listing.look_up()  # Again: until now, gc was free to delete it.
         drawn = planner.draw_up()
         planner.listing.commit(drawn.taken_down)
+        if other:  # Only now, so that the next try finds the listing.
+            raise NotOurTurn(corpus, other)
         for blob, path in drawn.tables.items():
             corpus.put_at(blob.path, path, blob.sha256)
         copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
@@ -79,36 +84,12 @@ def _pack_what_only_we_have(corpus: Repository, run: Run) -> None:
     if spools := {name for name, container in run.containers.items() if container.kind == "spool"}:
         from prep_ops.steps.download.part import pack_ahead
 
-        with Session(corpus, run, {}) as session:
+        with Session(corpus, run, {}, TaskFacts()) as session:
             for part in run.new_parts:
                 pack_ahead(Work(session, PackStage(), part.key, {}), lambda line: line.container in spools)
 
 
-def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
-    """What a build would do. It fetches no image and writes nothing to the store."""
-    with _planner(corpus, spec, options, is_dry=True) as planner:
-        run, _, stale, decode_again, _ = planner.draw_up()
-        current = latest(corpus)
-        before = corpus.tables(current.listing_files if current else (), planner.inputs.scratch)
-        changes = diff_listings(planner.db, before, planner.listing.paths()).counts()
-    resizing = run.outputs.resizing
-    packs = [results["pack"] for results in stale if "lmdb" not in results]
-    pictures = sum(part.pictures for part in run.new_parts) + sum(pack.counts["fetched"] for pack in packs)
-    return {
-        "name": spec.name,
-        "date": run.date,
-        "trial": run.is_trial,
-        "rows": {"source": planner.listing.rows, **changes},
-        "parts": {"new": len(run.new_parts), "reused": len(run.known_parts)},
-        "images_to_fetch": sum(part.images for part in run.new_parts),
-        "pictures_to_resize": pictures + sum(len(lines) for _, lines in decode_again) if resizing else 0,
-        "bytes_to_write": sum(part.output_bytes for part in run.new_parts)
-        + sum(resized_pack_bytes(resizing, pack) for pack in packs),
-        "warnings": run.warnings,
-    }
-
-
-class _Planner:
+class Planner:
     def __init__(self, corpus: Repository, db: Database, spec: Spec, options: Options, inputs: Inputs) -> None:
         self.id = new_id()
         self.db = db
@@ -116,7 +97,7 @@ class _Planner:
         self._corpus = corpus
         self._spec = options.applied_to(spec)
         self._options = options
-        self._is_trial = self._spec.storable() != spec.storable()
+        self._is_trial = options.is_trial
         settings = ready_settings(self._spec, inputs, options.as_of)
         self.listing = Listing(corpus, db, self._spec, settings, inputs)
         self._exclusions = None
@@ -144,7 +125,7 @@ class _Planner:
             known_parts=[],
         )
 
-    def draw_up(self) -> _Plan:
+    def draw_up(self) -> Plan:
         corpus, db, spec, options, scratch = self._corpus, self.db, self._spec, self._options, self.inputs.scratch
         run = self._bare_run(tombstone_names(corpus))
         tombstone = load_tombstones(corpus, run.tombstones)
@@ -175,21 +156,25 @@ class _Planner:
         barred = (
             f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {tables.takedowns.has('lower(hex(sha256))')}"
         )
-        return _Plan(
+        return Plan(
             run.model_copy(update={"known_parts": list(known), "new_parts": new_parts, "unfinished": unfinished}),
             new_tables,
+            list(known.values()),
             stale,
             [(packs[at], lines) for at, lines in again.items()],
             f"{tables.takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None,
+            listed,
+            tables,
         )
 
 
 @contextmanager
-def _planner(corpus: Repository, spec: Spec, options: Options, is_dry: bool) -> Iterator[_Planner]:
+def open_planner(corpus: Repository, spec: Spec, options: Options, is_dry: bool) -> Iterator[Planner]:
     limit = options.applied_to(spec).limit
     with (
+        using(Access(corpus.store.url, spec.buckets, spec.download.headers)),
         scratch_folder() as scratch,
         open_inputs(corpus, scratch, offline=spec.offline, reads_in_place=is_dry or limit is not None) as inputs,
         database(scratch) as db,
     ):
-        yield _Planner(corpus, db, spec, options, inputs)
+        yield Planner(corpus, db, spec, options, inputs)

@@ -21,6 +21,7 @@ def fetch_policy(settings: Download) -> dict[str, Any]:
         "robots": settings.robots,
         "opt_out": sorted(settings.opt_out),
         "http_error": settings.max_redirects,
+        **({"forbidden": settings.model_dump()["headers"]} if settings.headers else {}),
     }
 
 
@@ -46,7 +47,7 @@ def listed_pictures(
     # A link is not asked again if the last image that it gave is taken down, whatever it has answered since.
     is_taken_down = takedowns.has(f"CASE WHEN {options.refetch} OR reason IS NOT NULL THEN lower(hex(sha256)) END")
     return db.table(
-        f"""SELECT position, image, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
+        f"""SELECT picture, position, image, file_number, line, NOT ({spec.offline} AND is_url) AND CASE
                 WHEN file_number IS NULL THEN true
                 WHEN reason = 'taken_down' OR {is_taken_down} THEN false
                 WHEN reason IS NULL THEN {options.refetch} AND is_url

@@ -7,7 +7,7 @@ from prep_ops.releases.model import Manifest, Pointer
 from prep_ops.steps.records import Selection
 from prep_ops.steps.run import Run
 from prep_ops.steps.stages import output_digest
-from prep_ops.steps.validate.gates import failed_gates
+from prep_ops.steps.validate.gates import failed_gates, gate_name
 from prep_ops.store.repository import Repository
 
 
@@ -17,7 +17,19 @@ class PublishDecision(NamedTuple):
     is_behind: bool  # A later date, or a later plan of this date, has been checked.
     previous: Manifest | None
     identical_release: Manifest | None  # The current release, if it has this build's content and output settings.
+    to_replace: Manifest | None  # The release that the gates compare with.
     failed_checks: list[str]
+    waived_checks: list[str]  # They failed too, but the run was forced or approved.
+
+    def why_latest_stays(self, run: Run) -> str | None:
+        """Even if this build makes a release."""
+        if run.is_trial:
+            return "this is a trial"
+        if self.pointer and self.is_behind:
+            if self.pointer.date > run.date:
+                return f"it is as of a later date, {self.pointer.date}"
+            return "a build that was planned later has finished"
+        return "a rollback holds it until `prep-ops resume`" if self.pointer and self.pointer.is_held else None
 
 
 def decide_publish(corpus: Repository, run: Run, selection: Selection) -> PublishDecision:
@@ -36,8 +48,11 @@ def decide_publish(corpus: Repository, run: Run, selection: Selection) -> Publis
     identity = selection.content_digest, output_digest(run)
     same = next((m for m in current if can_reuse and m and (m.content_digest, m.output_digest) == identity), None)
     # A release that was let through by force must not fail every quiet night after it.
-    is_settled = run.is_forced or (same is not None and same.rows == selection.rows)
+    is_settled = same is not None and same.rows == selection.rows
     # Neither a trial nor an earlier date replaces `latest`, and both may rightly be smaller.
     to_replace = None if is_behind or run.is_trial else latest
     failed = [] if is_settled else failed_gates(corpus, run.gates, selection, to_replace)
-    return PublishDecision(pointer, version, is_behind, marked if is_behind else latest, same, failed)
+    waived = [check for check in failed if run.is_forced or gate_name(check) in run.approved]
+    failed = [check for check in failed if check not in waived]
+    previous = marked if is_behind else latest
+    return PublishDecision(pointer, version, is_behind, previous, same, to_replace, failed, waived)

@@ -1,5 +1,7 @@
 """Writing the manifest, and moving `latest` by compare-and-swap."""
 
+from typing import Any
+
 from prep_ops.errors import StoreError
 from prep_ops.releases.history import POINTER, SWAP_ATTEMPTS, load_manifest, manifest_path, mark_date, swap_pointer
 from prep_ops.releases.model import Pointer
@@ -26,7 +28,7 @@ def publish(corpus: Repository, run: Run, selection: Selection, load_parts: Load
         pointer = decision.pointer
         if pointer and pointer.moved_by == run.planned:  # An earlier try got this far, and may not have told anyone.
             mark_date(corpus, run.date, run.planned, pointer.release)
-            return build_report(corpus.name, run, selection, pointer.release, published=True, moved_latest=True)
+            return _published(corpus, run, selection, pointer.release, moved_latest=True)
         _require_no_new_takedown(corpus, run, decision)
         if decision.failed_checks or decision.identical_release:
             _withdraw(corpus, run, decision)
@@ -85,4 +87,15 @@ def _try_to_move_latest(
             return None
     if not run.is_trial:
         mark_date(corpus, run.date, run.planned, release)
-    return build_report(corpus.name, run, selection, release, published=release == run.id, moved_latest=moves)
+    if release != run.id:
+        return build_report(corpus.name, run, selection, release)
+    verdict = {"waived_checks": decision.waived_checks, "latest_stays": decision.why_latest_stays(run)}
+    return _published(corpus, run, selection, release, moved_latest=moves, **verdict)
+
+
+def _published(corpus: Repository, run: Run, selection: Selection, release: str, **verdict: Any) -> BuildReport:
+    if run.approved:
+        corpus.delete([f"refused/{run.planned}.json"])
+    if manifest := load_manifest(corpus, release):
+        verdict |= {"previous": manifest.previous, "changes": manifest.changes}
+    return build_report(corpus.name, run, selection, release, published=True, **verdict)

@@ -35,6 +35,11 @@ def _shard_keys(build: BuildInputs, selection: Selection, part: Part) -> dict[st
     }
 
 
+def missing_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> dict[str, str]:
+    keys = _shard_keys(build, selection, part)
+    return {split: key for split, key in keys.items() if not corpus.record(ShardRecord, key)}
+
+
 def with_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> Part | None:
     """The part as a release lists it, or None while one of its shards is missing."""
     shards, paths = {}, [path for path in part.records if not path.startswith("records/shard/")]
@@ -67,8 +72,7 @@ def shard(corpus: Repository, build: BuildInputs, selection: Selection, parts: l
 
 
 def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> None:
-    keys = _shard_keys(build, selection, part)
-    if not (missing := {split: key for split, key in keys.items() if not corpus.record(ShardRecord, key)}):
+    if not (missing := missing_shards(corpus, build, selection, part)):
         return
     slices = selection.parts[part.key]
     packs = {role: blob for role, blob in part.files.items() if role in ("pack", "converted")}

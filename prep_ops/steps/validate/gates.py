@@ -1,15 +1,29 @@
 """The gates: what makes a build too poor to publish."""
 
+import math
 from typing import Any
 
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import INDEX
-from prep_ops.releases.model import Manifest, Segment
+from prep_ops.releases.model import Manifest, RowCounts, Segment
 from prep_ops.releases.summary import annotated_rows
 from prep_ops.spec.sections import Gates
 from prep_ops.steps.records import Selection
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
+
+# The gates that fewer kept rows can only make worse.
+ROW_COUNT_GATES = ("min_yield", "max_shrink")
+
+
+def gate_name(failed_check: str) -> str:
+    return failed_check.partition(":")[0]
+
+
+def fewest_rows(gates: Gates, rows: RowCounts, latest: Manifest | None) -> int:
+    """That those gates let through."""
+    least = max(gates.min_yield * rows.eligible, (1 - gates.max_shrink) * latest.rows.kept if latest else 0)
+    return math.ceil(round(least, 6))
 
 
 def failed_gates(corpus: Repository, gates: Gates, selection: Selection, latest: Manifest | None) -> list[str]:

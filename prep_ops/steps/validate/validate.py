@@ -17,6 +17,8 @@ LoadParts = Callable[[Iterable[str]], list[Part]]
 def validate(corpus: Repository, run: Run, selection: Selection, load_parts: LoadParts) -> None:
     decision = decide_publish(corpus, run, selection)
     if decision.failed_checks:
+        if run.gates.on_refusal == "ask":  # The draft lets a person see the pictures before deciding.
+            draft(corpus, run, selection, load_parts, decision.previous)
         refuse(corpus, run, selection, decision.failed_checks)
     if not decision.identical_release:
         draft(corpus, run, selection, load_parts, decision.previous)
@@ -40,3 +42,9 @@ def draft(
     manifest = with_changes(corpus, manifest, previous)
     made = {blob.path: blob for blob in (manifest.parts, manifest.added) if blob}
     return corpus.commit(DraftRecord(key=key, files=made, facts=manifest)).facts
+
+
+def last_draft(corpus: Repository, run_id: str) -> Manifest | None:
+    keys = [key for key in corpus.names("records/validate") if key.partition("_")[0] == run_id]
+    record = corpus.record(DraftRecord, keys[-1]) if keys else None
+    return record.facts if record else None

@@ -1,0 +1,91 @@
+"""A dry run says what the build then does."""
+
+import random
+
+import pytest
+
+from tests.support.pictures import jpeg
+from tests.support.project import files_in
+
+
+def plan(project, *flags):
+    return project.json("plan", project.spec, *flags)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_nothing_to_fetch_a_plan_is_exact(project, site, seed):
+    chance = random.Random(seed)
+    images = [jpeg(number % 17) for number in range(20)]
+    rows = [(site.add(f"/{at}.jpg", image), "word " * chance.randint(1, 6)) for at, image in enumerate(images)]
+    project.configure(part_size=7).write_list([*rows, (f"{site.url}/dead", "dead link")])
+    project.build()
+    for _ in range(4):
+        project.write("no.txt", "\n".join(url for url, _ in chance.sample(rows, chance.choice([0, 1, 12]))))
+        project.configure(
+            exclude=["no.txt"],
+            dedupe=chance.choice([None, "exact"]),
+            filters={"min_text_length": chance.choice([None, 5, 20])},
+        )
+        listed = [(url, text + "!" * (chance.random() < 0.2)) for url, text in rows if chance.random() < 0.95]
+        project.write_list(listed)
+        before = files_in(project.store)
+
+        said = plan(project)
+
+        assert files_in(project.store) == before
+        done = project.build(status=int(bool(said["failed_checks"])))
+        assert (said["failed_checks"], said["unknown"]) == (done["failed_checks"], [])
+        done = project.build("--force") if done["failed_checks"] else done
+        assert {name: said["rows"][name] for name in done["rows"]} == done["rows"]
+        assert {name: said["rows"][name] for name in done["changes"]} == done["changes"]
+        assert (said["unchanged"], done["waived_checks"]) == (not done["published"], said["failed_checks"])
+        by_rule = [line["detail"] for line in project.index() if line["fate"] in ("filtered", "excluded")]
+        assert said["rows"]["dropped_by_rule"].get("exclude", 0) == by_rule.count("exclude")
+        assert said["rows"]["dropped_by_rule"].get("min_text_length", 0) == by_rule.count("min_text_length")
+
+
+def test_a_plan_counts_the_shards_that_a_removal_rewrites(project, site):
+    noise = [random.Random(number).randbytes(60_000) for number in range(12)]
+    rows = [(site.add(f"/{at}.jpg", jpeg(at) + tail), "x") for at, tail in enumerate(noise)]
+    project.configure(part_size=6).write_list(rows)
+    project.build()
+    project.write_list(rows[1:])
+
+    said, written = plan(project)["bytes_to_write"], project.build()["work"]["bytes_written"]
+
+    assert 5 * 60_000 < said < written < said * 1.2
+
+
+def test_a_plan_says_what_it_cannot_know_and_which_gates_are_certain(project, site):
+    project.configure(source={"kind": "urls", "path": "{date}.tsv"})
+    for date, numbers in (("01", range(3)), ("02", range(10)), ("03", range(4, 16))):
+        project.serve(site, numbers, f"2026-05-{date}.tsv")
+    first, _ = (project.build("--date", f"2026-05-{date}")["release"] for date in ("01", "02"))
+    site.take_requests()
+
+    text = project.run("plan", project.spec, "--date", "2026-05-03").stdout
+
+    assert "12 in the source = 6 kept + 0 dropped + 6 undecided" in text
+    assert "as of 2026-05-02: 6 added, 0 changed, 4 removed" in text
+    assert "they need at least 3 of those 6 rows" in text
+    project.serve(site, range(8, 12), "2026-05-03.tsv")
+    assert "will be refused:\n  max_shrink" in project.run("plan", project.spec, "--date", "2026-05-03").stdout
+    project.serve(site, range(2), "2026-05-01.tsv")
+    past = plan(project, "--date", "2026-05-01")
+    assert (past["compared_with"]["release"], past["rows"]["removed"], past["failed_checks"]) == (first, 1, [])
+    assert past["latest_stays"] == "it is as of a later date, 2026-05-02"
+    assert site.take_requests() == []
+
+
+def test_a_report_says_what_changed_what_was_forced_and_why_latest_stays(project, site):
+    project.serve(site, range(4))
+    first = project.build()["release"]
+    project.serve(site, [0, 4])
+
+    forced = project.run("build", project.spec, "--force").stdout
+
+    assert "let through max_shrink: kept 2 rows where latest has 4" in forced
+    assert f"Since cats@{first}: 1 added, 0 changed, 3 removed" in forced
+    project.run("rollback", f"cats@{first}")
+    project.serve(site, range(5))
+    assert "latest stays: a rollback holds it" in project.run("build", project.spec).stdout
