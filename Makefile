@@ -3,9 +3,12 @@ PORT ?= 8080
 MINUTES ?= 60
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Each build starts several Python processes, which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
+CORE_TESTS := tests/core tests/fetch tests/formats tests/releases tests/sources tests/stores
 
-.PHONY: demo up test test-scheduler test-browser test-stack test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-scheduler test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -27,6 +30,14 @@ test-browser: .venv/.dev
 # Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
 test-stack: .venv/.dev
 	$(PYTEST) -m stack
+
+# The oldest and the newest Airflow and the reader, each installed afresh. Needs git and the package index.
+test-installs: .venv/.dev .venv/torch/.ready
+	$(PYTEST) -m installs
+
+# The core's tests, on Airflow 3.1.0 and the libraries of its day. The golden keys are of the pinned libraries' bytes.
+test-oldest: .venv/oldest/.ready
+	.venv/oldest/bin/python -m pytest -n 2 --dist loadgroup $(CORE_TESTS) --ignore tests/formats/test_record_keys.py
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev
@@ -62,5 +73,18 @@ bench: .venv/.dev
 	$(PIP) -r requirements.txt -r requirements-dev.txt
 	@touch $@
 
+# A torch without torchvision, which other environments borrow.
+.venv/torch/.ready: | .venv/.core
+	$(PIP) --no-compile --upgrade --target .venv/torch torch==2.13.0
+	@touch $@
+
+.venv/oldest/.ready: .venv/.dev .venv/torch/.ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python --seed .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --exclude-newer 2025-09-26 apache-airflow==3.1.0 -e ".[amazon]" \
+		hypothesis "moto[server]" pytest pytest-timeout pytest-xdist tokenizers trustme webdataset
+	echo "$(CURDIR)/.venv/torch" > "$$(echo .venv/oldest/lib/*/site-packages)/torch.pth"
+	@touch $@
+
 clean:
+	[ ! -L .demo/airflow/postgres ] || rm -rf "$$(readlink .demo/airflow/postgres)"
 	rm -rf .venv .demo .bench build dist
