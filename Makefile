@@ -21,19 +21,19 @@ test: .venv/.dev
 
 # Whole DAG runs under a running Airflow.
 test-scheduler: .venv/.dev
-	$(PYTEST) -m scheduler
+	$(PYTEST) -m scheduler tests/airflow_runs
 
 # Needs chromium on PATH.
 test-browser: .venv/.dev
-	$(PYTEST) -m browser
+	$(PYTEST) -m browser tests/browser
 
 # Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
 test-stack: .venv/.dev
-	$(PYTEST) -m stack
+	$(PYTEST) -m stack tests/stack
 
 # The oldest and the newest Airflow and the reader, each installed afresh. Needs git and the package index.
 test-installs: .venv/.dev .venv/torch/.ready
-	$(PYTEST) -m installs
+	$(PYTEST) -m installs tests/installs
 
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. The golden keys are of the pinned libraries' bytes.
 test-oldest: .venv/oldest/.ready
@@ -81,7 +81,7 @@ bench: .venv/.dev
 .venv/oldest/.ready: .venv/.dev .venv/torch/.ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python --seed .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --exclude-newer 2025-09-26 apache-airflow==3.1.0 -e ".[amazon]" \
-		hypothesis "moto[server]" pytest pytest-timeout pytest-xdist tokenizers trustme webdataset
+		setuptools hypothesis "moto[server]" pytest pytest-timeout pytest-xdist tokenizers trustme webdataset
 	echo "$(CURDIR)/.venv/torch" > "$$(echo .venv/oldest/lib/*/site-packages)/torch.pth"
 	@touch $@
 

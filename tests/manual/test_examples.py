@@ -24,7 +24,10 @@ EXAMPLES = {path.stem: path for path in sorted((ROOT / "docs/examples").glob("*.
 NOT_RUN = ("make", "docker", "python3", "airflow", "pip", ".")
 RUN_EVERY_DAG = """
 import json, sys
-from airflow.dag_processing.dagbag import DagBag
+try:
+    from airflow.dag_processing.dagbag import DagBag
+except ImportError:  # Airflow 3.1
+    from airflow.models.dagbag import DagBag
 from airflow.utils.db import initdb
 initdb()
 bag = DagBag("dags")

@@ -10,12 +10,14 @@ from contextlib import closing
 import pytest
 
 from prep_ops.airflow import corpus_dag
-from tests.core.test_packaging import OFFLINE, PIP
 from tests.manual.test_examples import run_dags
 from tests.support.pictures import jpeg
 from tests.support.project import ROOT
 
 SOURCE = {"kind": "sql", "database": "shop.db", "query": "SELECT url, title AS text FROM products WHERE since <= :date"}
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 
 
 @pytest.mark.scheduler
