@@ -247,3 +247,15 @@ def test_a_link_stays_with_its_last_image_whatever_it_has_answered_since(project
     assert "/0.jpg" not in site.take_requests()
     assert project.fates() == ["taken_down", "kept", "kept", "kept"]
     assert "picture 0" not in all_text(project.store)
+
+
+def test_a_purge_of_a_link_s_old_image_keeps_its_row_where_no_release_has_the_new_one(project, site):
+    project.configure(gates={"max_shrink": 0, "min_yield": 0}).serve(site, range(3))
+    project.build()
+    site.routes |= {"/0.jpg": jpeg(9), "/1.jpg": 451}
+    project.build("--refetch", status=1)
+
+    project.run("takedown", "cats", hashed("sha256", jpeg(0)), "--purge")
+
+    project.build("--force")
+    assert (project.images(), project.index()[0]["text"]) == ([jpeg(9), jpeg(2)], "picture 0")

@@ -13,6 +13,7 @@ from prep_ops.steps.items import Items, tombstone_items
 from prep_ops.steps.plan.erase import erase_rows
 from prep_ops.steps.records import ListingRecord, PackRecord
 from prep_ops.steps.run import Run
+from prep_ops.steps.select.attempts import current_attempts
 from prep_ops.store.aside import ASIDE
 from prep_ops.store.documents import Blob, Record, digest
 from prep_ops.store.repository import Repository
@@ -128,7 +129,11 @@ def _rows_that_describe(
 def _erase_listings(
     corpus: Repository, db: Database, segments: list[Blob], barred: Items, row_ids: Relation, scratch: Path
 ) -> dict[Blob, Blob]:
-    condition = f"{barred.has_ref()} OR {barred.has(CLEAN_REF)} OR content IN (SELECT id::UUID FROM {row_ids})"
+    """A row whose reference has since given another image stays, also where no release has that one."""
+    current = current_attempts(db, attach_ledgers(corpus, db, corpus.records(PackRecord), scratch))
+    moved_on = db.table(f"SELECT picture FROM {current} WHERE sha256 IS NOT NULL AND NOT {barred.has('sha256')}")
+    condition = f"""{barred.has_ref()} OR {barred.has(CLEAN_REF)}
+                    OR (content IN (SELECT id::UUID FROM {row_ids}) AND picture NOT IN (FROM {moved_on}))"""
     erased = erase_rows(db, corpus.tables(segments, scratch), condition, scratch)
     return {segments[number]: corpus.put("tables", path) for number, path in erased.items()}
 
