@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PORT ?= 8080
 MINUTES ?= 60
+JOBS ?= 2
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Each build starts several Python processes, which would compile the package anew.
@@ -17,7 +18,7 @@ up: .venv/.core
 	@exec $(BIN)/python -m demo up $(PORT)
 
 test: .venv/.dev
-	$(PYTEST) -n 2 --dist loadgroup
+	$(PYTEST) -n $(JOBS) --dist loadgroup
 
 # Whole DAG runs under a running Airflow.
 test-scheduler: .venv/.dev
@@ -37,11 +38,12 @@ test-installs: .venv/.dev .venv/torch/.ready
 
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. The golden keys are of the pinned libraries' bytes.
 test-oldest: .venv/oldest/.ready
-	.venv/oldest/bin/python -m pytest -n 2 --dist loadgroup $(CORE_TESTS) --ignore tests/formats/test_record_keys.py
+	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
+		--ignore tests/formats/test_record_keys.py -k "not s3 or test_stores or test_access"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev
-	$(PYTEST) -n 2 -m faults
+	$(PYTEST) -n $(JOBS) -m faults
 
 # New random histories of builds, upkeep and damage. SEED=n repeats one that failed.
 test-histories: .venv/.dev

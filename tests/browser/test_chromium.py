@@ -147,8 +147,12 @@ def test_a_backfill_from_the_dialog_and_then_an_approval(airflow, page):
     log_in(airflow, page)
     form = open_form(airflow, page, "corpus_demo_daily")
     form.get_by_text("Backfill", exact=True).click()
-    for field, day in zip(form.locator("input[type=datetime-local]").all(), days, strict=False):
-        field.fill(f"{day}T00:00")
+    for at, day in enumerate(days):
+        (field := form.get_by_test_id("datetime-input").nth(at)).click()
+        page.get_by_placeholder("YYYY/MM/DD").fill(day.replace("-", "/"))
+        page.get_by_placeholder("HH:mm").fill("00:00")
+        field.click()
+        expect(page.get_by_placeholder("HH:mm")).to_have_count(0)
     expect(form.get_by_text("2 runs will be triggered")).to_be_visible()
     photograph(page, "backfill")
     other = airflow.begin("corpus_demo", dry_run=True)

@@ -14,7 +14,7 @@ def chromium_page():
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium") or shutil.which("chromium-browser")
         )
-        page = browser.new_page(viewport={"width": 1360, "height": 900})
+        page = browser.new_page(viewport={"width": 1360, "height": 900}, timezone_id="UTC")
         page.set_default_timeout(60_000)
         yield page
 
