@@ -3,6 +3,7 @@
 import datetime
 import inspect
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from airflow import __version__, sdk
@@ -49,6 +50,8 @@ elif _IS_3_1:
 else:
     from airflow.sdk.observability.stats import Stats as stats
 
+# Airflow 3.1.0's server fails to describe a run that has not started, so that is all we learn of it.
+A_QUEUED_RUN = SimpleNamespace(run_type=None, end_date=None)
 DOUBLING_RETRY_DELAY: Any = True if _IS_3_1 else 2.0
 
 
@@ -70,9 +73,15 @@ def current_dag() -> Any:
 
 def run_before(dag_id: str, moment: datetime.datetime) -> Any:
     """The DAG's run with the last logical date before a moment, if it has one. Only a running task can ask."""
+    from airflow.sdk.exceptions import AirflowRuntimeError
     from airflow.sdk.execution_time import comms, task_runner
 
-    reply: Any = task_runner.SUPERVISOR_COMMS.send(comms.GetPreviousDagRun(dag_id=dag_id, logical_date=moment))
+    try:
+        reply: Any = task_runner.SUPERVISOR_COMMS.send(comms.GetPreviousDagRun(dag_id=dag_id, logical_date=moment))
+    except AirflowRuntimeError:
+        if not _IS_3_1:
+            raise
+        return A_QUEUED_RUN
     return reply.dag_run
 
 

@@ -1,6 +1,5 @@
 """A spec's `executor_config`, as executors take it."""
 
-import copy
 from typing import Any
 
 from prep_ops.errors import InputError
@@ -15,12 +14,24 @@ def executor_config(given: dict[str, Any] | None, key: str) -> dict[str, Any] | 
     except ImportError:
         raise InputError(f"{key}.pod_override: needs apache-airflow-providers-cncf-kubernetes") from None
     try:
-        pod = PodGenerator.deserialize_model_dict(copy.deepcopy(given["pod_override"]))
+        written = _with_text_quantities(given["pod_override"])
+        written.setdefault("spec", {}).setdefault("containers", [{"name": "base"}])  # The client requires them.
+        pod = PodGenerator.deserialize_model_dict(written)
     except Exception as error:
         raise InputError(f"{key}.pod_override: not a pod: {error}") from None
     if lost := _first_lost_key(given["pod_override"], PodGenerator.serialize_pod(pod), f"{key}.pod_override"):
         raise InputError(f"{lost}: a pod has no such key; write it as in Kubernetes' YAML, such as nodeSelector")
     return given | {"pod_override": pod}
+
+
+def _with_text_quantities(value: Any, is_quantities: bool = False) -> Any:
+    """A copy. Kubernetes takes `cpu: 8`, but its newer clients only `cpu: "8"`."""
+    if isinstance(value, dict):
+        return {
+            name: str(each) if is_quantities else _with_text_quantities(each, name in ("limits", "requests"))
+            for name, each in value.items()
+        }
+    return list(map(_with_text_quantities, value)) if isinstance(value, list) else value
 
 
 def _first_lost_key(given: Any, kept: Any, path: str) -> str | None:

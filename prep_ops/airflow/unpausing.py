@@ -7,7 +7,7 @@ reports whatever it finds. After a dry run or a trial, such a run would build fo
 import datetime
 from typing import Any
 
-from prep_ops.airflow.compat import run_before
+from prep_ops.airflow.compat import A_QUEUED_RUN, run_before
 
 _AT_ONCE = datetime.timedelta(minutes=1)
 _SOON = datetime.timedelta(minutes=10)  # Long enough for Airflow to parse the DAG and start its watcher.
@@ -36,6 +36,8 @@ def rehearsal_behind(run: Any) -> str | None:
     previous = run_before(run.dag_id, run.logical_date) if is_tick else None
     if previous and previous.run_type == "scheduled" and (previous.end_date or run.start_date) > run.run_after:
         return None  # It is late because last night's run was.
+    if is_tick and newest is A_QUEUED_RUN:  # Somebody has just triggered it, to build or not, as they chose.
+        return "that is queued"
     for other in filter(None, (newest, previous)):
         if (
             other.run_type == "manual"
@@ -50,4 +52,6 @@ def rehearsal_behind(run: Any) -> str | None:
 
 def came_with_a_backfill(run: Any) -> bool:
     previous = run_before(run.dag_id, run.logical_date) if _is_a_missed_tick(run) else None
-    return previous is not None and previous.run_type == "backfill" and _came_with(run, previous)
+    return (
+        previous is not None and previous.run_type in ("backfill", A_QUEUED_RUN.run_type) and _came_with(run, previous)
+    )

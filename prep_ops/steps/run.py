@@ -66,7 +66,8 @@ class Run(BuildInputs):
     def sources(self) -> list[str]:
         """Where the rows came from, as addresses."""
         source = self.settings["source"]
-        places = [source[key].replace("{date}", self.date) for key in ("path", "mirror", "images") if source.get(key)]
+        given = (source.get(key) for key in ("path", "mirror", "images"))
+        places = [place.replace("{date}", self.date) for place in given if isinstance(place, str)]
         if source.get("dataset"):
             places.insert(0, f"hf://datasets/{source['dataset']}")
         return places or [f"prep-ops://{source['kind']}/{source.get('subset') or source.get('call') or ''}"]
