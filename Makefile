@@ -36,14 +36,16 @@ test-stack: .venv/.dev
 test-installs: .venv/.dev .venv/torch/.ready
 	$(PYTEST) -m installs tests/installs
 
-# The core's tests, on Airflow 3.1.0 and the libraries of its day. The golden keys are of the pinned libraries' bytes.
+# The core's tests, on Airflow 3.1.0 and the libraries of its day. Left out: the golden keys, which are of the pinned
+# libraries' bytes; a test that needs transformers; and the slowest, with most repeats on S3.
 test-oldest: .venv/oldest/.ready
 	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
-		--ignore tests/formats/test_record_keys.py -k "not s3 or test_stores or test_access"
+		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
+		-k "not (20000 or few_histories) and (not s3 or test_stores or test_access)"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev
-	$(PYTEST) -n $(JOBS) -m faults
+	$(PYTEST) -n $(JOBS) -m faults $(ARGS)
 
 # New random histories of builds, upkeep and damage. SEED=n repeats one that failed.
 test-histories: .venv/.dev
@@ -83,7 +85,7 @@ bench: .venv/.dev
 .venv/oldest/.ready: .venv/.dev .venv/torch/.ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python --seed .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --exclude-newer 2025-09-26 apache-airflow==3.1.0 -e ".[amazon]" \
-		setuptools hypothesis "moto[server]" pytest pytest-timeout pytest-xdist tokenizers trustme webdataset
+		setuptools hypothesis "moto[server]" pytest pytest-timeout pytest-xdist trustme webdataset
 	echo "$(CURDIR)/.venv/torch" > "$$(echo .venv/oldest/lib/*/site-packages)/torch.pth"
 	@touch $@
 

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import random
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -201,8 +202,8 @@ class StepOperator(BaseOperator):
 
 
 def _next_look(turn_began: float) -> datetime.datetime:
-    """Each look costs a task's start, so they come less often behind a long build."""
-    seconds = min(max((time.time() - turn_began) / 5, 20), 300)
+    """Each look costs a task's start, so they come less often behind a long build, and not all at once."""
+    seconds = min(max((time.time() - turn_began) / 5, 40), 200) * random.uniform(0.5, 1.5)
     return datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)
 
 

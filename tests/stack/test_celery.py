@@ -18,7 +18,7 @@ from tests.support.pictures import jpeg
 from tests.support.project import files_in
 from tests.support.s3 import use_endpoint
 
-pytestmark = [pytest.mark.stack, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.stack, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")
@@ -55,17 +55,17 @@ def test_ten_backfilled_dates_and_tonight_s_run_ask_for_each_url_once(stack, sit
     project, today = stack.daily, datetime.datetime.now(datetime.UTC).date()
     days = [str(today - datetime.timedelta(days=back)) for back in range(10, -1, -1)]
     for at, day in enumerate(days):
-        project.serve(site, range(at // 2, at // 2 + 20), f"daily-{day}.tsv")
+        project.serve(site, range(at // 4, at // 4 + 20), f"daily-{day}.tsv")
     dates = {"from_date": f"{days[0]}T00:00:00Z", "to_date": f"{days[-2]}T00:00:00Z"}
 
     stack.unpause("corpus_daily")
     backfill = stack.api("POST", "backfills", {"dag_id": "corpus_daily", **dates})
 
     assert ({run["state"] for run in stack.runs("corpus_daily", 11)}, backfill["max_active_runs"]) == ({"success"}, 10)
-    assert site.take_requests() == sorted(f"/{number}.jpg" for number in range(25))
-    assert sum(pack.counts["pictures"] for pack in project.corpus.records(PackRecord)) == 25
+    assert site.take_requests() == sorted(f"/{number}.jpg" for number in range(22))
+    assert sum(pack.counts["pictures"] for pack in project.corpus.records(PackRecord)) == 22
     assert [sorted(project.images(at=day)) for day in days] == [
-        sorted(map(jpeg, range(at // 2, at // 2 + 20))) for at in range(11)
+        sorted(map(jpeg, range(at // 4, at // 4 + 20))) for at in range(11)
     ]
     assert project.release().date == days[-1]
 

@@ -22,7 +22,9 @@ def kind_of(path, root):
         return f"shards/{path.name}"
     if folders[0] == "tables" and path.suffix == ".parquet":
         names = pq.read_schema(path).names
-        return "tables/" + next((kind for kind, schema in _SCHEMAS.items() if schema.names == names), names[-1])
+        return "tables/" + next(
+            (kind for kind, schema in _SCHEMAS.items() if names in (schema.names, schema.names[:-1])), names[-1]
+        )
     return "tables/parts" if path.suffix == ".arrow" else folders[0]
 
 

@@ -54,7 +54,7 @@ class Deployment(LocalAirflow):
             ]
             return runs if len(runs) >= count else None
 
-        return wait_for(f"{count} runs of {dag_id}", ended, 600, 1)
+        return wait_for(f"{count} runs of {dag_id}", ended, 1000, 1)
 
     def _at(self, run):
         return f"dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}/taskInstances"

@@ -84,6 +84,7 @@ def _listing_from_index(corpus: Repository, manifest: Manifest, keys: list[str])
     given = {
         "reason": "nullif(fate, 'kept')",
         "content": "unhex(id)",
+        "image": "NULL::BLOB",
         "picture": "coalesce(picture, unhex(id))",
         **{name: f"listed.{name}" for name in LISTING.names if name in INDEX.names},
     }
