@@ -45,7 +45,7 @@ test-oldest: .venv/oldest/.ready
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev
-	$(PYTEST) -n $(JOBS) -m faults $(ARGS)
+	$(PYTEST) -n $(JOBS) -m faults
 
 # New random histories of builds, upkeep and damage. SEED=n repeats one that failed.
 test-histories: .venv/.dev

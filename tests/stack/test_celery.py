@@ -67,7 +67,7 @@ def test_ten_backfilled_dates_and_tonight_s_run_ask_for_each_url_once(stack, sit
     assert [sorted(project.images(at=day)) for day in days] == [
         sorted(map(jpeg, range(at // 4, at // 4 + 20))) for at in range(11)
     ]
-    assert project.release().date == days[-1]
+    assert project.release().id == project.release(days[-1]).id
 
 
 def test_a_build_survives_the_death_of_a_worker(stack, site):

@@ -27,6 +27,7 @@ from prep_ops.steps.publish import publish as publish_module
 from prep_ops.steps.session import shared_pool
 from prep_ops.store.folder import FolderStore
 from prep_ops.tasks.handlers import handle
+from tests.support.damage import STRIDE
 from tests.support.pictures import jpeg
 
 
@@ -64,7 +65,7 @@ def survivors(project):
 @pytest.mark.faults
 def test_a_failure_at_every_store_write_in_turn(project, refresh, monkeypatch):
     before, after, restore = refresh
-    for failing in itertools.count():
+    for failing in itertools.count(0, STRIDE):
         restore()
         writes = itertools.count()
 

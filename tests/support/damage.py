@@ -1,5 +1,6 @@
 """Finding, reading and damaging the files of a folder store."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pyarrow.parquet as pq
 
 from prep_ops.formats import tables
 
+# The fault tests try every write and every kind of file, or every third, say, where time is short.
+STRIDE = int(os.environ.get("STRIDE") or 1)
 _SCHEMAS = {
     name.lower(): schema for name, schema in vars(tables).items() if name.isupper() and hasattr(schema, "names")
 }
