@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 CORE_TESTS := tests/core tests/fetch tests/formats tests/releases tests/sources tests/stores
 
-.PHONY: demo up test test-scheduler test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-scheduler test-models test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -23,6 +23,10 @@ test: .venv/.dev
 # Whole DAG runs under a running Airflow.
 test-scheduler: .venv/.dev
 	$(PYTEST) -m scheduler tests/airflow_runs
+
+# Real models, from the Hugging Face Hub: about 1 GB.
+test-models: .venv/.dev
+	$(PYTEST) -m models tests/models
 
 # Needs chromium on PATH.
 test-browser: .venv/.dev

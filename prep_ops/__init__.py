@@ -10,10 +10,20 @@ from prep_ops.errors import CheckError, InputError, PrepOpsError, StoreError
 
 if TYPE_CHECKING:
     from prep_ops.releases.release import Release, open_release
+    from prep_ops.spec.signals import SignalSettings
     from prep_ops.spec.sources import SourceSettings
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "InputError", "PrepOpsError", "Release", "SourceSettings", "StoreError", "open_release"]
+__all__ = [
+    "CheckError",
+    "InputError",
+    "PrepOpsError",
+    "Release",
+    "SignalSettings",
+    "SourceSettings",
+    "StoreError",
+    "open_release",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -22,6 +32,10 @@ def __getattr__(name: str) -> Any:
         from prep_ops.releases import release
 
         return getattr(release, name)
+    if name == "SignalSettings":
+        from prep_ops.spec.signals import SignalSettings
+
+        return SignalSettings
     if name == "SourceSettings":
         from prep_ops.spec.sources import SourceSettings
 

@@ -17,6 +17,16 @@ def _changes(rows: dict[str, int]) -> str:
     return f"{rows['added']:,} added, {rows['changed']:,} changed, {rows['removed']:,} removed"
 
 
+def _spread(spread: dict[str, Any]) -> str:
+    counts = [count for _, count in spread["histogram"]]
+    if "min" in spread:
+        bars = "".join(" ▁▂▃▄▅▆▇█"[-(-8 * count // max(counts))] for count in counts)
+        shown = f"{spread['min']:.3g} {bars} {spread['max']:.3g}"
+    else:
+        shown = _by_reason(dict(spread["histogram"][:3])) or "no values"
+    return shown + f"; {spread['null']:,} null" * bool(spread["null"])
+
+
 def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") -> list[str]:
     rows, name = report["rows"], report["name"]
     if report["failed_checks"]:
@@ -40,6 +50,14 @@ def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") ->
     for reason, count in rows["dropped"].items():
         examples = report["examples"].get(reason)
         lines.append(f"  {reason}: {count:,}" + (f", such as {_example(examples[0])}" if examples else ""))
+    if report["rules"]:
+        lines.append("Dropped by each rule:")
+        lines += [
+            f"  {name}: {counts['dropped']:,}" + f" ({counts['null']:,} for a null)" * bool(counts["null"])
+            for name, counts in report["rules"].items()
+        ]
+    if report["signals"]:
+        lines += ["Signals:", *(f"  {name}: {_spread(spread)}" for name, spread in report["signals"].items())]
     if report["hosts"]:
         lines.append("Hosts that lost the most:")
         lines += [
@@ -49,7 +67,8 @@ def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") ->
     if work := report.get("work"):
         lines.append(
             f"Work: fetched {work['fetched']:,}, resized {work['resized']:,}, "
-            f"wrote {human_bytes(work['bytes_written'])}"
+            + f"measured {work.get('measured', 0):,}, " * ("measured" in work)
+            + f"wrote {human_bytes(work['bytes_written'])}"
         )
     return lines
 
@@ -74,10 +93,12 @@ def describe_plan(plan: dict[str, Any]) -> list[str]:
         f"{rows['undecided']:,} undecided",
         *(f"  {reason}: {count:,}" for reason, count in rows["dropped"].items()),
         *([f"Dropped by rule: {_by_reason(rows['dropped_by_rule'])}"] if rows["dropped_by_rule"] else []),
+        *([f"Of those, for a null: {_by_reason(rows['null_by_rule'])}"] if rows["null_by_rule"] else []),
         f"Since {since}: {_changes(rows)}" if since else f"No release to compare with: {_changes(rows)}",
         f"Images to fetch: {plan['images_to_fetch']:,}, in {plan['parts']['new']:,} new parts; "
         f"{plan['parts']['reused']:,} parts reused",
         f"Pictures to resize: {plan['pictures_to_resize']:,}",
+        *([f"Rows to measure: up to {plan['rows_to_measure']:,}"] if plan["rows_to_measure"] else []),
         f"Bytes to write: about {human_bytes(plan['bytes_to_write'])}",
         *_outlook(plan),
         *(f"Not known yet: {unknown}" for unknown in plan["unknown"]),

@@ -6,6 +6,7 @@ import pytest
 
 # Before any import that reads them: no test may reach a real host, or the developer's own Airflow, keys or caches.
 _HOME = tempfile.mkdtemp(prefix="prep-ops-tests-")
+OUTSIDE = dict(os.environ)  # Only for downloading models.
 _PEERS = os.environ.get("PREP_OPS_PEERS", "")
 for _name in list(os.environ):
     if _name.upper().startswith(("AWS_", "AIRFLOW", "PREP_OPS_", "HF_")) or _name.upper().endswith("_PROXY"):

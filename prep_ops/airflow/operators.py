@@ -153,6 +153,24 @@ class _StageOperator(_PartOperator):
         self._step = stage
 
 
+class _PlanSignalsOperator(_StageOperator):
+    """Finds the values of signals that the store lacks. Returns the batches to map over."""
+
+    def execute(self, context: Any) -> Any:
+        return self._do(context)["batches"]
+
+
+class _MeasureOperator(_StageOperator):
+    """Measures one batch of pictures."""
+
+    def __init__(self, *, spec_folder: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.spec_folder = spec_folder
+
+    def execute(self, context: Any) -> dict[str, int]:
+        return self._do(context, spec_folder=self.spec_folder)["work"]
+
+
 class SelectRowsOperator(StepOperator):
     """Gives every row its fate. Returns the batches that need sharding."""
 

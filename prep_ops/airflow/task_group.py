@@ -15,7 +15,8 @@ from prep_ops.airflow.executor_config import executor_config
 from prep_ops.airflow.leases import end_lease_with_the_run
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
-from prep_ops.steps.stages import STAGES, task_ids
+from prep_ops.spec.signals import UnloadedSignal
+from prep_ops.steps.stages import SIGNAL_STEPS, STAGES, task_ids
 
 # A step with nothing to map over is skipped, and the steps after it must still run; but not after a skipped plan.
 _UNLESS_FAILED = "none_failed_min_one_success"
@@ -68,6 +69,24 @@ def _network_settings(spec: Spec, common: dict[str, Any], overrides: dict[str, A
     at_once = {"max_active_tis_per_dag": min([settings.max_downloads, *spec.download.host_limits.values()])}
     shared = {name: value for name, value in common.items() if name not in own or name in overrides}
     return at_once | shared | {name: value for name, value in own.items() if value}
+
+
+def _model_settings(spec: Spec, common: dict[str, Any]) -> dict[str, Any]:
+    settings = spec.airflow
+    own = {
+        "pool": settings.model_pool,
+        "queue": settings.model_queue,
+        "executor_config": executor_config(settings.model_executor_config, "airflow.model_executor_config"),
+    }
+    return common | {name: value for name, value in own.items() if value}
+
+
+def _places_of_signals(spec: Spec) -> list[str]:
+    """Where another package's kind runs is known only once its code is loaded, so it gets both tasks."""
+    places = {
+        signal.runs_on or (None if isinstance(signal, UnloadedSignal) else "cpu") for signal in spec.signals.values()
+    }
+    return [place for place in SIGNAL_STEPS if place in places or None in places]
 
 
 def placement(settings: dict[str, Any]) -> dict[str, Any]:
@@ -130,6 +149,20 @@ def add_tasks(
             chain(*(stage_task(task_id, run=run, batch=batch, **mapped) for task_id in task_ids()))
 
         parts = part.expand(batch=plan.output)
+        measured = []
+        for place in _places_of_signals(spec):
+            finding, measuring = SIGNAL_STEPS[place]
+            own = {"stage": finding, "run": run, "max_tasks": settings.max_tasks, "trigger_rule": _UNLESS_FAILED}
+            parts >> (found := make(operators._PlanSignalsOperator, finding, **own))
+            shared = (
+                {"hf_conn_id": settings.hf_conn_id}
+                | mapped
+                | (_model_settings(spec, common) if place == "model" else common)
+            )
+            measure = operators._MeasureOperator.partial(
+                task_id=measuring, stage=measuring, run=run, spec_folder=spec._folder, **shared
+            )
+            measured.append(measure.expand(batch=found.output))
         select = make(
             operators.SelectRowsOperator, "select", run=run, max_tasks=settings.max_tasks, trigger_rule=_UNLESS_FAILED
         )
@@ -138,6 +171,7 @@ def add_tasks(
         )
         validate = make(operators.ValidateCountsOperator, "validate", run=run, trigger_rule=_UNLESS_FAILED)
         publish = make(operators.PublishReleaseOperator, "publish", run=run, outlets=[corpus_asset(spec.name)])
+        measured >> select
         parts >> select >> shard >> validate >> publish
         if spec.gates.on_refusal == "ask":
             _ask_between(validate, publish, spec, common)

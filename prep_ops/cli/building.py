@@ -92,6 +92,8 @@ def build(
     )
     report = built.model_dump()
     report["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}
+    if settings.signals:
+        report["work"]["measured"] = corpus.work["measured"]
     show(report | ({"error": str(export_error)} if export_error else {}), describe_build(report), as_json)
     if export_error:
         fail(export_error, "the build is done, but an export failed: ")

@@ -5,7 +5,7 @@ They are written with pyarrow alone: importing `datasets` would cost more than a
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,12 +28,22 @@ class Example(NamedTuple):
     text: str | None
     meta: str
     label: int | None
+    signals: Mapping[str, Any] = {}
+
+
+def _feature(kind: pa.DataType) -> dict[str, Any]:
+    if pa.types.is_struct(kind):
+        return {field.name: _feature(field.type) for field in kind}
+    if pa.types.is_list(kind):
+        return {"feature": _feature(kind.value_type), "_type": "List"}
+    return {"dtype": {"double": "float64", "float": "float32"}.get(str(kind), str(kind)), "_type": "Value"}
 
 
 class Layout(NamedTuple):
     source: str
     has_labels: bool
     classes: tuple[str, ...]
+    signals: Mapping[str, pa.DataType] = {}
 
     @property
     def features(self) -> dict[str, Any]:
@@ -42,11 +52,12 @@ class Layout(NamedTuple):
         if self.has_labels:
             named = {"names": list(self.classes), "_type": "ClassLabel"}
             features["label"] = named if self.classes else {"dtype": "int64", "_type": "Value"}
-        return features
+        return features | {name: _feature(kind) for name, kind in self.signals.items()}
 
     @property
     def schema(self) -> pa.Schema:
-        types = {name: {"image": _IMAGE, "label": pa.int64()}.get(name, pa.string()) for name in self.features}
+        special = {"image": _IMAGE, "label": pa.int64(), **self.signals}
+        types = {name: special.get(name, pa.string()) for name in self.features}
         return pa.schema(types, metadata={"huggingface": json.dumps({"info": {"features": self.features}})})
 
 
@@ -54,12 +65,12 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
     schema = layout.schema
 
     def to_arrow(batch: list[Example]) -> pa.RecordBatch:
-        _, images, texts, metas, labels = zip(*batch, strict=True)
+        _, images, texts, metas, labels, signals = zip(*batch, strict=True)
         image = pa.StructArray.from_arrays(
             [pa.array(images, pa.binary()), pa.nulls(len(batch), pa.string())], type=_IMAGE
         )
-        columns = [image, texts, [layout.source] * len(batch), metas, labels]
-        return pa.record_batch(columns[: len(schema)], schema=schema)
+        columns = [image, texts, [layout.source] * len(batch), metas, *[labels] * layout.has_labels]
+        return pa.record_batch(columns + [[each[name] for each in signals] for name in layout.signals], schema=schema)
 
     batch: list[Example] = []
     size = 0

@@ -96,9 +96,45 @@ OFFSETS = pa.schema(
 )
 # The MD5s and SHA-1s of an original, and of the bytes that are stored in its place.
 DIGESTS = pa.schema({"sha256": pa.binary(), "digest": _TEXT})
+_HASH_WORDS = {name: pa.uint64() for name in "abcd"}
+# One line for each view of a picture. `look` is a hash of its sketch, which lies in a file beside the table.
+VIEWS = pa.schema(
+    {
+        "sha256": pa.binary(),
+        "crop": _TEXT,
+        "is_whole": pa.bool_(),
+        "look": _KEY,
+        "offset": pa.int64(),
+        "length": pa.int32(),
+        **_HASH_WORDS,
+    }
+)
+# Two looks that are copies of one picture, or two references that the user says are not.
+LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY})
+ITEM_PAIRS = pa.schema({"one": _TEXT, "other": _TEXT})
+# One line for each picture of a benchmark.
+BENCHMARK = pa.schema(
+    {"name": _TEXT, "sha256": pa.binary(), "location": _TEXT, "offset": pa.int64(), "length": pa.int64()}
+)
+# One line for each value that a task is to measure. Its image is in a part's pack, or else at `location`.
+UNMEASURED = pa.schema(
+    {
+        "identity": _TEXT,
+        "item": _KEY,  # A hash of the image's hash, the crop, and the caption if the signal reads it.
+        "sha256": pa.binary(),
+        "crop": _TEXT,
+        "text": _TEXT,
+        "part": _TEXT,
+        "location": _TEXT,
+        "offset": pa.int64(),
+        "length": pa.int64(),
+    }
+)
+# A signal's values, as JSON. A vector is line `vector` of a file beside the table, and has its hash here.
+VALUES = pa.schema({"item": _KEY, "sha256": pa.binary(), "value": _TEXT, "vector": pa.int32(), **_HASH_WORDS})
 # References and hashes to leave out.
 ITEMS = pa.schema({"item": _TEXT})
-# One line for each source row of a release.
+# One line for each source row of a release. With `filters.where` it also has `was_null`, and with signals `signals`.
 INDEX = pa.schema(
     {
         "position": pa.int64(),

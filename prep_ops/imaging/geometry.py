@@ -75,3 +75,11 @@ def clip(crop: Box, width: int, height: int) -> Box:
     if right <= left or bottom <= top:
         raise Drop("empty_crop", f"the box {crop} has no pixel inside the {width} x {height} image")
     return left, top, right - left, bottom - top
+
+
+def parse_box(crop: str | None) -> Box | None:
+    """From a table's `crop`."""
+    if not crop:
+        return None
+    left, top, width, height = map(int, crop.split(","))
+    return left, top, width, height

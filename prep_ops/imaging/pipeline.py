@@ -8,12 +8,15 @@ from prep_ops.errors import Drop
 from prep_ops.imaging.decode import Original, Pixels, open_original
 from prep_ops.imaging.encode import encode, encode_original
 from prep_ops.imaging.geometry import Placement, clip, fit_within, place
+from prep_ops.imaging.likeness.views import views_of
 from prep_ops.imaging.resize import resize
-from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings
+from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings, View
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
 # With less, text falls below 40 dB PSNR against a resize of the full picture.
 _REDUCTION_MARGIN = 4
+# Views are always taken at the scale that this would be decoded at, so that `lmdb.sizes` cannot change them.
+_SCALE_OF_VIEWS = ResizeSettings((256,))
 
 
 def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Picture]:
@@ -22,12 +25,13 @@ def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Pi
         original = open_original(data, recipe.decode)
         size = original.width, original.height
         keeps_bytes = original.will_do and max(size) <= (recipe.decode.max_side or max(size))
-        if keeps_bytes and not any(crops) and not recipe.resize:
+        if keeps_bytes and not any(crops) and not recipe.resize and not recipe.views:
             original.prove()
             return [Picture(*size)] * len(crops)
         # `max_side` has no say in the scale, so it cannot change the resized pictures.
         may_reduce = original.will_do and not any(crops)
-        pixels = original.pixels(_allowed_reduction(*size, recipe.resize) if may_reduce and recipe.resize else 1)
+        wanted = recipe.resize or (_SCALE_OF_VIEWS if recipe.views else None)
+        pixels = original.pixels(_allowed_reduction(*size, wanted) if may_reduce and wanted else 1)
     except Drop as drop:
         return [Picture(reason=drop.reason, detail=drop.detail)] * len(crops)
     pictures = []
@@ -56,11 +60,19 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     if needs_bytes and recipe.convert:
         whole = array if pixels.reduction == 1 else original.pixels().array
         converted = _new_bytes(whole, pixels.profile, recipe.decode, was_jpeg=original.is_jpeg and not crop)
+    views = _views(original, array, pixels.reduction, crop) if recipe.views else ()
     try:
         resized = _all_sizes(array, pixels.reduction, width, height, recipe.resize) if recipe.resize else ()
     except Drop as drop:
-        return Picture(width, height, converted, (), drop.reason, drop.detail)
-    return Picture(width, height, converted, resized)
+        return Picture(width, height, converted, (), drop.reason, drop.detail, views)
+    return Picture(width, height, converted, resized, views=views)
+
+
+def _views(original: Original, array: np.ndarray, reduction: int, crop: Box | None) -> tuple[View, ...]:
+    if not crop and original.is_jpeg and original.will_do:
+        wanted = _allowed_reduction(original.width, original.height, _SCALE_OF_VIEWS)
+        array = array if wanted == reduction else original.pixels(wanted).array
+    return views_of(array)
 
 
 def _new_bytes(array: np.ndarray, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:

@@ -29,6 +29,7 @@ class Recipe(NamedTuple):
     decode: DecodeSettings
     resize: ResizeSettings | None
     convert: bool  # Whether to make new bytes for an original that will not do.
+    views: bool = False
 
 
 class Job(NamedTuple):
@@ -42,6 +43,14 @@ class Job(NamedTuple):
     crops: tuple[Box | None, ...] = (None,)
 
 
+class View(NamedTuple):
+    """What copies of a picture, or of its inside, are known by."""
+
+    hash: bytes
+    sketch: bytes
+    is_whole: bool
+
+
 class Picture(NamedTuple):
     """With both a width and a reason, the picture decodes but could not be resized as asked."""
 
@@ -51,3 +60,4 @@ class Picture(NamedTuple):
     resized: tuple[bytes, ...] = ()
     reason: str | None = None
     detail: str | None = None
+    views: tuple[View, ...] = ()

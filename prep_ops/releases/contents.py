@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from prep_ops.concurrency import thread_map
 from prep_ops.errors import CheckError, InputError
 from prep_ops.formats.pack import Place
 from prep_ops.formats.shard import Example, Layout
 from prep_ops.formats.tables import read_batches, without_passwords_in
+from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import BuildInputs, Manifest, Part
 from prep_ops.releases.resized import ResizedPictures
+from prep_ops.releases.signals import SignalReader, SignalRecord, arrow_type
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
@@ -33,8 +36,9 @@ def write_parts(path: Path, parts: Iterable[Part]) -> Path:
     return path
 
 
-def shard_layout(build: BuildInputs) -> Layout:
-    return Layout(build.outputs.source_label, build.traits.has_labels, tuple(build.traits.classes))
+def shard_layout(build: BuildInputs, signals: dict[str, Shape]) -> Layout:
+    types = {name: arrow_type(shape) for name, shape in signals.items()}
+    return Layout(build.outputs.source_label, build.traits.has_labels, tuple(build.traits.classes), types)
 
 
 def stored_place(line: IndexLine) -> tuple[str, Place]:
@@ -43,8 +47,8 @@ def stored_place(line: IndexLine) -> tuple[str, Place]:
     return "converted" if line["converted_sha256"] else "pack", Place(sha256, line["offset"], line["length"])
 
 
-def as_example(line: IndexLine, image: bytes) -> Example:
-    return Example(line["id"], image, line["text"], line["meta"], line["label"])
+def as_example(line: IndexLine, image: bytes, signals: Mapping[str, Any]) -> Example:
+    return Example(line["id"], image, line["text"], line["meta"], line["label"], signals)
 
 
 class _Span(NamedTuple):
@@ -58,6 +62,7 @@ class Contents:
     def __init__(self, corpus: Repository, manifest: Manifest) -> None:
         self.corpus = corpus
         self.manifest = manifest
+        self.signals = SignalReader(corpus, manifest.signals)
         self.part = lru_cache(_PARTS_REMEMBERED)(self._find_part)
         self._resized = lru_cache(_MAPPINGS_REMEMBERED)(lambda key, size: ResizedPictures(corpus, self.part(key), size))
 
@@ -106,6 +111,11 @@ class Contents:
     def blobs(self) -> list[Blob]:
         blobs = [*self.manifest.own_blobs(), *(blob for part in self.parts() for blob in part.blobs())]
         return list({blob.path: blob for blob in blobs}.values())
+
+    def vector_files(self) -> list[Blob]:
+        """Named by their records and not by the manifest, so that a purge replaces them for every release at once."""
+        records = thread_map(lambda path: self.corpus.load(SignalRecord, path), self.manifest.vector_records)
+        return [blob for record in records if record for blob in record.files.values()]
 
     def records(self) -> list[str]:
         return [*self.manifest.records, *(path for part in self.parts() for path in part.records)]

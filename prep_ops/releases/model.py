@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, PlainSerializer, model_validator
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.imaging.settings import DecodeSettings, ResizeSettings
 from prep_ops.passwords import without_passwords
+from prep_ops.releases.curation import Curation, Shape
 from prep_ops.store.documents import Blob, Data, Document, id_time
 
 
@@ -149,6 +150,7 @@ class BuildInputs(Document):
     exclusions: Blob | None
     tombstones: list[str]
     hash_lengths: list[int] = []  # Of the hashes in exclusions and tombstones that may be of any image or URL.
+    curation: Curation = Curation()
 
     @model_validator(mode="before")
     @classmethod
@@ -162,18 +164,23 @@ class BuildInputs(Document):
     def created(self) -> datetime:
         return id_time(self.id)
 
+    def rule_files(self) -> list[Blob]:
+        """What its rules look things up in."""
+        return [*filter(None, [self.exclusions]), *self.curation.files()]
+
     def build_inputs(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in BuildInputs.model_fields if name != "format_version"}
 
 
 class Manifest(BuildInputs):
-    """A release; or, with `failed_checks`, the account of a refused build. Its size does not grow with its parts."""
+    """A release; or, with `failed_checks`, the account of a refused build. Its parts are in a table of their own."""
 
     content_digest: str
     output_digest: str
     rows: RowCounts
     splits: dict[str, SplitCounts]
     summary: dict[str, Any]
+    signals: dict[str, Shape] = {}
     failed_checks: list[str] = []
     index: list[Segment] = []
     listing_files: list[Blob] = []
@@ -190,8 +197,13 @@ class Manifest(BuildInputs):
     def index_files(self) -> list[Blob]:
         return [segment.file for segment in self.index]
 
+    @property
+    def vector_records(self) -> list[str]:
+        """The records whose files hold its embeddings."""
+        return [path for path in self.records if path.startswith("records/signal/")]
+
     def own_blobs(self) -> list[Blob]:
-        return [*self.index_files, *self.listing_files, *filter(None, (self.parts, self.added, self.exclusions))]
+        return [*self.index_files, *self.listing_files, *filter(None, (self.parts, self.added)), *self.rule_files()]
 
 
 class Pointer(Document):

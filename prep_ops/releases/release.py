@@ -67,9 +67,19 @@ class Release:
     def attributes(self) -> list[str]:
         return list(self._contents.manifest.traits.attributes)
 
+    @property
+    def signals(self) -> list[str]:
+        """The names of its signals."""
+        return list(self._contents.manifest.signals)
+
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
-        """A line for each source row, kept or dropped, in source order."""
-        return self._contents.index_batches(_INDEX_COLUMNS)
+        """A line for each source row, kept or dropped, in source order. Each signal has a column too."""
+        contents = self._contents
+        for batch in contents.index_batches(_INDEX_COLUMNS + ["signals"] * bool(self.signals)):
+            lines = batch.select(_INDEX_COLUMNS)
+            for name in self.signals:
+                lines = lines.append_column(name, contents.signals.column(batch["signals"], name))
+            yield lines
 
     def to_datasets(self) -> "datasets.DatasetDict":
         """The shards, hashed and then memory-mapped. Rows come part by part, in the order of their first build."""

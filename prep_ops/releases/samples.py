@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from prep_ops.formats.derived import derived_file
-from prep_ops.formats.tables import INDEX, read_batches, without_passwords_in
+from prep_ops.formats.tables import read_batches, without_passwords_in
 from prep_ops.releases.contents import Contents, IndexLine
 
 Columns = dict[str, pa.ChunkedArray]
@@ -47,6 +48,7 @@ class Samples:
         sized = [(file, size) for file, counts in counted if (size := counts.pictures if per_picture else counts.rows)]
         self._files = [file for file, _ in sized]
         self._starts = [0, *itertools.accumulate(size for _, size in sized)]
+        self._names = _COLUMNS + ["signals"] * bool(contents.manifest.signals)
         self._mapped: dict[int, Columns] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +70,7 @@ class Samples:
             name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}"
             cache, sha256 = self.contents.corpus.cache, self._files[segment].sha256
             data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
-            self._mapped[segment] = dict(zip(_COLUMNS, pa.ipc.open_file(data).read_all().columns, strict=True))
+            self._mapped[segment] = dict(zip(self._names, pa.ipc.open_file(data).read_all().columns, strict=True))
         return self._mapped[segment]
 
     def _unpack(self, segment: int, target: Path) -> None:
@@ -76,10 +78,10 @@ class Samples:
 
         source = target.with_name("segment")
         self.contents.corpus.download(self._files[segment], source)
-        schema = pa.schema([INDEX.field(name) for name in _COLUMNS])
+        schema = pa.schema(map(pq.read_schema(source).field, self._names))
         with pa.OSFile(str(target), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-            for batch in map(without_passwords_in, read_batches([source], [*_COLUMNS, "split", "first"])):
+            for batch in map(without_passwords_in, read_batches([source], [*self._names, "split", "first"])):
                 wanted = pc.equal(batch["split"], self._split)
                 writer.write(
-                    batch.filter(pc.and_(wanted, batch["first"]) if self._per_picture else wanted).select(_COLUMNS)
+                    batch.filter(pc.and_(wanted, batch["first"]) if self._per_picture else wanted).select(self._names)
                 )

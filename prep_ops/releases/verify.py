@@ -79,7 +79,7 @@ def verify(contents: Contents) -> dict[str, str]:
         return path, None
 
     faults |= {path: fault for path, fault in thread_map(record_fault, contents.records()) if fault}
-    return faults or count_faults(contents)
+    return faults or file_faults(corpus, contents.vector_files(), {}) or count_faults(contents)
 
 
 def count_faults(contents: Contents) -> dict[str, str]:

@@ -31,13 +31,14 @@ class Row(NamedTuple):
 
 @dataclass
 class Source:
-    """`classes` and `warnings` may still grow while the rows are read."""
+    """`classes`, `warnings` and `roles` may still grow while the rows are read."""
 
     rows: Callable[[], Iterator[Row]]
     containers: dict[str, Container] = field(default_factory=dict)
     classes: list[str] = field(default_factory=list)
     attributes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)  # The field of `Row` that a list's column went to, by name.
     is_grey: bool = False
     license: str | None = None
     has_no_fingerprint: bool = False  # Then it is read on every build, and known by its rows.

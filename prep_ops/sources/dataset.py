@@ -76,6 +76,7 @@ def _file_rows(
             if settings.label_column:
                 raise InputError(f"{file.location}: the column {label!r} does not hold class numbers")
             label = None
+        source.roles |= {name: role for name, role in ((text, "text"), (label, "label"), (split, "split")) if name}
         with suppress(KeyError, TypeError, ValueError):
             source.classes[:] = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
         light = [field.name for field in schema if not _holds_bytes(field.type)]

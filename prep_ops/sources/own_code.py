@@ -11,11 +11,18 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
-from prep_ops.errors import InputError, PrepOpsError, UsersCodeError
+from pydantic import ValidationError
+
+from prep_ops.errors import InputError, PrepOpsError, UsersCodeError, suggestion
+from prep_ops.spec.base import Section
+from prep_ops.spec.kinds import installed_kinds
+from prep_ops.spec.loading import explain
 from prep_ops.spec.sources import PythonSource, SourceSettings
 
+Settings = TypeVar("Settings", bound=Section)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -63,23 +70,44 @@ def describe(settings: SourceSettings) -> str:
     )
 
 
+def named_function(call: str, key: str) -> Callable[..., Any]:
+    """The function that the spec's `key` names as `module:function`."""
+    module, _, name = call.partition(":")
+    with users_code(f"{key} {call}"):
+        try:
+            found: Any = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise InputError(f"{key}: no module {module!r} is on the Python path or beside the spec") from None
+    offered = dir(found)
+    for attribute in name.split("."):
+        found = getattr(found, attribute, None)
+    if not callable(found):
+        raise InputError(f"{key}: the module {module!r} has no function {name!r}{suggestion(name, offered)}")
+    return cast(Callable[..., Any], found)
+
+
+def loaded_kind(group: str, base: type[Settings], data: dict[str, Any], key: str, folder: str) -> Settings:
+    """The settings of another package's kind, in that package's own model."""
+    entry, what = installed_kinds(group)[data["kind"]], f"the {key.partition('.')[0].rstrip('s')} kind {data['kind']!r}"
+    with users_code(what):
+        model = entry.load()
+    if not (isinstance(model, type) and issubclass(model, base)):
+        raise InputError(f"{what} names {entry.value}, which is not a prep_ops.{base.__name__}")
+    try:
+        settings = model.model_validate(data, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{key}: {explain(error, data)}") from None
+    paths = {name: Path(folder, value.expanduser()) for name, value in settings if isinstance(value, Path)}
+    return settings.model_copy(update=paths)
+
+
 def row_function(settings: SourceSettings) -> functools.partial[Any]:
     """What yields the rows, with every argument but the date."""
     if not isinstance(settings, PythonSource):
         return functools.partial(settings.rows)
-    module, _, name = settings.call.partition(":")
-    with users_code(describe(settings)):
-        try:
-            loaded = importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise InputError(f"source.call: no module {module!r} is on the Python path or beside the spec") from None
-    function: Any = loaded
-    for attribute in name.split("."):
-        function = getattr(function, attribute, None)
-    if not callable(function):
-        raise InputError(f"source.call: the module {module!r} has no function {name!r}")
+    function = named_function(settings.call, "source.call")
     bound = functools.partial(function, **settings.arguments)
     try:
         inspect.signature(function).bind(**settings.arguments, **({"date": ""} if takes_date(bound) else {}))

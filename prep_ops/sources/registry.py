@@ -2,16 +2,11 @@
 
 import importlib
 from collections.abc import Callable
-from pathlib import Path
 
-from pydantic import ValidationError
-
-from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Source
-from prep_ops.sources.own_code import importable_from, row_function, takes_date, users_code
-from prep_ops.spec.kinds import installed_kinds
-from prep_ops.spec.loading import explain
+from prep_ops.sources.own_code import importable_from, loaded_kind, row_function, takes_date
+from prep_ops.spec.kinds import SOURCES
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import BuiltInSource, SourceSettings, UnloadedSource
 
@@ -26,24 +21,9 @@ def ready_settings(spec: Spec, inputs: Inputs, as_of: Callable[[bool], str]) -> 
         return settings.model_copy(update=dated)
     inputs.locks.enter_context(importable_from(spec._folder))
     if isinstance(settings, UnloadedSource):
-        settings = _loaded(settings, spec._folder)
+        settings = loaded_kind(SOURCES, SourceSettings, settings.model_dump(exclude_unset=True), "source", spec._folder)
     inputs.date = as_of(takes_date(row_function(settings)))
     return settings
-
-
-def _loaded(given: UnloadedSource, folder: str) -> SourceSettings:
-    entry = installed_kinds()[given.kind]
-    with users_code(f"the source kind {given.kind!r}"):
-        model = entry.load()
-    if not (isinstance(model, type) and issubclass(model, SourceSettings)):
-        raise InputError(f"the source kind {given.kind!r} names {entry.value}, which is not a prep_ops.SourceSettings")
-    data = given.model_dump(exclude_unset=True)
-    try:
-        settings = model.model_validate(data, context={"folder": folder})
-    except ValidationError as error:
-        raise InputError(f"source: {explain(error, data)}") from None
-    paths = {key: Path(folder, value.expanduser()) for key, value in settings if isinstance(value, Path)}
-    return settings.model_copy(update=paths)
 
 
 def open_source(settings: SourceSettings, inputs: Inputs) -> Source:

@@ -1,8 +1,9 @@
 """What every section of a spec shares: strictness, and the types of paths and names."""
 
+import codecs
 import glob
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
@@ -36,11 +37,23 @@ def _pattern(location: str, info: ValidationInfo) -> str:
     return _anchored(location, info, is_pattern=True)
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        return name and codecs.lookup(name).name
+    except LookupError as error:
+        raise ValueError(str(error)) from None
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 SplitName = Annotated[str, Field(pattern=SPLIT_PATTERN)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+ListFormat = Literal["txt", "csv", "tsv", "json", "jsonl", "parquet"]
+Delimiter = Annotated[str, Field(min_length=1, max_length=1)]
+Call = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")]
+Sql = Annotated[str, Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -51,8 +64,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) and cls.model_config["extra"] == "forbid" else ():
-            if key not in cls.model_fields:
-                hint = suggestion(str(key), cls.model_fields) or f"; the keys here are {', '.join(cls.model_fields)}"
+            if key not in known:
+                hint = suggestion(str(key), known) or f"; the keys here are {', '.join(known)}"
                 raise PydanticCustomError("unknown_key", "unknown key{hint}", {"key": str(key), "hint": hint})
         return data

@@ -5,14 +5,25 @@ import math
 import operator
 import os
 import re
+from types import ModuleType
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from prep_ops.spec import sources
+from prep_ops.errors import suggestion
+from prep_ops.spec import signals, sources
 from prep_ops.spec.access import Bucket, BucketName
 from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName
-from prep_ops.spec.kinds import source_settings
+from prep_ops.spec.curation import Captions, Join, Like, NearDedupe
+from prep_ops.spec.kinds import SIGNALS, SOURCES, settings_of_kind
 from prep_ops.spec.sections import (
     Airflow,
     Download,
@@ -26,18 +37,25 @@ from prep_ops.spec.sections import (
     Shards,
     Watch,
 )
-from prep_ops.spec.sources import SourceSettings
+from prep_ops.spec.signals import SignalName, SignalSettings, UnloadedSignal
+from prep_ops.spec.sources import SourceSettings, UnloadedSource
 
-# For the JSON Schema, in the order in which they are written.
-_BUILT_IN_SOURCES: Any = functools.reduce(
-    operator.or_,
-    (
-        each
-        for each in vars(sources).values()
-        if isinstance(each, type) and issubclass(each, SourceSettings) and "kind" in each.__annotations__
-        if each is not SourceSettings
-    ),
-)
+
+def _any_kind_in(module: ModuleType, base: type[Section]) -> Any:
+    """For the JSON Schema, in the order in which they are written."""
+    models = (each for each in vars(module).values() if isinstance(each, type) and issubclass(each, base))
+    kinds = (each for each in models if "kind" in each.__annotations__ and each is not base)
+    return Annotated[functools.reduce(operator.or_, kinds), Field(discriminator="kind")]
+
+
+def _signal_of_its_kind(data: Any, info: ValidationInfo) -> Any:
+    return settings_of_kind(SIGNALS, UnloadedSignal, data, info.context)
+
+
+_AnySignal = Annotated[
+    SerializeAsAny[SignalSettings],
+    BeforeValidator(_signal_of_its_kind, json_schema_input_type=_any_kind_in(signals, SignalSettings)),
+]
 _CRON = re.compile(r"@(hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){4}")
 
 
@@ -66,10 +84,16 @@ class Spec(Section):
     """Pictures in one part."""
     offline: bool = False
     """Make no request to any source host: use only what the store and the disk have."""
-    dedupe: Literal["exact"] | None = None
-    """Of pictures with the same bytes, keep a held-out one or else the first, and each of its captions once."""
-    exclude: list[Location] = []
-    """Text files of what to leave out, a line each: references, or the MD5, SHA-1 or SHA-256 of an image or its URL."""
+    join: list[Join] = []
+    """Side tables, whose columns are added to each row's metadata."""
+    captions: Captions | None = None
+    """Which text is each row's caption, and whether it is cleaned."""
+    signals: dict[SignalName, _AnySignal] = {}
+    """Measurements of each picture, by name. Each becomes a column that rules can use."""
+    dedupe: Literal["exact", "near"] | NearDedupe | None = None
+    """Keep one of the pictures that have the same bytes (`exact`), or that are copies of one another (`near`)."""
+    exclude: list[Location | Like] = []
+    """What to leave out. A text file has a reference, or the MD5, SHA-1 or SHA-256 of an image or URL, on each line."""
     buckets: dict[BucketName, Bucket] = {}
     """How to reach each S3 bucket, or `bucket/prefix`, that a source, a row or an export names. Else as the store."""
     download: Download = Field(default_factory=Download)
@@ -95,12 +119,17 @@ class Spec(Section):
 
     _folder: str = PrivateAttr("")
 
-    @field_validator(
-        "source", mode="before", json_schema_input_type=Annotated[_BUILT_IN_SOURCES, Field(discriminator="kind")]
-    )
+    @field_validator("source", mode="before", json_schema_input_type=_any_kind_in(sources, SourceSettings))
     @classmethod
     def _of_its_kind(cls, data: Any, info: ValidationInfo) -> Any:
-        return source_settings(data, info.context)
+        return settings_of_kind(SOURCES, UnloadedSource, data, info.context)
+
+    @field_validator("signals")
+    @classmethod
+    def _distinct_in_sql(cls, signals: dict[str, Any]) -> dict[str, Any]:
+        if len({name.lower() for name in signals}) < len(signals):
+            raise ValueError("two names differ only in their case, which rules cannot tell apart")
+        return signals
 
     @field_validator("schedule")
     @classmethod
@@ -125,7 +154,33 @@ class Spec(Section):
                 object.__setattr__(self, "lmdb", Lmdb(**{"sizes": "native", "format": "png", **given}))
         if self.watch and self.watched_location is None:
             raise ValueError("watch: this source has no path or mirror to watch; give `watch: {path: ...}`")
+        if (name := self.copy_embedding) and name not in self._embeddings:
+            hint = suggestion(name, self._embeddings)
+            raise ValueError(f"dedupe.embedding: {name!r} is not a signal of the kind `embedding`{hint}")
         return self
+
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.join or self.captions or self.filters.where)
+
+    @property
+    def near(self) -> NearDedupe | None:
+        return NearDedupe() if self.dedupe == "near" else self.dedupe if isinstance(self.dedupe, NearDedupe) else None
+
+    @property
+    def likes(self) -> list[Like]:
+        return [each for each in self.exclude if isinstance(each, Like)]
+
+    @property
+    def _embeddings(self) -> list[str]:
+        return [name for name, signal in self.signals.items() if signal.kind == "embedding"]
+
+    @property
+    def copy_embedding(self) -> str | None:
+        """The signal that helps to find copies."""
+        if self.near and self.near.embedding is not None:
+            return self.near.embedding or None
+        return next(iter(self._embeddings), None) if self.near or self.likes else None
 
     @property
     def watched_location(self) -> str | None:

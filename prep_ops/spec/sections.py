@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from prep_ops.spec.access import Header, HeaderName, HostName
-from prep_ops.spec.base import Count, Location, Section, Share, SplitName
+from prep_ops.spec.base import Count, Location, Section, Share, SplitName, Sql
 
 Size = Annotated[int, Field(gt=0, le=8192, strict=True)] | Literal["native"]
 _MOST_HOURS = 10**6  # Much more overflows the clocks that Airflow counts with.
@@ -65,6 +65,8 @@ class Filters(Section):
     """Drop rows whose caption has fewer characters."""
     max_text_length: Count | None = None
     """Drop rows whose caption has more characters."""
+    where: dict[Annotated[str, Field(min_length=1, max_length=100)], Sql] = {}
+    """Named SQL conditions that a row must meet. See [Curating](curating.md#rules)."""
 
 
 class Shards(Section):
@@ -183,6 +185,12 @@ class Airflow(Section):
     """The Celery queue of download tasks."""
     network_executor_config: dict[str, Any] | None = None
     """The `executor_config` of download tasks. A `pod_override` is written as in Kubernetes' own YAML."""
+    model_pool: str | None = None
+    """The pool of the tasks that run signals' models. Else `cpu_pool`."""
+    model_queue: str | None = None
+    """Their Celery queue. Else `cpu_queue`."""
+    model_executor_config: dict[str, Any] | None = None
+    """Their `executor_config`. Else `cpu_executor_config`."""
     cpu_pool: str | None = None
     """The pool of all other tasks."""
     cpu_queue: str | None = None

@@ -1,13 +1,12 @@
 """The `source` section: one model for each family of kinds."""
 
-import codecs
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, model_validator
 
 from prep_ops.errors import InputError
-from prep_ops.spec.base import Count, Location, Pattern, Section, SplitName
+from prep_ops.spec.base import Call, Count, Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName
 
 Subset = Literal[
     "coco",
@@ -86,22 +85,14 @@ class Table(Columns):
     """A Hugging Face data set, such as `org/name` or `org/name@revision`, in place of `path`."""
     files: str = "*"
     """With `dataset`: a pattern that picks among its data files."""
-    format: Literal["txt", "csv", "tsv", "json", "jsonl", "parquet"] | None = None
+    format: ListFormat | None = None
     """Found from the file when left out."""
-    encoding: str | None = None
+    encoding: Encoding | None = None
     """Needed only for text that is not UTF-8, UTF-16 or Windows-1252."""
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    delimiter: Delimiter | None = None
     """Found among tab, comma, semicolon and bar when left out."""
     columns: list[str] | None = None
     """Column names, for a file that has no header."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            return name and codecs.lookup(name).name
-        except LookupError as error:
-            raise ValueError(str(error)) from None
 
 
 class UrlTable(Table):
@@ -167,7 +158,7 @@ class PythonSource(SourceSettings):
     """Your own function, which yields a mapping for each row."""
 
     kind: Literal["python"]
-    call: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")]
+    call: Call
     """The function, as `module:function`. The module is on the Python path or beside the spec."""
     arguments: dict[str, Any] = {}
     """Its keyword arguments. They are stored with each release, so give secrets in environment variables."""

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 from prep_ops.errors import PrepOpsError
 from prep_ops.releases.leases import building, take_run_lease
 from prep_ops.releases.turn import NotOurTurn, Turn, end_turn, take_turn, turn_of_another
+from prep_ops.signals.kinds import require_model_libraries
 from prep_ops.spec.model import Spec
+from prep_ops.spec.signals import ModelSignal
 from prep_ops.steps.driver import Driver, steps_after_plan
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import plan
@@ -50,7 +52,7 @@ def planned(
                 log.info("%s", waiting)
             while turn_of_another(corpus, owner):
                 time.sleep(0.5)
-        if not run.unfinished:
+        if not run.needs_its_turn:
             end_turn(corpus, owner)
         yield run
 
@@ -61,6 +63,9 @@ def build(
     """The report, also of a refused build, and why the exports could not follow it."""
     from prep_ops.steps.export.export import export_failure
 
+    for name, signal in spec.signals.items():
+        if isinstance(signal, ModelSignal):  # Now, and not after hours of downloads.
+            require_model_libraries(name)
     with planned(corpus, spec, options) as run:
         driver = Driver(corpus, run, TaskFacts(workers))
         try:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from prep_ops.errors import CheckError, OutageError
 from prep_ops.fetch.access import Access, using
@@ -15,7 +15,17 @@ from prep_ops.steps.report import BuildReport
 from prep_ops.steps.run import Run
 from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.steps.stage import Results, Stage, Work
-from prep_ops.steps.stages import active_stages, all_results, as_part, in_store, is_empty, missing_stages, task_ids
+from prep_ops.steps.stages import (
+    SIGNAL_STEPS,
+    active_stages,
+    all_results,
+    as_part,
+    in_store,
+    is_empty,
+    missing_stages,
+    task_ids,
+)
+from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
 log = logging.getLogger(__name__)
@@ -25,7 +35,7 @@ Batch = Callable[[list[str]], list[str]]
 
 
 def steps_after_plan() -> list[str]:
-    return [*task_ids(), "select", "shard", "validate", "publish"]
+    return [*task_ids(), *chain(*SIGNAL_STEPS.values()), "select", "shard", "validate", "publish"]
 
 
 class Driver:
@@ -47,9 +57,14 @@ class Driver:
             needed = [each for each in stages[: ours[-1] + 1] if each.task_id in steps or each.resource == "cpu"]
             self.run_stages(batch(self.run.unfinished), needed)
         on_a_cpu = [stage for stage in stages if stage.resource == "cpu"]
+        for runs_on, (finding, measuring) in SIGNAL_STEPS.items():
+            if finding in steps or "select" in steps:
+                self.run_stages(self.run.all_parts, on_a_cpu)
+                self.unmeasured(runs_on)
+            if measuring in steps or "select" in steps:
+                self._measure(runs_on, list if "select" in steps else batch)
         if "select" in steps:
-            self.run_stages(self.run.all_parts, on_a_cpu)
-            if self.run.unfinished:
+            if self.run.needs_its_turn:
                 end_turn(self.corpus, self.run.owner)
             self._select()
         if "shard" in steps:
@@ -123,6 +138,20 @@ class Driver:
 
     def parts(self, keys: Iterable[str]) -> list[Part]:
         return [as_part(results) for results in self.finished(keys)]
+
+    def unmeasured(self, runs_on: str) -> dict[str, Blob]:
+        """The run's tables of values to measure there."""
+        if not any(signal.runs_on == runs_on for signal in self.run.curation.signals):
+            return {}
+        from prep_ops.steps.signals.unmeasured import find_unmeasured
+
+        return find_unmeasured(self.corpus, self.run, lambda: self.finished(self.run.all_parts), runs_on).files
+
+    def _measure(self, runs_on: str, batch: Batch) -> None:
+        if tables := self.unmeasured(runs_on):
+            from prep_ops.steps.signals.measure import measure
+
+            measure(self.corpus, self.run, [tables[name] for name in batch(list(tables))], self._task)
 
     def _select(self) -> None:
         from prep_ops.steps.select.select import select

@@ -2,13 +2,29 @@
 
 from typing import Any
 
+from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import Manifest, RowCounts, Segment, Shard, Slice, SplitCounts, Traits
 from prep_ops.store.documents import Data, Record
+
+
+class ListingColumns(Data):
+    meta: list[str] = []  # The keys in the rows' metadata.
+    roles: dict[str, str] = {}  # The listing's column for each of the list's that became one, such as its URL's.
+
+
+class JoinCounts(Data):
+    path: str
+    matched_rows: int
+    unmatched_rows: int
+    unmatched_keys: int
+    repeated_keys: int
 
 
 class ListingFacts(Data):
     traits: Traits
     warnings: list[str]
+    columns: ListingColumns = ListingColumns()
+    joins: list[JoinCounts] = []
 
 
 class ListingRecord(Record):
@@ -48,11 +64,36 @@ class Selection(Data):
     index: list[Segment]
     parts: dict[str, dict[str, Slice]]  # Also the parts that give only dropped rows.
     summary: dict[str, Any]
+    signals: dict[str, Shape] = {}
+    vector_records: list[str] = []
 
 
 class SelectRecord(Record):
     step: str = "select"
     facts: Selection
+
+
+class BenchmarkRecord(Record):
+    """The views of the pictures that `exclude` names with `like`."""
+
+    step: str = "benchmark"
+    facts: list[str]  # Warnings.
+
+
+class UnmeasuredRecord(Record):
+    """The tables of values that one run's tasks share out."""
+
+    step: str = "unmeasured"
+
+
+class PairsFacts(Data):
+    method: str
+    searched: list[str]  # The tables whose pairs are all here.
+
+
+class PairsRecord(Record):
+    step: str = "pairs"
+    facts: PairsFacts
 
 
 class UnshardedFacts(Data):

@@ -4,7 +4,7 @@ from typing import Any
 
 from prep_ops.errors import CheckError
 from prep_ops.releases.model import RowCounts, SplitCounts
-from prep_ops.steps.records import Selection
+from prep_ops.steps.records import JoinCounts, Selection
 from prep_ops.steps.run import Run
 from prep_ops.store.documents import Data
 
@@ -26,6 +26,9 @@ class BuildReport(Data):
     changes: dict[str, int] = {}  # Rows added, changed and removed since `previous`.
     rows: RowCounts
     splits: dict[str, SplitCounts]
+    rules: dict[str, dict[str, int]]
+    signals: dict[str, dict[str, Any]]
+    joins: list[JoinCounts]
     hosts: list[dict[str, Any]]
     examples: dict[str, list[dict[str, Any]]]
     warnings: list[str]
@@ -40,6 +43,9 @@ def build_report(name: str, run: Run, selection: Selection, release: str | None,
         content_digest=selection.content_digest,
         rows=selection.rows,
         splits=selection.splits,
+        rules=selection.summary.get("rules", {}),
+        signals=selection.summary.get("signals", {}),
+        joins=run.joins,
         hosts=selection.summary["hosts"][:10],
         examples={reason: rows[:3] for reason, rows in selection.summary["examples"].items()},
         warnings=run.warnings + selection.summary["warnings"],

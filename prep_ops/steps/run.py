@@ -10,6 +10,7 @@ from prep_ops.fetch.containers import Container
 from prep_ops.releases.model import BuildInputs, Tombstone
 from prep_ops.spec.access import Bucket
 from prep_ops.spec.sections import Download, Export, Gates
+from prep_ops.steps.records import JoinCounts
 from prep_ops.store.documents import Blob, Data, new_id
 from prep_ops.store.repository import Repository
 
@@ -29,6 +30,8 @@ class Run(BuildInputs):
     approved: list[str] = []  # The gates that a person has let it through.
     lease: str | None = None  # The name of its turn, and of the lease between its tasks, where that is not `id`.
     warnings: list[str] = []
+    joins: list[JoinCounts] = []
+    spec_folder: str = ""  # Where the plan found the spec, and with it the code of its signals.
     containers: dict[str, Container] = {}
     inputs: list[str] = []
     known_parts: list[str]
@@ -46,6 +49,11 @@ class Run(BuildInputs):
     @property
     def all_parts(self) -> list[str]:
         return list(dict.fromkeys([*self.known_parts, *(part.key for part in self.new_parts)]))
+
+    @property
+    def needs_its_turn(self) -> bool:
+        """Whether it may do work that a run beside it would do again."""
+        return bool(self.unfinished or self.curation.signals)
 
     @cached_property
     def download(self) -> Download:
@@ -71,6 +79,10 @@ class Run(BuildInputs):
         if source.get("dataset"):
             places.insert(0, f"hf://datasets/{source['dataset']}")
         return places or [f"prep-ops://{source['kind']}/{source.get('subset') or source.get('call') or ''}"]
+
+    def files(self) -> list[Blob]:
+        """What its plan stored for it."""
+        return [*self.rule_files(), *(part.wanted for part in self.new_parts)]
 
     def access(self, corpus: Repository, with_headers: bool = False) -> Access:
         buckets = {name: Bucket.model_validate(each) for name, each in self.outputs.buckets.items()}

@@ -30,6 +30,7 @@ class TaskFacts(NamedTuple):
     workers: int | None = None
     is_last_try: bool = True
     downloads_at_once: int = 1  # The run's download tasks that may be at work, this one included.
+    spec_folder: str | None = None  # On this machine, where that is not the plan's.
 
 
 class Session:

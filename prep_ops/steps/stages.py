@@ -7,6 +7,7 @@ from prep_ops.releases.model import BuildInputs, Part
 from prep_ops.steps.convert.digests import DigestsStage
 from prep_ops.steps.convert.stage import ConvertStage
 from prep_ops.steps.download.stage import PackStage
+from prep_ops.steps.likeness.stage import ViewsStage
 from prep_ops.steps.lmdb.stage import LmdbStage, OffsetsStage
 from prep_ops.steps.stage import Results, Stage
 from prep_ops.store.documents import Record, digest, record_path
@@ -16,9 +17,13 @@ STAGES: list[Stage] = [
     PackStage(),
     ConvertStage(),
     DigestsStage(),
+    ViewsStage(),
     LmdbStage(),
     OffsetsStage(),
 ]
+
+# By where signals run: the step that finds their missing values, and the mapped step that measures those.
+SIGNAL_STEPS = {"cpu": ("plan_signals", "measure"), "model": ("plan_models", "run_models")}
 
 FindRecord = Callable[[Stage, str], Record | None]
 
@@ -87,11 +92,12 @@ def output_digest(build: BuildInputs) -> str:
     """Of what shapes a release's files without changing which rows it has."""
     outputs = build.outputs
     # The first five values are as format 1 has them, and cover its stages at their first revision.
-    later = [
+    later: list[tuple[object, ...]] = [
         (stage.name, stage.revision, stage.settings(build))
         for stage in active_stages(build)
         if stage.shapes_release and (stage.name, stage.revision) not in (("convert", 1), ("lmdb", 1))
     ]
+    later += [("signal", signal.name, signal.identity) for signal in build.curation.signals]
     shards = outputs.shard_rows and {"max_rows": outputs.shard_rows}
     traits = build.traits.model_dump(exclude={"license"})
     return digest(ConvertStage().settings(build), outputs.resizing, shards, traits, outputs.source_label, *later)

@@ -17,6 +17,7 @@ from prep_ops.steps.plan.options import Options
 from prep_ops.steps.report import RefusedError
 from prep_ops.steps.run import Run, load_run
 from prep_ops.steps.session import TaskFacts
+from prep_ops.steps.stages import SIGNAL_STEPS
 from prep_ops.steps.validate.gates import gate_name
 from prep_ops.store.documents import new_id
 from prep_ops.store.opening import open_store
@@ -64,7 +65,9 @@ def _build_step(task: _Task) -> Result:
             run = stack.enter_context(_at_work(task))
         except NotOurTurn as waiting:
             return {"waiting": str(waiting), "turn": waiting.turn.model_dump(include={"owner", "since", "dag_run"})}
-        facts = TaskFacts(request["workers"], request["is_last_try"], _downloads_at_once(run, request))
+        facts = TaskFacts(
+            request["workers"], request["is_last_try"], _downloads_at_once(run, request), request.get("spec_folder")
+        )
         driver = Driver(corpus, run, facts)
         reference = {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}}
         try:
@@ -115,6 +118,9 @@ def _answer(step: str, driver: Driver, request: Request) -> Result:
     if step in ("plan", "select"):
         parts = driver.run.unfinished if step == "plan" else driver.selected[1]
         return {"batches": batch_labels(len(parts), request["max_tasks"])}
+    for runs_on, (finding, _) in SIGNAL_STEPS.items():
+        if step == finding:
+            return {"batches": batch_labels(len(driver.unmeasured(runs_on)), request["max_tasks"])}
     if step == "validate":
         return driver.selected[0].model_dump(include={"rows", "content_digest"})
     return {"report": driver.report.model_dump(), "sources": driver.run.sources} if driver.report else {}

@@ -1,7 +1,7 @@
 """Map-style data sets over one split of a release."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -14,8 +14,10 @@ from torch.utils.data import Dataset
 from prep_ops.errors import InputError
 from prep_ops.imaging.geometry import fit_within, place
 from prep_ops.releases.contents import IndexLine
+from prep_ops.releases.curation import Shape
 from prep_ops.releases.release import Release, open_release
 from prep_ops.releases.samples import Samples
+from prep_ops.releases.signals import without_vectors
 
 Transform = Callable[[Any], Any]
 
@@ -30,6 +32,14 @@ def _decode(data: bytes, channels: int) -> torch.Tensor:
     return torch.from_numpy(array.transpose(2, 0, 1).copy())
 
 
+def _without_nulls(value: Any, shape: Shape) -> Any:
+    if isinstance(shape, dict):
+        return {key: _without_nulls(value and value[key], each) for key, each in shape.items()}
+    if value is None:
+        return {"text": "", "boolean": False}.get(shape, float("nan"))
+    return torch.from_numpy(value) if shape == "vector" else value
+
+
 class ImageDataset(Dataset[dict[str, Any]]):
     """One item for each picture, in source order: `image` (uint8, CHW), `ref`, and any `label` or `attributes`.
 
@@ -39,6 +49,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
     :param target_transform: Applied to `label` (an int; -1 where a row has none) or `attributes` (floats, 0 or 1).
     :param channels: 1 or 3. Grey data sets such as MNIST default to 1, and all others to 3.
     :param readahead: Let the system read ahead in LMDBs, which can speed up a first pass on network storage.
+    :param signals: The signals that items have, each under its name; all but embeddings when left out. A null is NaN,
+        empty text or False, so that items can share a batch.
     """
 
     _per_picture: ClassVar[bool] = True
@@ -53,6 +65,7 @@ class ImageDataset(Dataset[dict[str, Any]]):
         target_transform: Transform | None = None,
         channels: int | None = None,
         readahead: bool = False,
+        signals: Sequence[str] | None = None,
     ) -> None:
         self.release = open_release(release) if isinstance(release, str) else release
         self._contents = self.release._contents
@@ -66,6 +79,10 @@ class ImageDataset(Dataset[dict[str, Any]]):
         self._traits = self._contents.manifest.traits
         self._channels = channels or (1 if self._traits.is_grey else 3)
         self._readahead = readahead
+        shapes = self._contents.manifest.signals
+        if unknown := [name for name in signals or () if name not in shapes]:
+            raise InputError(f"{self._contents.ref} has no signal {unknown[0]!r}; it has {', '.join(shapes) or 'none'}")
+        self._signals = without_vectors(shapes) if signals is None else {name: shapes[name] for name in signals}
         self._new_labels: list[int] | None = None  # In a mixture, the number that each of its labels gets.
         self._samples = Samples(self._contents, split, self._per_picture)
 
@@ -85,6 +102,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
             targets["attributes"] = torch.tensor([float(bit) for bit in line["attributes"]])
         if self.target_transform:
             targets = {name: self.target_transform(target) for name, target in targets.items()}
+        for name, value in self._contents.signals.values(line, self._signals).items():
+            targets[name] = _without_nulls(value, self._signals[name])
         return {"image": self.transform(image) if self.transform else image, "ref": line["ref"], **targets}
 
     def _shapes(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Train and validation loaders in one call."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,7 @@ def dataloaders(
     drop_last: bool = False,
     buckets: bool = False,
     shuffle_block: int | None = None,
+    signals: Sequence[str] | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     **loader_arguments: Any,
@@ -110,6 +111,7 @@ def dataloaders(
     :param drop_last: Leave out the training samples that do not fill a last batch on every rank.
     :param buckets: Give each batch one shape.
     :param shuffle_block: Shuffle blocks of this many neighbours, and within them, to keep reads local.
+    :param signals: The signals that batches have; all but embeddings when left out.
     :param loader_arguments: For `DataLoader`, such as `num_workers`.
     """
     shares = dict(corpora) if isinstance(corpora, Mapping) else {corpora: 1.0}
@@ -127,7 +129,15 @@ def dataloaders(
 
     def dataset(release: Release, split: str, transform: Transform | None) -> ImageDataset:
         kind = CaptionDataset if captions else ImageDataset
-        made = kind(release, split, size, transform=transform, target_transform=target_transform, channels=channels)
+        made = kind(
+            release,
+            split,
+            size,
+            transform=transform,
+            target_transform=target_transform,
+            channels=channels,
+            signals=signals,
+        )
         made._new_labels = renumberings[releases.index(release)]
         return made
 

@@ -37,13 +37,20 @@ def merged_classes(releases: list[Release]) -> tuple[list[str], list[list[int] |
 
 
 class Mixture(ConcatDataset[dict[str, Any]]):
-    """Items keep only the targets that every corpus has, so that any of them can share a batch."""
+    """Items keep only the targets and signals that every corpus has, so that any of them can share a batch."""
 
     def __init__(self, datasets: list[ImageDataset]) -> None:
         super().__init__(datasets)
         traits = [dataset._traits for dataset in datasets]
         self._uneven = ["label"] * (not all(each.has_labels for each in traits))
         self._uneven += ["attributes"] * any(each.attributes != traits[0].attributes for each in traits)
+        signals = [dataset._signals for dataset in datasets]
+        self._uneven += [
+            name
+            for some in signals
+            for name, shape in some.items()
+            if any(each.get(name, "") != shape for each in signals)
+        ]
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {name: value for name, value in super().__getitem__(index).items() if name not in self._uneven}

@@ -32,7 +32,7 @@ def find_garbage(
 ) -> Garbage:
     """All but what the manifests, the runs and the wanted records name. The documents in `going` are deleted first."""
     live_records = set(wanted_records)
-    live_files = {blob.path for run in runs for blob in (run.exclusions, *(p.wanted for p in run.new_parts)) if blob}
+    live_files = {blob.path for run in runs for blob in run.files()}
     for contents in (Contents(corpus, manifest) for manifest in manifests):
         live_records.update(contents.records())
         live_files.update(blob.path for blob in contents.blobs())

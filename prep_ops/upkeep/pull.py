@@ -38,7 +38,7 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
         for name in names:
             if not store.stat(target.key(tombstone_path(name))):
                 target.save(tombstone_path(name), load_tombstone(source, name))
-        blobs, held = contents.blobs(), load_manifest(target, manifest.id)
+        blobs, held = [*contents.blobs(), *contents.vector_files()], load_manifest(target, manifest.id)
         # The copy's own upkeep may have moved the same rows to other files.
         is_there = held and held.content_digest == manifest.content_digest and held.revision > manifest.revision
         missing = [] if is_there else _copy_files(source, target, blobs)
@@ -79,7 +79,7 @@ def _copy_files(source: Repository, target: Repository, blobs: list[Blob]) -> li
 def _copy_documents(target: Repository, contents: Contents, held: Manifest | None) -> Manifest:
     """With the records, a build in the new store reuses the packs."""
     source, manifest = contents.corpus, contents.manifest
-    files = set(contents.blobs())
+    files = {*contents.blobs(), *contents.vector_files()}
 
     def copy(path: str) -> tuple[str, str] | None:
         ours = target.load(Record, path)

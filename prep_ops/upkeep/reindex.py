@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from prep_ops.formats.sql import Database, Relation, without_passwords_sql
 from prep_ops.formats.tables import ERASED_COLUMNS, INDEX, LEDGER, conform, write_segment
@@ -75,10 +76,12 @@ class IndexEdit:
             LEFT JOIN {self._moves} AS move ON move.part = old.part
             LEFT JOIN {self._places} AS new ON new.file_number = move.number AND new.ref = old.ref
                 AND new.sha256 = old.sha256 AND new.crop IS NOT DISTINCT FROM old.crop"""
+        schema = pq.read_schema(path)
+        erased = [name for name in (*ERASED_COLUMNS, "signals") if name in schema.names]
         blanked = [f"if(fate = 'kept', {name}, NULL) AS {name}" for name in ("split", "part", *_PLACE_COLUMNS)]
-        blanked += [f"if(fate = 'taken_down', NULL, {name}) AS {name}" for name in ERASED_COLUMNS]
+        blanked += [f"if(fate = 'taken_down', NULL, {name}) AS {name}" for name in erased]
         batches = self._db.batches(
             f"""SELECT * REPLACE ({", ".join(blanked)}, "first" AND fate = 'kept' AS "first")
                 FROM ({placed}) ORDER BY position"""
         )
-        return write_segment(target, (conform(batch, INDEX) for batch in batches), INDEX)
+        return write_segment(target, (conform(batch, schema) for batch in batches), schema)

@@ -56,7 +56,7 @@ def revised(
         keys = [part.key for part in new_parts]
         key = digest("revised", [blob.sha256 for blob in files], keys)
         local = [changed.get(at, path) for at, path in enumerate(paths)]
-        selection = commit_selection(corpus, db, base, key, files, local, keys)
+        selection = commit_selection(corpus, db, base, key, files, local, keys, base.signals)
     return finished(driver, base, selection, new_parts)
 
 

@@ -38,6 +38,16 @@ def _keys(section, left_out=()):
     return "\n".join(lines) if lines[2:] else ""
 
 
+def _kinds(sections, field, shared):
+    for choice in field["oneOf"]:
+        section = sections[choice["$ref"].rpartition("/")[2]]
+        yield from (
+            f"### {_type_of(section['properties']['kind'])}",
+            section["description"],
+            _keys(section, ("kind", *shared)),
+        )
+
+
 def spec_page():
     schema = Spec.model_json_schema()
     sections = schema["$defs"]
@@ -49,17 +59,15 @@ def spec_page():
         _keys(schema),
     ]
     for name, field in schema["properties"].items():
-        if name != "source" and (found := re.search(r"\$defs/(\w+)", json.dumps(field))):
+        if name not in ("source", "signals") and (found := re.search(r"\$defs/(\w+)", json.dumps(field))):
             blocks += [f"## `{name}`", _keys(sections[found[1]])]
+    shared = ("version", "batch_size", "runs_on")
+    every_signal = {"properties": {key: sections["QualitySignal"]["properties"][key] for key in shared}}
+    blocks += ["## `signals`", "Every kind takes these keys.", _keys(every_signal)]
+    blocks += _kinds(sections, schema["properties"]["signals"]["additionalProperties"], shared)
     split = sections["FolderSource"]["properties"]["split"]["description"]
     blocks += ["## `source`", f"Every kind also takes `split`. {split}"]
-    for choice in schema["properties"]["source"]["oneOf"]:
-        section = sections[choice["$ref"].rpartition("/")[2]]
-        blocks += [
-            f"### {_type_of(section['properties']['kind'])}",
-            section["description"],
-            _keys(section, ("kind", "split")),
-        ]
+    blocks += _kinds(sections, schema["properties"]["source"], ("split",))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -51,3 +51,13 @@ def turned(seed):
     exif = Image.Exif()
     exif[274] = 6
     return encoded(drawn(seed), quality=92, exif=exif)
+
+
+def scene(seed, size=(240, 180)):
+    """Detail at every scale, as in a photograph."""
+    chance, total = np.random.default_rng(seed), np.zeros((size[1], size[0], 3))
+    for cells, weight in ((3, 45), (7, 30), (15, 20), (31, 12), (63, 8)):
+        noise = chance.normal(size=(cells, cells, 1)) + chance.normal(size=(cells, cells, 3)) / 3
+        bands = (Image.fromarray(np.float32(noise[..., at])).resize(size, Image.Resampling.BICUBIC) for at in range(3))
+        total += weight * np.dstack(list(map(np.asarray, bands)))
+    return Image.fromarray(np.uint8(np.clip(120 + total, 0, 255)))

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from prep_ops.formats.shard import Example
-from prep_ops.releases.contents import Contents, IndexLine, as_example
+from prep_ops.formats.shard import Example, Layout
+from prep_ops.releases.contents import Contents, IndexLine, as_example, shard_layout
 from prep_ops.spec.sections import Export
 
 FILE_BYTES = 500 * 10**6
@@ -26,7 +26,13 @@ class ExportJob(NamedTuple):
         return (line for line in self.lines(self.splits[0]) if line["first"])
 
     def examples(self, split: str) -> Iterator[Example]:
-        return (as_example(line, self.contents.image(line, self.settings.size)) for line in self.lines(split))
+        contents = self.contents
+        for line in self.lines(split):
+            yield as_example(line, contents.image(line, self.settings.size), contents.signals.values(line))
+
+    @property
+    def layout(self) -> Layout:
+        return shard_layout(self.contents.manifest, self.contents.manifest.signals)
 
     def files(self, split: str, max_rows: int | None) -> Iterator[Iterator[Example]]:
         """The split's examples, a file's worth at a time. Each must be used up before the next is asked for."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from prep_ops.imaging.signatures import extension_of
 from prep_ops.releases.exports.job import ExportJob
 from prep_ops.releases.exports.json_shapes import Shape, conformed, widened
+from prep_ops.releases.signals import as_json, without_vectors
 
 TAR_ROWS = 10_000
 _SAMPLES_THAT_SET_TYPES = 5
@@ -27,11 +28,13 @@ def _one_extension(job: ExportJob) -> str:
 
 
 def _meta_shape(job: ExportJob) -> Shape:
-    shape = None
-    for batch in job.contents.index_batches(["split", "meta"]):
-        for split, meta in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            if split in job.splits:
-                shape = widened(shape, json.loads(meta))
+    shape, names = None, without_vectors(job.contents.manifest.signals)
+    for batch in job.contents.index_batches(["split", "meta", *["signals"] * bool(names)]):
+        for line in batch.to_pylist():
+            if line["split"] in job.splits:
+                shape = widened(shape, json.loads(line["meta"]) | job.contents.signals.values(line, names))
+    for name in job.contents.manifest.signals.keys() - names.keys():
+        shape = {**(shape or {}), name: [float]}
     return shape
 
 
@@ -42,7 +45,8 @@ def write_webdataset(job: ExportJob, target: Path) -> None:
         for number, examples in enumerate(job.files(split, TAR_ROWS)):
             with tarfile.open(target / f"{split}-{number:05}.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
                 for at, example in enumerate(examples):
-                    meta = conformed(json.loads(example.meta), shape, shows_types=at < _SAMPLES_THAT_SET_TYPES)
+                    fields = json.loads(example.meta) | as_json(example.signals)
+                    meta = conformed(fields, shape, shows_types=at < _SAMPLES_THAT_SET_TYPES)
                     members = {extension: example.image}
                     if traits.has_text:
                         members["txt"] = (example.text or "").encode()

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from prep_ops.errors import InputError
 from prep_ops.formats.lmdb_file import DATA_FILE, LmdbWriter
 from prep_ops.formats.shard import example_batches, write_shard
-from prep_ops.releases.contents import shard_layout
 from prep_ops.releases.exports.card import data_card
 from prep_ops.releases.exports.job import ExportJob
 from prep_ops.releases.exports.tars import write_webdataset
+from prep_ops.releases.signals import as_json
 
 PMD_SHARD_ROWS = 50_000
 
@@ -39,6 +39,8 @@ def write_lmdb(job: ExportJob, target: Path) -> None:
                 query = "SELECT text FROM captions WHERE part = :part AND slot = :slot ORDER BY position"
                 texts = [text for (text,) in captions.execute(query, dict(line))]
                 writer.put(f"caption-{length:05}".encode(), json.dumps(texts, ensure_ascii=False).encode())
+            if signals := contents.signals.values(line):
+                writer.put(f"signals-{length:05}".encode(), json.dumps(as_json(signals), ensure_ascii=False).encode())
             length += 1
         writer.put_length(length)
 
@@ -72,14 +74,12 @@ def write_pmd(job: ExportJob, target: Path) -> None:
         for number in range(count):
             share = itertools.islice(examples, rows // count + (number < rows % count))
             identity = f"{job.contents.ref} {split} {number} {job.settings.size}"
-            write_shard(
-                target / split / f"{number:05}-{count:05}", share, shard_layout(job.contents.manifest), identity
-            )
+            write_shard(target / split / f"{number:05}-{count:05}", share, job.layout, identity)
 
 
 def write_parquet(job: ExportJob, target: Path) -> None:
     (target / "data").mkdir(parents=True)
-    layout = shard_layout(job.contents.manifest)
+    layout = job.layout
     for split in job.splits:
         for number, examples in enumerate(job.files(split, None)):
             path = target / "data" / f"{split}-{number:05}.parquet"

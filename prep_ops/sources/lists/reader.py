@@ -26,8 +26,12 @@ FORMATS = {
     "ndjson": "jsonl",
     "parquet": "parquet",
 }
-_RECORDS_BEFORE_JUDGING_COLUMNS = 1000
+NO_CAPTION_COLUMN = (
+    "no column has a usual name for captions, so rows have no text; set `source.text_column` if one does"
+)
+RECORDS_BEFORE_JUDGING_COLUMNS = 1000
 _MAX_CLASSES = 1_000_000
+_ROLES = ("ref", "text", "label", "split", "expected_hash")
 
 
 class ListEntry(NamedTuple):
@@ -106,7 +110,7 @@ class ListReader:
         numbers = {name: number for number, name in enumerate(source.classes)}
         for file in self._files:
             name = file.name
-            for line in self._checked_lines(file, source.warnings):
+            for line in self._checked_lines(file, source):
                 place = f"{name} line {line.number}"
                 try:
                     yield from self._entries(file, place, line, numbers)
@@ -125,25 +129,26 @@ class ListReader:
             split = as_split(split)
         return [ListEntry(file, place, reference, caption, label, split, checksum, extra) for caption in as_texts(text)]
 
-    def _checked_lines(self, file: InputFile, warnings: list[str]) -> Iterator[ListLine]:
+    def _checked_lines(self, file: InputFile, source: Source) -> Iterator[ListLine]:
+        warnings = source.warnings
         lines = read_list(file, self._settings, self._columns[0], warnings)
-        head = list(itertools.islice(lines, _RECORDS_BEFORE_JUDGING_COLUMNS))
+        head = list(itertools.islice(lines, RECORDS_BEFORE_JUDGING_COLUMNS))
         names = list(dict.fromkeys(name for line in head for name in line.values or ()))
         if head and not names:
             raise InputError(f"{file.location}: no line can be read; line {head[0].number}: {head[0].fault}")
         for column in self._columns if head else ():
             column.require(names, file.location)
+        source.roles |= {name: role for name, role in zip(self._roles(tuple(names)), _ROLES, strict=True) if name}
         key, text = self._columns[0].among(names), self._columns[1].among(names)
-        warning = "no column has a usual name for captions, so rows have no text; set `source.text_column` if one does"
-        if not text and set(names) - {key, *self._roles(tuple(names))} and warning not in warnings:
-            warnings.append(warning)
+        if not text and set(names) - {key, *self._roles(tuple(names))} and NO_CAPTION_COLUMN not in warnings:
+            warnings.append(NO_CAPTION_COLUMN)
         return itertools.chain(head, lines)
 
     def _class_names(self, source: Source) -> list[str]:
         """The sorted class names, or none if every label is a class number."""
         labels: set[str] = set()
         for file in self._files:
-            for line in self._checked_lines(file, source.warnings):
+            for line in self._checked_lines(file, source):
                 if line.values and (label := line.values.get(self._roles(tuple(line.values))[2])) not in (None, ""):
                     labels.add(str(label).strip())
                 if len(labels) > _MAX_CLASSES:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from prep_ops.imaging.settings import Box, Job, Picture, Recipe
+from prep_ops.formats.tables import read_table
+from prep_ops.imaging.geometry import parse_box
+from prep_ops.imaging.settings import Job, Picture, Recipe
 from prep_ops.passwords import without_passwords
-from prep_ops.steps.download.ledger import LedgerLine
+from prep_ops.steps.download.ledger import LedgerLine, read_ledger
 from prep_ops.steps.lmdb.estimate import resized_pack_bytes
-from prep_ops.steps.records import PackRecord
+from prep_ops.steps.records import ConvertRecord, PackRecord
 from prep_ops.steps.stage import Work
 from prep_ops.store.scratch import scratch_folder
 
@@ -20,6 +22,15 @@ def scratch_for_decoding(work: Work) -> AbstractContextManager[Path]:
     return scratch_folder(local_copy + resized_pack_bytes(work.run.outputs.resizing, pack))
 
 
+def decodable_lines(work: Work, scratch: Path) -> list[LedgerLine]:
+    """The lines of the ledger that `convert` gave a slot."""
+    ledger = read_ledger(work.corpus, work.input(PackRecord).files["ledger"], scratch)
+    slots = read_table(work.corpus.checked(work.input(ConvertRecord).files["pictures"], scratch), ["slot"])["slot"]
+    lines = [line for line, slot in zip(ledger, slots.to_pylist(), strict=True) if slot is not None]
+    work.advance(len(ledger) - len(lines))
+    return lines
+
+
 def decode(work: Work, lines: list[LedgerLine], recipe: Recipe, scratch: Path) -> Iterator[Picture]:
     """A picture for each line. The crops of one image share one decode."""
     path = str(work.corpus.pack(work.input(PackRecord).files["pack"], scratch))
@@ -28,16 +39,9 @@ def decode(work: Work, lines: list[LedgerLine], recipe: Recipe, scratch: Path) -
         for place, same_image in itertools.groupby(lines, key=lambda line: line.place):
             assert place
             some = list(same_image)
-            crops = tuple(_box(line.crop) for line in some)
+            crops = tuple(parse_box(line.crop) for line in some)
             yield Job(without_passwords(some[0].ref), path, place.offset, place.length, place.sha256, crops)
 
     for pictures in work.session.pool.map(jobs(), recipe):
         work.advance(len(pictures))
         yield from pictures
-
-
-def _box(crop: str | None) -> Box | None:
-    if not crop:
-        return None
-    left, top, width, height = map(int, crop.split(","))
-    return left, top, width, height

@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from prep_ops.formats.lmdb_file import DATA_FILE, LmdbWriter
-from prep_ops.formats.tables import read_table
 from prep_ops.imaging.settings import Picture, Recipe, ResizeSettings
-from prep_ops.steps.convert.decoding import decode, scratch_for_decoding
-from prep_ops.steps.download.ledger import read_ledger
-from prep_ops.steps.records import ConvertRecord, LmdbFacts, PackRecord
+from prep_ops.steps.convert.decoding import decodable_lines, decode, scratch_for_decoding
+from prep_ops.steps.records import ConvertRecord, LmdbFacts
 from prep_ops.steps.stage import Work
 from prep_ops.store.documents import Record
 
@@ -48,13 +46,10 @@ class PartLmdb:
 
 def resize_part(work: Work) -> Record:
     """From the originals, so that the pixels are the same as when `convert` resizes them."""
-    corpus, outputs = work.corpus, work.run.outputs
+    outputs = work.run.outputs
     assert outputs.resizing
     with scratch_for_decoding(work) as scratch:
-        ledger = read_ledger(corpus, work.input(PackRecord).files["ledger"], scratch)
-        slots = read_table(corpus.checked(work.input(ConvertRecord).files["pictures"], scratch), ["slot"])["slot"]
-        lines = [line for line, slot in zip(ledger, slots.to_pylist(), strict=True) if slot is not None]
-        work.advance(len(ledger) - len(lines))
+        lines = decodable_lines(work, scratch)
         with PartLmdb(scratch, outputs.resizing) as lmdb:
             for picture in decode(work, lines, Recipe(outputs.decoding, outputs.resizing, convert=False), scratch):
                 lmdb.add(picture)

@@ -1,23 +1,26 @@
 """A dry run: what a build would do, worked out by the build's own rules and gates from what the store has."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation, among
-from prep_ops.formats.tables import INDEX, LISTING, write_segments
+from prep_ops.formats.tables import INDEX
+from prep_ops.releases.curation_summary import rule_counts
 from prep_ops.releases.diff import Difference
 from prep_ops.releases.index_stats import index_stats
 from prep_ops.releases.summary import annotated_rows
 from prep_ops.releases.turn import turn_of_another
 from prep_ops.spec.model import Spec
+from prep_ops.steps.likeness.stage import ViewsStage
 from prep_ops.steps.lmdb.estimate import resized_pack_bytes
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import Plan, Planner, open_planner
 from prep_ops.steps.publish.decision import PublishDecision, decide_publish
 from prep_ops.steps.records import Selection
 from prep_ops.steps.select.fates import decide_fates
-from prep_ops.steps.select.index import index_tables
+from prep_ops.steps.select.index import write_index
 from prep_ops.steps.select.rules import UNFETCHED, active_rules
 from prep_ops.steps.shard.shard import missing_shards
 from prep_ops.steps.stage import Results
@@ -34,9 +37,9 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         drawn, db, scratch = planner.draw_up(), planner.db, planner.inputs.scratch
         run = drawn.run
         parts = [results for results in drawn.known if "convert" in results]
-        paths, undecided, by_rule = _best_index(corpus, planner, drawn, parts)
+        paths, undecided, by_rule, to_measure = _best_case(planner, drawn, parts)
         index = db.attach(paths, INDEX)
-        selection = _selection(db, index)
+        selection = _selection(db, index, drawn)
         decision = decide_publish(corpus, run, selection)
         changes = {"added": selection.rows.kept, "changed": 0, "removed": 0}
         if previous := decision.previous:
@@ -60,10 +63,12 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
             "undecided": undecided,
             "dropped": rows.dropped,
             "dropped_by_rule": by_rule,
+            "null_by_rule": {name: each["null"] for name, each in selection.summary["rules"].items() if each["null"]},
         },
         "parts": {"new": len(run.new_parts), "reused": len(run.known_parts)},
         "images_to_fetch": sum(part.images for part in run.new_parts),
         "pictures_to_resize": pictures + sum(len(lines) for _, lines in drawn.decode_again) if resizing else 0,
+        "rows_to_measure": to_measure,
         "bytes_to_write": sum(part.output_bytes for part in run.new_parts)
         + sum(resized_pack_bytes(resizing, pack) for pack in packs)
         + rewritten,
@@ -76,12 +81,23 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
     }
 
 
-def _best_index(
-    corpus: Repository, planner: Planner, drawn: Plan, parts: list[Results]
-) -> tuple[list[Path], int, dict[str, int]]:
-    """The index if every image that is still to come is kept, the number of those rows, and each rule's drops."""
-    db, scratch, listing = planner.db, planner.inputs.scratch, planner.listing.paths()
-    judged = decide_fates(corpus, db, drawn.run, db.attach(listing, LISTING), parts, drawn.rule_tables, scratch)
+class _BestCase(NamedTuple):
+    """What a build gives if it keeps every row whose image or signals are still to come."""
+
+    segments: list[Path]
+    undecided: int
+    by_rule: dict[str, int]
+    to_measure: int
+
+
+def _best_case(planner: Planner, drawn: Plan, parts: list[Results]) -> _BestCase:
+    db, judging = planner.db, dataclasses.replace(drawn.judging, parts=parts)
+    judged = decide_fates(judging)
+    unmeasured = f"(SELECT position FROM {judging.values} WHERE is_unmeasured)" if judging.values else "(SELECT -1)"
+    may_fail = any(each.uses("signal") for each in drawn.run.curation.conditions)
+    ((to_measure, waiting),) = db.rows(
+        f"SELECT count(*), count(*) FILTER (fate = 'kept' AND {may_fail}) FROM {judged} WHERE position IN {unmeasured}"
+    )
     decoded_again = among("fate", ("undecodable", "too_many_pixels") if drawn.decode_again else ())
     undecided = db.value(
         f"""UPDATE {judged} SET fate = 'kept', detail = NULL, part = {len(parts)},
@@ -89,13 +105,14 @@ def _best_index(
             WHERE fate = '{UNFETCHED}' OR {decoded_again} OR (NOT {among("fate", ("kept", *DELIBERATE_REASONS))}
                   AND picture IN (SELECT picture FROM {drawn.listed} WHERE is_wanted))"""
     )
-    is_a_rule = among("detail", (rule.name for rule in active_rules(drawn.run)))
-    by_rule = dict(db.rows(f"SELECT detail, count(*) FROM {judged} WHERE {is_a_rule} GROUP BY 1 ORDER BY 2 DESC, 1"))
-    keys = [*(results["pack"].key for results in parts), _NEW_PART]
-    return write_segments(scratch, "index", index_tables(db, judged, listing, keys), INDEX), undecided, by_rule
+    names = [*(rule.name for rule in active_rules(drawn.run)), *(each.name for each in drawn.run.curation.conditions)]
+    rule = "if(fate = 'excluded' AND starts_with(detail, 'like '), 'like', detail)"
+    by_rule = db.rows(f"SELECT {rule}, count(*) FROM {judged} WHERE {among(rule, names)} GROUP BY 1 ORDER BY 2 DESC, 1")
+    paths = write_index(judging, judged, [*(results["pack"].key for results in parts), _NEW_PART])
+    return _BestCase(paths, undecided + waiting, dict(by_rule), to_measure + undecided if judging.values else 0)
 
 
-def _selection(db: Database, index: Relation) -> Selection:
+def _selection(db: Database, index: Relation, drawn: Plan) -> Selection:
     stats = index_stats(db, index)
     return Selection(
         key="",
@@ -104,7 +121,8 @@ def _selection(db: Database, index: Relation) -> Selection:
         splits=stats.splits,
         index=[],
         parts=stats.slices,
-        summary={"annotated": annotated_rows(db, index)},
+        summary={"annotated": annotated_rows(db, index), "rules": rule_counts(db, index, drawn.run)},
+        signals=drawn.judging.signals.shapes(),
     )
 
 
@@ -151,6 +169,8 @@ def _unknowns(
         unknown.append("which images have changed behind their URLs")
     if run.hash_lengths and set(run.hash_lengths) != {64} and any("digests" not in each for each in drawn.known):
         unknown.append("which stored images the listed MD5s and SHA-1s match: the build works those out")
+    if ViewsStage().settings(run) is not None and any("views" not in each for each in drawn.known):
+        unknown.append("which of the stored pictures are copies: the build looks at them first")
     if turn := turn_of_another(corpus):
         unknown.append(f"how much {turn.holder} will have fetched: a build would wait for it")
     return unknown

@@ -9,12 +9,17 @@ from prep_ops.formats.tables import LISTING
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import SourceSettings
+from prep_ops.steps.plan.captions import captioned
 from prep_ops.steps.plan.erase import erase_rows
+from prep_ops.steps.plan.joins import joined
 from prep_ops.steps.plan.snapshot import Snapshot, take_snapshot
 from prep_ops.steps.records import ListingFacts, ListingRecord
 from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
+
+# Raise it when the same side tables and `captions` should give other rows.
+_CURATION_REVISION = 1
 
 
 class Listing:
@@ -24,6 +29,13 @@ class Listing:
         self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
         self._origin = next(iter(settings._locations.values()), None) or getattr(settings, "dataset", None) or spec.name
         self.source = open_source(settings, inputs)
+        self._side_tables = [inputs.files(join.path.replace("{date}", inputs.date)) for join in spec.join]
+        if spec.names_columns:
+            joins = [
+                (join.model_dump(exclude={"path"}), len(files))
+                for join, files in zip(spec.join, self._side_tables, strict=True)
+            ]
+            inputs.note(_CURATION_REVISION, joins, spec.captions and spec.captions.model_dump())
         if self.source.has_no_fingerprint:
             inputs.note([file_sha256(path) for path in self._snapshot.segments], self._snapshot.facts.model_dump())
         if prefixes := row_prefixes():
@@ -41,7 +53,12 @@ class Listing:
 
     @cached_property
     def _snapshot(self) -> Snapshot:
-        snapshot = take_snapshot(self.source, self._spec, self._origin, self._inputs.scratch)
+        spec, scratch = self._spec, self._inputs.scratch
+        snapshot = take_snapshot(self.source, spec, self._origin, scratch)
+        for join, files in zip(spec.join, self._side_tables, strict=True):
+            snapshot = joined(self._db, snapshot, join, files, scratch)
+        if spec.captions:
+            snapshot = captioned(self._db, snapshot, spec.captions, scratch)
         self._inputs.require_unchanged()
         return snapshot
 

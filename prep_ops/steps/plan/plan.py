@@ -18,6 +18,8 @@ from prep_ops.releases.turn import NotOurTurn, Turn
 from prep_ops.sources.registry import ready_settings
 from prep_ops.spec.model import Spec
 from prep_ops.steps.download.stage import PackStage
+from prep_ops.steps.items import excluded_items, tombstone_items
+from prep_ops.steps.plan.curation import CurationPlanner
 from prep_ops.steps.plan.decode_again import copy_as_new_attempts, lines_to_decode_again
 from prep_ops.steps.plan.exclusions import warn_of_unknown_lines, write_exclusions
 from prep_ops.steps.plan.listing import Listing
@@ -27,9 +29,10 @@ from prep_ops.steps.plan.retries import listed_pictures
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
 from prep_ops.steps.select.attempts import current_attempts
-from prep_ops.steps.select.fates import rule_tables, screen_rows
-from prep_ops.steps.select.rules import Tables
+from prep_ops.steps.select.fates import screen_rows
+from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.session import Session, TaskFacts
+from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results, Work
 from prep_ops.steps.stages import active_stages, all_results, missing_stages
 from prep_ops.store.documents import Blob, new_id
@@ -47,7 +50,7 @@ class Plan(NamedTuple):
     decode_again: list[tuple[PackRecord, list[int]]]
     taken_down: str | None  # SQL that is true of such rows of the listing.
     listed: Relation
-    rule_tables: Tables
+    judging: Judging  # For a dry run.
 
 
 def plan(corpus: Repository, spec: Spec, options: Options, lease: str, start_writing: Callable[[], Turn | None]) -> Run:
@@ -62,6 +65,8 @@ def plan(corpus: Repository, spec: Spec, options: Options, lease: str, start_wri
             raise NotOurTurn(corpus, other)
         for blob, path in drawn.tables.items():
             corpus.put_at(blob.path, path, blob.sha256)
+        for record in planner.curation.records:
+            corpus.commit(record)
         copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
         run = drawn.run
         run = run.model_copy(
@@ -98,15 +103,18 @@ class Planner:
         self._spec = options.applied_to(spec)
         self._options = options
         self._is_trial = options.is_trial
+        self.curation = CurationPlanner(corpus, db, self._spec, inputs)
         settings = ready_settings(self._spec, inputs, options.as_of)
         self.listing = Listing(corpus, db, self._spec, settings, inputs)
         self._exclusions = None
-        if spec.exclude:
-            self._exclusions = write_exclusions(map(inputs.file, spec.exclude), inputs.scratch / "exclusions.parquet")
+        if lists := [each for each in spec.exclude if isinstance(each, str)]:
+            self._exclusions = write_exclusions(map(inputs.file, lists), inputs.scratch / "exclusions.parquet")
 
-    def _bare_run(self, tombstones: list[str]) -> Run:
+    def _bare_run(self, listing: Relation, tombstones: list[str]) -> Run:
         settings = json.loads(without_passwords(json.dumps(self._spec.storable())))
         facts = self.listing.facts
+        outputs = Outputs.of(settings, facts.traits.is_grey)
+        curation = self.curation.settle(listing, facts, outputs.decoding)
         return Run(
             id=self.id,
             planned=self.id,
@@ -114,32 +122,38 @@ class Planner:
             is_trial=self._is_trial,
             is_forced=self._options.force,
             settings=settings,
-            outputs=Outputs.of(settings, facts.traits.is_grey),
+            outputs=outputs,
+            curation=curation,
+            spec_folder=self._spec._folder,
+            joins=facts.joins,
             traits=facts.traits,
-            warnings=facts.warnings,
+            warnings=facts.warnings + self.curation.warnings,
             listing=self.listing.key,
             exclusions=as_blob("tables", self._exclusions) if self._exclusions else None,
             tombstones=tombstones,
             containers=self.listing.source.containers,
-            inputs=self.inputs.records,
+            inputs=[*self.inputs.records, *(record.path for record in self.curation.records)],
             known_parts=[],
         )
 
     def draw_up(self) -> Plan:
         corpus, db, spec, options, scratch = self._corpus, self.db, self._spec, self._options, self.inputs.scratch
-        run = self._bare_run(tombstone_names(corpus))
-        tombstone = load_tombstones(corpus, run.tombstones)
-        listing = db.attach(self.listing.paths(), LISTING)
-        tables = rule_tables(db, tombstone, self._exclusions)
-        lengths = sorted({*tables.takedowns.hash_lengths, *tables.exclusions.hash_lengths})
-        unknown = warn_of_unknown_lines(db, tables.exclusions.table, listing) if self._exclusions else []
+        listing = db.attach(paths := self.listing.paths(), LISTING)
+        run = self._bare_run(listing, tombstone_names(corpus))
+        takedowns = tombstone_items(db, load_tombstones(corpus, run.tombstones))
+        exclusions = excluded_items(db, self._exclusions)
+        lengths = sorted({*takedowns.hash_lengths, *exclusions.hash_lengths})
+        unknown = warn_of_unknown_lines(db, exclusions.table, listing) if self._exclusions else []
         run = run.model_copy(update={"hash_lengths": lengths, "warnings": run.warnings + unknown})
+        signals, new_tables = StoredSignals.of(corpus, run), dict(self.curation.tables)
+        judging = Judging(
+            corpus, db, run, listing, paths, [], takedowns, exclusions, signals, scratch, new_tables, True
+        )
 
         packs = corpus.records(PackRecord)
         attempts = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
         current = current_attempts(db, attempts)
-        screened = screen_rows(db, run, listing, tables)
-        listed = listed_pictures(db, screened, current, packs, tables.takedowns, spec, options)
+        listed = listed_pictures(db, screen_rows(judging), current, packs, takedowns, spec, options)
         cut = list(cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch))
 
         used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
@@ -150,21 +164,19 @@ class Planner:
         )
         new_parts = [part for part, _ in cut]
         unfinished = [part.key for part in new_parts] + [results["pack"].key for results in stale]
-        new_tables = {part.wanted: path for part, path in cut}
+        new_tables |= {part.wanted: path for part, path in cut}
         if run.exclusions and self._exclusions:
             new_tables[run.exclusions] = self._exclusions
-        barred = (
-            f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {tables.takedowns.has('lower(hex(sha256))')}"
-        )
+        barred = f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {takedowns.has('lower(hex(sha256))')}"
         return Plan(
             run.model_copy(update={"known_parts": list(known), "new_parts": new_parts, "unfinished": unfinished}),
             new_tables,
             list(known.values()),
             stale,
             [(packs[at], lines) for at, lines in again.items()],
-            f"{tables.takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None,
+            f"{takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None,
             listed,
-            tables,
+            judging,
         )
 
 

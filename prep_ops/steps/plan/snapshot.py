@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,15 +13,19 @@ import pyarrow as pa
 
 from prep_ops.concurrency import batched
 from prep_ops.errors import Drop, InputError
-from prep_ops.formats.tables import LISTING, write_segments
+from prep_ops.formats.tables import LISTING, RowStream, read_batches, write_segments
 from prep_ops.passwords import without_passwords
 from prep_ops.progress import progress
 from prep_ops.releases.model import Traits
 from prep_ops.sources.base import Row, Source, as_json_value
 from prep_ops.spec.model import Spec
-from prep_ops.steps.records import ListingFacts
+from prep_ops.steps.records import ListingColumns, ListingFacts
 
 _BATCH_ROWS = 2_000
+_MOST_COLUMNS = 10_000
+_CONTENT_COLUMNS = ("ref", "text", "meta", "split", "label", "attributes", "crop")
+Columns = dict[str, list[Any]]
+Change = Callable[[Columns, list[Any]], Columns]
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=as_json_value).encode
 
 
@@ -39,6 +44,7 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path) -> Sna
     count = usable = 0
     has_text = has_labels = False
     first_fault = None
+    keys: dict[str, None] = {}
 
     def tables() -> Iterator[pa.Table]:
         nonlocal count, usable, has_text, has_labels, first_fault
@@ -50,6 +56,8 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path) -> Sna
                 count, usable = count + len(batch), usable + len(batch) - reasons.count("bad_row")
                 has_text |= table["text"].null_count < len(table)
                 has_labels |= table["label"].null_count < len(table)
+                if spec.names_columns and len(keys) < _MOST_COLUMNS:
+                    keys.update(dict.fromkeys(itertools.chain.from_iterable(row.meta or () for row in batch)))
                 advance(len(batch))
                 yield table
 
@@ -68,9 +76,11 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path) -> Sna
         is_grey=source.is_grey,
         license=source.license,
     )
-    return Snapshot(
-        segments, count, ListingFacts(traits=traits, warnings=list(map(without_passwords, source.warnings)))
+    columns = ListingColumns(
+        meta=[_printable(str(key)) for key in keys], roles=source.roles if spec.names_columns else {}
     )
+    warnings = list(map(without_passwords, source.warnings))
+    return Snapshot(segments, count, ListingFacts(traits=traits, warnings=warnings, columns=columns))
 
 
 def _printable(text: str) -> str:
@@ -85,24 +95,40 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def meta_json(fields: dict[str, Any] | None) -> str:
+    try:
+        return _to_json(fields) if fields else "{}"
+    except ValueError:
+        return _to_json(_without_nan(fields))
+
+
+def content_key(
+    ref: str,
+    text: str | None,
+    meta: str,
+    split: str | None,
+    label: int | None,
+    attributes: str | None,
+    crop: str | None,
+) -> bytes:
+    """What a row's id comes from. Lengths go first, so that no two rows join to the same string."""
+    text_length = -1 if text is None else len(text)
+    content = f"{len(ref)} {text_length} {crop} {split} {label} {attributes} {ref}{text or ''}{meta}"
+    return hashlib.sha256(content.encode()).digest()[:16]
+
+
 def _line(row: Row) -> tuple[Any, ...]:
     """The row in the listing's column order. The hashed strings are part of the stored format."""
     ref, text, fields, split, label, attributes, container, member, version, size, crop, expected, reason, detail = row
-    try:
-        meta = _to_json(fields) if fields else "{}"
-    except ValueError:
-        meta = _to_json(_without_nan(fields))
+    meta = meta_json(fields)
     image = picture = hashlib.sha256(f"{len(ref)} {ref}{version or ''}".encode()).digest()[:16]
     if "@" in ref or "@" in meta or (text and "@" in text):
         # Only the downloader sees a password, as part of the URL to ask.
         given, ref, meta, text = ref, without_passwords(ref), without_passwords(meta), text and without_passwords(text)
         member = member or (given if given != ref and not reason else None)
-    # Lengths go first, so that no two rows join to the same string.
-    text_length = -1 if text is None else len(text)
-    content = f"{len(ref)} {text_length} {crop} {split} {label} {attributes} {ref}{text or ''}{meta}"
     if crop:
         picture = hashlib.sha256(image + crop.encode()).digest()[:16]
-    keys = hashlib.sha256(content.encode()).digest()[:16], picture, image if crop else None
+    keys = content_key(ref, text, meta, split, label, attributes, crop), picture, image if crop else None
     detail = detail and Drop("", detail).detail
     return (
         ref,
@@ -136,3 +162,27 @@ def _to_table(rows: list[Row], start: int, classes: list[str]) -> pa.Table:
                 _line(Row(_printable(row.ref), reason="bad_row", detail=row.detail or f"row {position + 1}: {fault}"))
             )
     return pa.table([range(start, start + len(rows)), *zip(*lines, strict=True)], schema=LISTING)
+
+
+def changed_segments(
+    snapshot: Snapshot, label: str, beside: Iterable[pa.RecordBatch | pa.Table], change: Change, scratch: Path
+) -> list[Path]:
+    """The rows with another `text` or `meta`, and so with the ids that they would have if the source gave those.
+
+    `beside` has one column, with a value for each row. `change` makes the new columns from that and the old ones.
+    """
+
+    def tables() -> Iterator[pa.Table]:
+        values = RowStream(beside)
+        with progress(label, snapshot.rows) as advance:
+            for batch in read_batches(snapshot.segments):
+                given = values.take(len(batch))
+                assert given
+                columns = {name: batch[name].to_pylist() for name in _CONTENT_COLUMNS}
+                columns |= change(columns, given.column(0).to_pylist())
+                columns["content"] = list(map(content_key, *columns.values()))
+                yield pa.table([columns.get(name) or batch[name] for name in LISTING.names], schema=LISTING)
+                advance(len(batch))
+        values.take(1)  # Its query stays open until it is asked for more than it has.
+
+    return write_segments(Path(tempfile.mkdtemp(dir=scratch)), "listing", tables(), LISTING)

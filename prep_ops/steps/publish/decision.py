@@ -47,6 +47,8 @@ def decide_publish(corpus: Repository, run: Run, selection: Selection) -> Publis
     can_reuse = not run.is_trial and not (pointer and pointer.is_damaged)
     identity = selection.content_digest, output_digest(run)
     same = next((m for m in current if can_reuse and m and (m.content_digest, m.output_digest) == identity), None)
+    if same and not all(corpus.store.stat(corpus.key(path)) for path in same.vector_records):
+        same = None  # It has lost embeddings to damage.
     # A release that was let through by force must not fail every quiet night after it.
     is_settled = same is not None and same.rows == selection.rows
     # Neither a trial nor an earlier date replaces `latest`, and both may rightly be smaller.

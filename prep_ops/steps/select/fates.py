@@ -6,25 +6,23 @@ import pyarrow as pa
 
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.formats.tables import DIGESTS, PICTURES
-from prep_ops.releases.model import BuildInputs, Tombstone
-from prep_ops.steps.items import excluded_items, tombstone_items
 from prep_ops.steps.records import LmdbRecord
 from prep_ops.steps.select.attempts import current_attempts
-from prep_ops.steps.select.rules import Phase, Tables, active_rules
+from prep_ops.steps.select.conditions import conditions_before, listing_failures
+from prep_ops.steps.select.judging import Judging
+from prep_ops.steps.select.rules import Phase, active_rules
 from prep_ops.steps.stage import Results
 from prep_ops.store.repository import Repository
 
 _RESIZE_FAILURES = pa.schema({"file_number": pa.int32(), "slot": pa.int32(), "why": pa.string(), "how": pa.string()})
+_NO_VERDICTS = """SELECT 0::BIGINT AS position, 0::BIGINT AS copy_of, '' AS detail, false AS was_null, '' AS new_split
+                  LIMIT 0"""
 
 
-def rule_tables(db: Database, tombstone: Tombstone, exclusions: Path | None) -> Tables:
-    return Tables(tombstone_items(db, tombstone), excluded_items(db, exclusions))
-
-
-def _with_verdicts(rows: str, build: BuildInputs, phase: Phase, tables: Tables, name: str) -> str:
+def _with_verdicts(rows: str, judging: Judging, phase: Phase, name: str) -> str:
     """The rows, with `<name>_reason` and `<name>_detail` from the first rule of the phase that drops each."""
-    rules = list(enumerate(active_rules(build, phase)))
-    first = " ".join(f"WHEN {rule.drops(rule.setting(build), tables)} THEN {at}" for at, rule in rules)
+    rules = list(enumerate(active_rules(judging.build, phase)))
+    first = " ".join(f"WHEN {rule.drops(rule.setting(judging.build), judging)} THEN {at}" for at, rule in rules)
     reasons = " ".join(f"WHEN {at} THEN {rule.fate}" for at, rule in rules)
     details = " ".join(f"WHEN {at} THEN {rule.detail or literal(rule.name)}" for at, rule in rules)
     return f"""SELECT * EXCLUDE (rule), CASE rule {reasons} END AS {name}_reason,
@@ -32,9 +30,13 @@ def _with_verdicts(rows: str, build: BuildInputs, phase: Phase, tables: Tables, 
                FROM (SELECT *, CASE {first} END AS rule FROM {rows})"""
 
 
-def screen_rows(db: Database, build: BuildInputs, listing: Relation, tables: Tables) -> Relation:
+def screen_rows(judging: Judging) -> Relation:
     """The listing, where `row_drop_reason` says why a row is dropped without a look at its image."""
-    return db.view(_with_verdicts(listing, build, Phase.BEFORE, tables, "row_drop"))
+    rows = f"(SELECT *, NULL::VARCHAR AS failed_rule, false AS was_null FROM {judging.listing})"
+    if conditions_before(judging.build):
+        failures = f"(SELECT position, failed_rule, was_null FROM {listing_failures(judging)})"
+        rows = f"{judging.listing} LEFT JOIN {failures} USING (position)"
+    return judging.db.view(_with_verdicts(rows, judging, Phase.BEFORE, "row_drop"))
 
 
 def attach_pictures(corpus: Repository, db: Database, parts: list[Results], scratch: Path) -> Relation:
@@ -49,43 +51,48 @@ def attach_pictures(corpus: Repository, db: Database, parts: list[Results], scra
     )
 
 
-def decide_fates(
-    corpus: Repository,
-    db: Database,
-    build: BuildInputs,
-    listing: Relation,
-    parts: list[Results],
-    tables: Tables,
-    scratch: Path,
-) -> Relation:
-    """A table with each row's fate. Its `part` is a number in `parts`."""
+def judge_each_row(judging: Judging) -> Relation:
+    """A table with each row's fate before the rules across rows. Its `part` is a number in the parts."""
+    corpus, db, build, parts = judging.corpus, judging.db, judging.build, judging.parts
     if digests := [results["digests"].files["digests"] for results in parts if "digests" in results]:
-        tables = tables._replace(digests=db.attach(corpus.tables(digests, scratch), DIGESTS))
+        judging.digests = db.attach(judging.files(digests), DIGESTS)
     pictures = db.view(
         f"""SELECT picture, reason AS picture_reason, detail AS picture_detail, sha256, width, height,
                    file_number AS part, slot, "offset", length, converted_sha256
-            FROM {current_attempts(db, attach_pictures(corpus, db, parts, scratch))}"""
+            FROM {current_attempts(db, attach_pictures(corpus, db, parts, judging.scratch))}"""
     )
     rows = db.view(
         f"""FROM (SELECT * REPLACE (CASE WHEN row_drop_reason IS NULL THEN picture END AS picture)
-                  FROM {screen_rows(db, build, listing, tables)}) LEFT JOIN {pictures} USING (picture)"""
+                  FROM {screen_rows(judging)}) LEFT JOIN {pictures} USING (picture)"""
     )
     across = active_rules(build, Phase.ACROSS)
-    judged = db.table(
+    return db.table(
         f"""SELECT position, content, picture, coalesce(row_drop_reason, drop_reason, 'kept') AS fate,
                    CASE WHEN row_drop_reason IS NULL THEN drop_detail ELSE row_drop_detail END AS detail,
                    NULL::BIGINT AS copy_of, {_split(build.outputs.choices.splits)} AS split,
                    {"hash(crop)" if across else "0"} AS region, {"hash(text, label)" if across else "0"} AS caption,
-                   sha256, width, height, part, slot, "offset", length, converted_sha256
-            FROM ({_with_verdicts(rows, build, Phase.AFTER, tables, "drop")})"""
+                   sha256, width, height, part, slot, "offset", length, converted_sha256,
+                   coalesce(was_null AND row_drop_detail = failed_rule, false) AS was_null,
+                   width IS NOT NULL AND coalesce(drop_reason, '') NOT IN ('taken_down', 'excluded') AS is_measurable
+            FROM ({_with_verdicts(rows, judging, Phase.AFTER, "drop")})"""
     )
-    for rule in across:
-        kept = db.view(f"FROM {judged} WHERE fate = 'kept'")
-        dropped = db.table(rule.drops(rule.setting(build), tables._replace(kept=kept)))
+
+
+def decide_fates(judging: Judging) -> Relation:
+    """A table with each row's fate."""
+    db, judged = judging.db, judge_each_row(judging)
+    if judging.build.curation.signals:
+        judging.values = judging.signals.of_rows(db, judging.measurable(judged), judging.scratch)
+    for rule in active_rules(judging.build, Phase.ACROSS):
+        found = db.table(f"FROM ({_NO_VERDICTS}) UNION ALL BY NAME FROM ({rule.drops(judged, judging)})")
+        matching = f"FROM {found} AS found WHERE found.position = {judged}.position"
         db.run(
-            f"""UPDATE {judged} SET fate = {rule.fate}, detail = {literal(rule.name)}, copy_of = dropped.copy_of
-                FROM {dropped} AS dropped WHERE dropped.position = {judged}.position"""
+            f"""UPDATE {judged} SET fate = {rule.fate}, detail = coalesce(found.detail, {literal(rule.name)}),
+                       copy_of = found.copy_of, was_null = coalesce(found.was_null, false)
+                {matching} AND new_split IS NULL"""
         )
+        db.run(f"UPDATE {judged} SET split = new_split {matching} AND new_split IS NOT NULL")
+        db.drop(found)
     return judged
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 from prep_ops.formats.sql import Relation
+from prep_ops.releases.curation import Condition
 from prep_ops.releases.model import BuildInputs
 from prep_ops.steps.items import Items
+from prep_ops.steps.select.conditions import conditions_after, conditions_before, picture_failures
+from prep_ops.steps.select.judging import Judging
 
 # Not a fate: `select` refuses a run that has such a row.
 UNFETCHED = "unfetched"
+NEAR = "near"
 
 
 class Phase(Enum):
@@ -19,22 +23,15 @@ class Phase(Enum):
     ACROSS = "last, on all the rows that are still kept: it gives a query in place of a condition"
 
 
-class Tables(NamedTuple):
-    """What a rule may look things up in."""
-
-    takedowns: Items
-    exclusions: Items
-    digests: Relation | None = None  # After the download, where MD5s or SHA-1s are to be matched.
-    kept: Relation | None = None  # For a rule across rows.
-
-
 @dataclass(frozen=True)
 class Rule:
     name: str
     phase: Phase
     fate: str  # SQL.
     setting: Callable[[BuildInputs], Any]  # Plain data. None, or an empty list, turns the rule off.
-    drops: Callable[[Any, Tables], str]  # From the setting: SQL that is true of a row to drop.
+    # From the setting: SQL that is true of a row to drop. A rule across rows gets the judged rows instead. Its query
+    # gives each `position` to drop, with any of `copy_of`, `detail` and `was_null`; or a kept one and its `new_split`.
+    drops: Callable[[Any, Judging], str]
     detail: str | None = None  # SQL; the rule's name when left out.
     revision: int = 1  # Raise it when the same setting should drop other rows.
 
@@ -55,15 +52,16 @@ def _passed_on(name: str, phase: Phase, reason: str, detail: str) -> Rule:
     return Rule(name, phase, reason, lambda _: True, lambda *_: f"{reason} IS NOT NULL", detail)
 
 
-def _has_image(items: Items, tables: Tables) -> str:
+def _has_image(items: Items, judging: Judging) -> str:
     condition = items.has("lower(hex(sha256))", "lower(hex(converted_sha256))")
-    if tables.digests:
-        condition += f" OR sha256 IN (SELECT sha256 FROM {tables.digests} WHERE {items.has('digest')})"
+    if judging.digests:
+        condition += f" OR sha256 IN (SELECT sha256 FROM {judging.digests} WHERE {items.has('digest')})"
     return condition
 
 
-def _copies(_: str, tables: Tables) -> str:
+def _copies(judged: Relation, _: Judging) -> str:
     """Of one image's rows, those of one picture and one split stay: a held-out one if there is one, else the first."""
+    kept = f"(FROM {judged} WHERE fate = 'kept')"
     order = "ORDER BY split = 'train', position"
     return f"""
         SELECT position, CASE WHEN (picture, split) = winner THEN first_of_caption ELSE first_of_image END AS copy_of
@@ -71,10 +69,36 @@ def _copies(_: str, tables: Tables) -> str:
                      first_value((picture, split)) OVER image AS winner,
                      first_value(position) OVER image AS first_of_image,
                      first_value(position) OVER (PARTITION BY picture, caption {order}) AS first_of_caption
-              FROM {tables.kept} WHERE hash(sha256) IN (
-                  SELECT hash(sha256) FROM {tables.kept} GROUP BY ALL HAVING count(*) > 1)
+              FROM {kept} WHERE hash(sha256) IN (
+                  SELECT hash(sha256) FROM {kept} GROUP BY ALL HAVING count(*) > 1)
               WINDOW image AS (PARTITION BY sha256, region {order}))
         WHERE copy_of != position"""
+
+
+def _leaks(judged: Relation, judging: Judging) -> str:
+    from prep_ops.steps.likeness.leaks import leaks
+
+    return leaks(judging, judged)
+
+
+def _near_copies(judged: Relation, judging: Judging) -> str:
+    from prep_ops.steps.likeness.groups import near_copies
+
+    return near_copies(judging, judged)
+
+
+def _where(conditions: Callable[[BuildInputs], list[Condition]]) -> Callable[[BuildInputs], Any]:
+    return lambda build: [condition.model_dump() for condition in conditions(build)]
+
+
+def _benchmarks(build: BuildInputs) -> Any:
+    benchmarks = [each.model_dump() for each in build.curation.benchmarks]
+    return [benchmarks, build.curation.copy_embedding] if benchmarks else None
+
+
+def _nearness(build: BuildInputs) -> Any:
+    curation = build.curation
+    return curation.model_dump(include={"not_duplicates", "copy_embedding"}) if curation.drops_near_copies else None
 
 
 def _tombstones(build: BuildInputs) -> list[str]:
@@ -86,11 +110,14 @@ def _exclusions(build: BuildInputs) -> str | None:
 
 
 RULES = [
-    Rule("takedown", Phase.BEFORE, "'taken_down'", _tombstones, lambda _, tables: tables.takedowns.has_ref()),
+    Rule("takedown", Phase.BEFORE, "'taken_down'", _tombstones, lambda _, judging: judging.takedowns.has_ref()),
     _passed_on("source", Phase.BEFORE, "reason", "detail"),
-    Rule("exclude", Phase.BEFORE, "'excluded'", _exclusions, lambda _, tables: tables.exclusions.has_ref()),
+    Rule("exclude", Phase.BEFORE, "'excluded'", _exclusions, lambda _, judging: judging.exclusions.has_ref()),
     _filter("min_text_length", Phase.BEFORE, "length(trim(coalesce(text, ''))) <"),
     _filter("max_text_length", Phase.BEFORE, "length(trim(text)) >"),
+    Rule(
+        "where", Phase.BEFORE, "'filtered'", _where(conditions_before), lambda *_: "failed_rule NOTNULL", "failed_rule"
+    ),
     Rule(
         "max_bytes",
         Phase.BEFORE,
@@ -107,13 +134,18 @@ RULES = [
         detail="'not fetched: the spec is offline'",
     ),
     Rule(UNFETCHED, Phase.AFTER, f"'{UNFETCHED}'", lambda _: True, lambda *_: "part IS NULL"),
-    Rule("takedown", Phase.AFTER, "'taken_down'", _tombstones, lambda _, tables: _has_image(tables.takedowns, tables)),
-    Rule("exclude", Phase.AFTER, "'excluded'", _exclusions, lambda _, tables: _has_image(tables.exclusions, tables)),
+    Rule(
+        "takedown", Phase.AFTER, "'taken_down'", _tombstones, lambda _, judging: _has_image(judging.takedowns, judging)
+    ),
+    Rule("exclude", Phase.AFTER, "'excluded'", _exclusions, lambda _, judging: _has_image(judging.exclusions, judging)),
     _passed_on("picture", Phase.AFTER, "picture_reason", "picture_detail"),
     _filter("min_side", Phase.AFTER, "least(width, height) <"),
     _filter("max_side", Phase.AFTER, "greatest(width, height) >"),
     _filter("max_aspect_ratio", Phase.AFTER, "greatest(width, height) / least(width, height) >"),
+    Rule("where", Phase.ACROSS, "'filtered'", _where(conditions_after), lambda rows, of: picture_failures(of, rows)),
+    Rule("like", Phase.ACROSS, "'excluded'", _benchmarks, _leaks),
     Rule("dedupe", Phase.ACROSS, "'duplicate'", lambda build: build.outputs.choices.dedupe, _copies, revision=2),
+    Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies),
 ]
 
 _FORMAT_1_FILTERS = ("min_side", "max_side", "max_aspect_ratio", "min_text_length", "max_text_length")

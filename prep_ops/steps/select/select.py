@@ -1,22 +1,28 @@
 """Choosing a run's rows, and recording the choice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from prep_ops.errors import CheckError
-from prep_ops.formats.sql import Database, database
-from prep_ops.formats.tables import INDEX, LISTING, write_segments
+from prep_ops.formats.sql import Database, Relation, database, literal
+from prep_ops.formats.tables import INDEX, LISTING
 from prep_ops.progress import progress
+from prep_ops.releases.curation import Shape
+from prep_ops.releases.curation_summary import summarise_curation
 from prep_ops.releases.index_stats import index_stats
 from prep_ops.releases.model import BuildInputs, Segment
 from prep_ops.releases.summary import summarise
 from prep_ops.releases.tombstones import load_tombstones
 from prep_ops.steps.damage import refuse_damaged
+from prep_ops.steps.items import excluded_items, tombstone_items
 from prep_ops.steps.records import ListingRecord, LmdbRecord, Selection, SelectRecord
-from prep_ops.steps.select.fates import decide_fates, rule_tables
+from prep_ops.steps.select.fates import decide_fates
+from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.select.rules import UNFETCHED, rules_identity
+from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results
-from prep_ops.store.documents import Blob, digest
+from prep_ops.store.documents import Blob, digest, record_path
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
@@ -24,11 +30,19 @@ from prep_ops.store.scratch import scratch_folder
 _REVISION = 1
 
 
+def select_key(
+    corpus: Repository, build: BuildInputs, listing: ListingRecord, parts: list[Results], signals: StoredSignals
+) -> str:
+    inputs = [_identity(corpus, results) for results in parts]
+    views = [results["views"].files["views"].sha256 for results in parts if "views" in results]
+    return digest(_REVISION, listing.key, inputs, *rules_identity(build), *signals.identity(), *views)
+
+
 def select(corpus: Repository, build: BuildInputs, listing: ListingRecord, parts: list[Results]) -> Selection:
-    key = digest(_REVISION, listing.key, [_identity(corpus, results) for results in parts], *rules_identity(build))
-    if record := corpus.record(SelectRecord, key):
+    signals = StoredSignals.of(corpus, build)
+    if record := corpus.record(SelectRecord, key := select_key(corpus, build, listing, parts, signals)):
         return record.facts
-    return select_anew(corpus, build, list(listing.files.values()), listing.counts["rows"], parts, key)
+    return select_anew(corpus, build, list(listing.files.values()), listing.counts["rows"], parts, signals, key)
 
 
 def _identity(corpus: Repository, results: Results) -> tuple[object, ...]:
@@ -40,32 +54,45 @@ def _identity(corpus: Repository, results: Results) -> tuple[object, ...]:
     return results["convert"].key, pictures, lmdb.facts.failures or None
 
 
+@contextmanager
+def open_judging(
+    corpus: Repository, build: BuildInputs, listing: list[Blob], parts: list[Results], signals: StoredSignals
+) -> Iterator[Judging]:
+    with scratch_folder() as scratch, database(scratch) as db:
+        paths = corpus.tables(listing, scratch)
+        takedowns = tombstone_items(db, load_tombstones(corpus, build.tombstones))
+        exclusions = excluded_items(db, corpus.checked(build.exclusions, scratch) if build.exclusions else None)
+        rows = db.attach(paths, LISTING)
+        yield Judging(corpus, db, build, rows, paths, parts, takedowns, exclusions, signals, scratch)
+
+
 def select_anew(
     corpus: Repository,
     build: BuildInputs,
     listing: list[Blob],
     rows: int,
     parts: list[Results],
+    signals: StoredSignals,
     key: str,
     unfetched_are_lost: bool = False,
 ) -> Selection:
-    from prep_ops.steps.select.index import index_tables
+    from prep_ops.steps.select.index import write_index
 
     keys = [results["pack"].key for results in parts]
-    with scratch_folder() as scratch, database(scratch) as db, progress("select", rows) as advance:
-        listed = corpus.tables(listing, scratch)
-        exclusions = corpus.checked(build.exclusions, scratch) if build.exclusions else None
-        tables = rule_tables(db, load_tombstones(corpus, build.tombstones), exclusions)
-        judged = decide_fates(corpus, db, build, db.attach(listed, LISTING), parts, tables, scratch)
+    with open_judging(corpus, build, listing, parts, signals) as judging, progress("select", rows) as advance:
+        db, judged = judging.db, decide_fates(judging)
+        is_missing = f"fate = '{UNFETCHED}'"
+        if judging.values:
+            is_missing += f" OR position IN (SELECT position FROM {judging.values} WHERE is_unmeasured)"
         if unfetched_are_lost:
-            db.run(f"UPDATE {judged} SET fate = 'lost', detail = NULL WHERE fate = '{UNFETCHED}'")
-        if missing := db.value(f"SELECT count(*) FROM {judged} WHERE fate = '{UNFETCHED}'"):
-            raise CheckError(f"{missing:,} listed rows are in none of the run's parts; run the plan step again")
+            db.run(f"UPDATE {judged} SET fate = 'lost', detail = NULL, copy_of = NULL WHERE {is_missing}")
+        elif missing := db.value(f"SELECT count(*) FROM {judged} WHERE {is_missing}"):
+            raise CheckError(f"{missing:,} listed rows lack their part or a signal; run the plan step again")
         used = [keys[at] for at in db.column(f"SELECT DISTINCT part FROM {judged} WHERE part IS NOT NULL ORDER BY 1")]
-        segments = (advance(len(table)) or table for table in index_tables(db, judged, listed, keys))
-        paths = write_segments(scratch, "index", segments, INDEX)
+        paths = write_index(judging, judged, keys, advance)
         db.drop(judged)
-        return commit_selection(corpus, db, build, key, [corpus.put("tables", path) for path in paths], paths, used)
+        files = [corpus.put("tables", path) for path in paths]
+        return commit_selection(corpus, db, build, key, files, paths, used, signals.shapes())
 
 
 def commit_selection(
@@ -76,6 +103,7 @@ def commit_selection(
     files: list[Blob],
     paths: Sequence[str | Path],
     parts: list[str],
+    shapes: dict[str, Shape],
 ) -> Selection:
     """Count an index that is in the store as `files`, and on this machine at `paths`."""
     index = db.attach(paths, INDEX)
@@ -91,7 +119,16 @@ def commit_selection(
             for blob, (rows, splits) in zip(files, stats.segments, strict=True)
         ],
         parts=stats.slices | {part: {} for part in parts if part not in stats.slices},
-        summary=summarise(db, index, bool(stats.rows.dropped), split_count),
+        summary=summarise(db, index, bool(stats.rows.dropped), split_count)
+        | summarise_curation(db, index, build, shapes),
+        signals=shapes,
+        vector_records=_vector_records(db, index, shapes),
     )
     named = {f"{number:05}": blob for number, blob in enumerate(files)}
     return corpus.commit(SelectRecord(key=key, files=named, facts=selection)).facts
+
+
+def _vector_records(db: Database, index: Relation, shapes: dict[str, Shape]) -> list[str]:
+    places = (f"struct_extract(signals, {literal(name)})" for name, shape in shapes.items() if shape == "vector")
+    keys = {key for place in places for key in db.column(f"SELECT DISTINCT ({place}).record FROM {index}") if key}
+    return [record_path("signal", key) for key in sorted(keys)]

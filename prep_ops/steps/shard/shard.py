@@ -15,6 +15,7 @@ from prep_ops.formats.tables import without_passwords_in
 from prep_ops.progress import progress
 from prep_ops.releases.contents import as_example, shard_layout, stored_place
 from prep_ops.releases.model import BuildInputs, Part, Shard
+from prep_ops.releases.signals import without_vectors
 from prep_ops.steps.records import Selection, ShardFacts, ShardRecord
 from prep_ops.steps.shard.checks import check_part, checked_files, is_checked
 from prep_ops.store.documents import digest
@@ -29,8 +30,11 @@ def _shard_keys(build: BuildInputs, selection: Selection, part: Part) -> dict[st
     """By split. The rows count as a set, so reordering a list rewrites no shard."""
     if not (most := build.outputs.shard_rows):
         return {}
+    shapes = without_vectors(selection.signals)
+    signals = [(each.name, each.identity, shapes[each.name]) for each in build.curation.signals if each.name in shapes]
+    layout = shard_layout(build, shapes)[:3]
     return {
-        split: digest(part.record_keys()["convert"], split, rows.digest, {"max_rows": most}, shard_layout(build))
+        split: digest(part.record_keys()["convert"], split, rows.digest, {"max_rows": most}, layout, *signals)
         for split, rows in selection.parts[part.key].items()
     }
 
@@ -74,22 +78,23 @@ def shard(corpus: Repository, build: BuildInputs, selection: Selection, parts: l
 def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, part: Part) -> None:
     if not (missing := missing_shards(corpus, build, selection, part)):
         return
-    slices = selection.parts[part.key]
+    slices, shapes = selection.parts[part.key], without_vectors(selection.signals)
     packs = {role: blob for role, blob in part.files.items() if role in ("pack", "converted")}
     with scratch_folder(needs=sum(blob.size for blob in packs.values()) * (1 + corpus.is_remote)) as scratch:
         paths = {role: corpus.pack(blob, scratch) for role, blob in packs.items()}
         segments = sorted({number for split in missing for number in slices[split].segments})
-        lines = _lines_of_part(corpus.tables((selection.index[at].file for at in segments), scratch), part.key)
+        tables = corpus.tables((selection.index[at].file for at in segments), scratch)
+        lines = _lines_of_part(tables, part.key, _COLUMNS + ["signals"] * bool(shapes))
         for split, key in missing.items():
             shards = []
             of_split = [line for line in lines if line["split"] == split]
             for number, group in enumerate(_groups(of_split, build.outputs.shard_rows)):
                 examples = (
-                    as_example(line, read_image(paths[role], place))
+                    as_example(line, read_image(paths[role], place), line.get("signals", {}))
                     for line, (role, place) in zip(group, map(stored_place, group), strict=True)
                 )
                 folder, identity = scratch / "shard", digest(key, number, [line["id"] for line in group])
-                sha256 = write_shard(folder, examples, shard_layout(build), identity)
+                sha256 = write_shard(folder, examples, shard_layout(build, shapes), identity)
                 shards.append(Shard(rows=len(group), files=corpus.put_folder("shards", folder, {DATA_FILE: sha256})))
                 shutil.rmtree(folder)
             files = {blob.path: blob for each in shards for blob in each.files}
@@ -97,7 +102,7 @@ def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, 
             corpus.count(sharded=slices[split].rows)
 
 
-def _lines_of_part(segments: list[str] | list[Path], part: str) -> list[dict[str, Any]]:
+def _lines_of_part(segments: list[str] | list[Path], part: str, columns: list[str]) -> list[dict[str, Any]]:
     import pyarrow.compute as pc
 
     lines = []
@@ -106,7 +111,7 @@ def _lines_of_part(segments: list[str] | list[Path], part: str) -> list[dict[str
             for group in range(file.num_row_groups):
                 is_ours = pc.equal(file.read_row_group(group, ["part"])["part"], pa.scalar(part))
                 if pc.any(is_ours).as_py():
-                    lines += without_passwords_in(file.read_row_group(group, _COLUMNS).filter(is_ours)).to_pylist()
+                    lines += without_passwords_in(file.read_row_group(group, columns).filter(is_ours)).to_pylist()
     return lines
 
 

@@ -1,6 +1,7 @@
 """The gates: what makes a build too poor to publish."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from prep_ops.formats.sql import database
@@ -38,7 +39,7 @@ def failed_gates(corpus: Repository, gates: Gates, selection: Selection, latest:
     if (shrink := (latest.rows.kept - rows.kept) / latest.rows.kept) > gates.max_shrink:
         failed.append(
             f"max_shrink: kept {rows.kept:,} rows where latest has {latest.rows.kept:,} ({shrink:.1%} fewer), "
-            f"over {gates.max_shrink:.1%}"
+            f"over {gates.max_shrink:.1%}{_stricter_rules(selection, latest)}"
         )
     if rows.kept and selection.content_digest != latest.content_digest:
         had, has = (_annotated(corpus, each.summary, each.index) for each in (latest, selection))
@@ -50,6 +51,19 @@ def failed_gates(corpus: Repository, gates: Gates, selection: Selection, latest:
                     f"({loss:.1%} less), over {most:.1%}"
                 )
     return failed
+
+
+def _stricter_rules(selection: Selection, latest: Manifest) -> str:
+    """A mistyped threshold looks just like a meant one, so rules' drops count; but the message can point at them."""
+
+    def dropped(summary: dict[str, Any], rows: RowCounts) -> Counter[str]:
+        by_rule = {f"the rule {name}": counts["dropped"] for name, counts in summary.get("rules", {}).items()}
+        return Counter(
+            by_rule | {"dedupe": rows.dropped.get("duplicate", 0), "exclude": rows.dropped.get("excluded", 0)}
+        )
+
+    more = dropped(selection.summary, selection.rows) - dropped(latest.summary, latest.rows)
+    return "".join(f", and {name} drops {count:,} more" for name, count in more.most_common(3))
 
 
 def _annotated(corpus: Repository, summary: dict[str, Any], index: list[Segment]) -> dict[str, int]:

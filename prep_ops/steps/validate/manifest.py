@@ -29,6 +29,7 @@ def bare_manifest(run: Run, selection: Selection, **fields: Any) -> Manifest:
         output_digest=output_digest(run),
         rows=selection.rows,
         splits=selection.splits,
+        signals=selection.signals,
         summary=selection.summary | {"warnings": run.warnings + selection.summary["warnings"]},
         **fields,
     )
@@ -56,7 +57,7 @@ def checked_manifest(
         index=selection.index,
         listing_files=listing,
         parts=table,
-        records=[record_path("listing", run.listing), record_path("select", selection.key)],
+        records=[record_path("listing", run.listing), record_path("select", selection.key), *selection.vector_records],
         size=sum(blob.size for blob in blobs.values()),
     )
 

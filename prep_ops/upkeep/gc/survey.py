@@ -14,6 +14,7 @@ from prep_ops.steps.stages import STAGES, find_results
 from prep_ops.store.documents import Record, id_time, record_path
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.garbage import find_garbage
+from prep_ops.upkeep.gc.curation import wanted_by_curation
 from prep_ops.upkeep.gc.usage import Need, Usage
 
 
@@ -66,6 +67,8 @@ class GarbageSurvey:
         order = {pack.path: self.usage.of[pack.key].supersedes_at for pack in self.packs}
         ordered = sorted(records.values(), key=lambda record: order.get(record.path, 0))
         wanted = self._wanted_records(runs, records)
+        staying = [pack for pack in self.packs if pack.path in wanted or pack.key in named]
+        wanted |= wanted_by_curation(corpus, db, [*self.releases, *runs], records.values(), staying, scratch)
         self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going)
 
     def _retained(self, manifests: list[Manifest], keep_last: int) -> list[Manifest]:
@@ -105,6 +108,8 @@ class GarbageSurvey:
         }
         for run in runs:
             wanted |= {record_path("listing", run.listing), record_path("unsharded", run.id), *run.inputs}
+            if run.planned > self._accepted:
+                wanted.update(path for path in records if path.startswith(f"records/unmeasured/{run.id}_"))
         for pack in self.packs:
             usage = self.usage.of[pack.key]
             if usage.needed or usage.markers:

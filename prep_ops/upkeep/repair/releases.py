@@ -9,6 +9,7 @@ from prep_ops.releases.history import load_manifest, manifest_path
 from prep_ops.releases.model import Manifest, Part
 from prep_ops.steps.records import PackRecord, SelectRecord
 from prep_ops.steps.select.select import select_anew
+from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.validate.manifest import with_changes
 from prep_ops.store.documents import Blob, digest, new_id
 from prep_ops.store.repository import Repository
@@ -27,7 +28,7 @@ def mend_release(
     def is_gone(*blobs: Blob | None) -> bool:
         return any(blob and blob.path in damaged and corpus.fault(blob, rehash=False) for blob in blobs)
 
-    has_index, has_listing = not is_gone(*old.index_files), not is_gone(*old.listing_files, old.exclusions)
+    has_index, has_listing = not is_gone(*old.index_files), not is_gone(*old.listing_files, *old.rule_files())
     parts = (
         _part_keys(corpus, old, has_index) if is_gone(old.parts) else {p.key: p for p in Contents(corpus, old).parts()}
     )
@@ -48,7 +49,11 @@ def mend_release(
     keys = list(dict.fromkeys(filter(None, (moved.get(key, key) for key in parts))))
     base = old
     if not has_listing:
-        base = old.model_copy(update={"listing_files": _listing_from_index(corpus, old, keys), "exclusions": None})
+        curation = old.curation.model_copy(
+            update={"benchmarks": [], "not_duplicates": None, "drops_near_copies": False}
+        )
+        remade = {"listing_files": _listing_from_index(corpus, old, keys), "exclusions": None, "curation": curation}
+        base = old.model_copy(update=remade)
     manifest = revised(corpus, base, moved, parts=parts) if has_index else _selected_again(corpus, base, keys)
     if is_gone(old.added):
         previous = load_manifest(corpus, old.previous or "")
@@ -74,7 +79,8 @@ def _part_keys(corpus: Repository, manifest: Manifest, has_index: bool) -> dict[
 def _selected_again(corpus: Repository, base: Manifest, keys: list[str]) -> Manifest:
     driver = driver_for(corpus, base, keys)
     key, rows = digest("repaired", new_id()), base.rows.source
-    selection = select_anew(corpus, base, base.listing_files, rows, driver.finished(keys), key, unfetched_are_lost=True)
+    parts, signals = driver.finished(keys), StoredSignals.of(corpus, base)
+    selection = select_anew(corpus, base, base.listing_files, rows, parts, signals, key, unfetched_are_lost=True)
     return finished(driver, base, selection, driver.parts(selection.parts))
 
 

@@ -104,7 +104,7 @@ class DamageSurvey:
         yield from (blob for part in self.parts for blob in part.blobs())
         yield from (blob for record in self.records if record.step != "check" for blob in record.files.values())
         # These may rightly be absent: a plan writes its tables again, and format 1 kept no spares.
-        optional = [blob for run in runs for blob in (run.exclusions, *(part.wanted for part in run.new_parts)) if blob]
+        optional = [blob for run in runs for blob in run.files()]
         ledgers = (record.files["ledger"] for record in self.records if record.step == "pack")
         optional += [blob.model_copy(update={"path": f"{SPARES}/{blob.path}"}) for blob in ledgers]
         optional += [record.files["file"] for record in self.records if record.step == "check"]

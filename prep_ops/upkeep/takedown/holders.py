@@ -31,6 +31,18 @@ def matching_rows(
     }
 
 
+def near_copies(corpus: Repository, db: Database, manifest: Manifest | None, barred: Items, scratch: Path) -> list[str]:
+    """In words: the rows that were dropped as near copies of a barred image, of which the next build keeps one."""
+    if not (manifest and manifest.curation.drops_near_copies):
+        return []
+    index = db.attach(corpus.tables(manifest.index_files, scratch), INDEX)
+    refs = db.column(
+        f"""SELECT DISTINCT ref FROM {index} WHERE fate = 'duplicate' AND NOT {matches(barred)}
+            AND detail IN (SELECT 'a near copy of row ' || id FROM {index} WHERE {matches(barred)}) ORDER BY 1"""
+    )
+    return [f"a near copy, which the next build may keep unless you take it down too: {ref}" for ref in refs]
+
+
 def lines_with_bytes(
     corpus: Repository, db: Database, barred: Items, scratch: Path
 ) -> list[tuple[PackRecord, list[int]]]:

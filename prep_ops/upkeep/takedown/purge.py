@@ -23,9 +23,10 @@ from prep_ops.upkeep.reindex import CLEAN_REF
 from prep_ops.upkeep.revise import obey_takedowns, revised, save_in_place
 from prep_ops.upkeep.takedown.holders import lines_with_bytes, matching_rows
 from prep_ops.upkeep.takedown.identify import attach_ledgers
+from prep_ops.upkeep.takedown.signals import erase_signals
 
 # Their files or facts hold rows of any part. Those that no release names are made again when needed.
-_RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate")
+_RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate", "unmeasured", "pairs")
 # There while a purge is under way. Near its end, only files that nothing names still hold the images.
 _UNFINISHED = "purging"
 
@@ -60,6 +61,7 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         for listing in (each for each in listings if not erased.keys().isdisjoint(each.files.values())):
             files = {name: erased.get(blob, blob) for name, blob in listing.files.items()}
             corpus.replace(listing.path, listing.model_copy(update={"files": files}))
+        erase_signals(corpus, db, barred, scratch)
         _erase_examples(corpus, tombstone)
         keep_spares(corpus)
 

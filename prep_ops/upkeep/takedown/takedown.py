@@ -15,7 +15,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.pointer import refresh_own_exports
 from prep_ops.upkeep.revise import obey_takedowns
-from prep_ops.upkeep.takedown.holders import lines_with_bytes, matching_rows, still_held_by
+from prep_ops.upkeep.takedown.holders import lines_with_bytes, matching_rows, near_copies, still_held_by
 from prep_ops.upkeep.takedown.identify import Identified, identify
 from prep_ops.upkeep.takedown.purge import purge as erase
 
@@ -46,7 +46,7 @@ def take_down(
                 f"the image is taken down, but not yet erased: {busy}; run the same command again later"
             ) from None
     manifest = latest(corpus)
-    holding, packs, rows_to_go = _holders(corpus, tombstone, manifest)
+    holding, packs, rows_to_go, copies = _holders(corpus, tombstone, manifest)
     if purge and dry_run:
         retired, holding, packs = holding, [], 0
     return {
@@ -60,6 +60,7 @@ def take_down(
         "purged": purge,
         "retired": retired,
         "still_held_by": [f"an export that failed: {failure}"] * bool(failure)
+        + copies
         + still_held_by(corpus, holding, packs, purge),
     }, failure
 
@@ -75,11 +76,15 @@ def _refuse_slips(corpus: Repository, items: list[str], found: Identified) -> No
         )
 
 
-def _holders(corpus: Repository, tombstone: Tombstone, current: Manifest | None) -> tuple[list[str], int, int]:
-    """The releases and the number of packs that hold the images, and the rows that `latest` has yet to lose."""
+def _holders(
+    corpus: Repository, tombstone: Tombstone, current: Manifest | None
+) -> tuple[list[str], int, int, list[str]]:
+    """The releases and the number of packs that hold the images, the rows `latest` has yet to lose, and near copies."""
     with scratch_folder() as scratch, database(scratch) as db:
         barred = tombstone_items(db, tombstone)
         rows = matching_rows(corpus, db, list(corpus.load_all(Manifest, "releases")), barred, scratch)
         packs = len(lines_with_bytes(corpus, db, barred, scratch))
+        copies = near_copies(corpus, db, current, barred, scratch)
     kept, to_go = rows.get(current.id, (0, 0)) if current else (0, 0)
-    return [release for release, (held, _) in rows.items() if held], packs, to_go if kept or tombstone.is_purge else 0
+    holding = [release for release, (held, _) in rows.items() if held]
+    return holding, packs, to_go if kept or tombstone.is_purge else 0, copies

@@ -1,0 +1,93 @@
+"""The ways in which copies of a photograph differ on the web, and pictures that only share a background."""
+
+import io
+import random
+from collections.abc import Callable, Iterator
+
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+
+Edit = Callable[[Image.Image], Image.Image]
+_WORDS = "the of and invoice total report figure results method between number section however customer amount date"
+
+
+def _saved(image: Image.Image, format: str, quality: int) -> Image.Image:
+    image.save(buffer := io.BytesIO(), format, quality=quality)
+    return Image.open(buffer).convert("RGB")
+
+
+def _watermarked(image: Image.Image) -> Image.Image:
+    copy, font = image.copy(), ImageFont.load_default(max(10, image.height // 16))
+    ImageDraw.Draw(copy).text((image.width * 0.05, image.height * 0.85), "stock photo 12345", "white", font)
+    return copy
+
+
+def _cropped(image: Image.Image, share: float) -> Image.Image:
+    across, down = round(image.width * share / 2), round(image.height * share / 2)
+    return image.crop((across, down, image.width - across, image.height - down))
+
+
+EDITS: dict[str, dict[str, Edit]] = {
+    "plain": {
+        "JPEG 30": lambda image: _saved(image, "jpeg", 30),
+        "WebP": lambda image: _saved(image, "webp", 75),
+        "half size": lambda image: image.resize((image.width // 2, image.height // 2)),
+        "thumbnail": lambda image: ImageOps.contain(image, (160, 160)),
+        "stretched": lambda image: image.resize((min(image.size),) * 2),
+        "grey": lambda image: image.convert("L"),
+        "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+        "watermark": _watermarked,
+    },
+    "mirrored or framed": {
+        "mirrored": ImageOps.mirror,
+        "white bars": lambda image: ImageOps.pad(image, (max(image.size),) * 2, color="white"),
+        "black bars": lambda image: ImageOps.pad(image, (max(image.size),) * 2, color="black"),
+    },
+    "cropped or turned": {
+        "5% off": lambda image: _cropped(image, 0.05),
+        "20% off": lambda image: _cropped(image, 0.2),
+        "centre square": lambda image: ImageOps.fit(image, (min(image.size),) * 2),
+        "turned": lambda image: image.rotate(4, Image.Resampling.BICUBIC),
+    },
+}
+
+
+def product(seed: int) -> Image.Image:
+    """One of three outlines on white, in one of eight colours, with one of many prints."""
+    colour = ("red", "navy", "green", "black", "orange", "purple", "teal", "grey")[seed % 8]
+    pen = ImageDraw.Draw(image := Image.new("RGB", (500, 500), "white"))
+    pen.regular_polygon((250, 250, 170), (4, 6, 40)[seed // 8 % 3], fill=colour)
+    chance = random.Random(seed // 24)
+    for _ in range(3):
+        centre = chance.randrange(190, 310), chance.randrange(190, 310), chance.randrange(15, 35)
+        pen.regular_polygon(centre, chance.randrange(3, 7), chance.randrange(90), "yellow")
+    return image
+
+
+def document(seed: int) -> Image.Image:
+    """The same letterhead over other words."""
+    chance, words = random.Random(seed), _WORDS.split()
+    pen = ImageDraw.Draw(image := Image.new("RGB", (620, 877), "white"))
+    pen.rectangle((0, 0, 620, 90), "navy")
+    pen.text((50, 25), "Quarterly report", "white", ImageFont.load_default(36))
+    for line in range((3, 12, 30)[seed % 3]):
+        pen.text((50, 130 + 22 * line), " ".join(chance.choices(words, k=9)), "black", ImageFont.load_default(15))
+    return image
+
+
+def nearly_flat(seed: int) -> Image.Image:
+    """A colour, a gradient between two, or a colour with one word on it."""
+    chance = random.Random(seed)
+    first, second = (tuple(chance.choices(range(256), k=3)) for _ in range(2))
+    if seed % 3 == 0:
+        return Image.new("RGB", (400, 300), first)
+    if seed % 3 == 1:
+        return ImageOps.colorize(Image.linear_gradient("L"), first, second)
+    pen = ImageDraw.Draw(image := Image.new("RGB", (400, 300), "#204060"))
+    pen.text((130, 130), f"Part {seed}", "white", ImageFont.load_default(32))
+    return image
+
+
+def lookalikes(count: int) -> Iterator[tuple[str, Image.Image]]:
+    """No two of these are copies of each other."""
+    for kind in (product, document, nearly_flat):
+        yield from ((f"{kind.__name__}-{seed}", kind(seed)) for seed in range(count))

@@ -1,0 +1,57 @@
+"""What a plan settles about curation, so that later steps and upkeep need neither the spec nor its code."""
+
+from typing import Any, Literal
+
+from prep_ops.store.documents import Blob, Data
+
+# Of a signal's values: "number", "text", "boolean", "vector", a mapping of shapes, or None while none is known.
+Shape = Any
+
+
+class Operand(Data):
+    """A name in a user's expression, and how to read what it stands for."""
+
+    path: list[str]  # As it was written: one name, or `meta` and a name.
+    origin: Literal["row", "meta", "picture", "signal"]
+    key: str
+    type: Shape = None  # How a value in `meta` is to be read.
+
+
+class Condition(Data):
+    name: str
+    sql: str
+    operands: list[Operand]
+
+    def uses(self, *origins: str) -> bool:
+        return any(operand.origin in origins for operand in self.operands)
+
+
+class Signal(Data):
+    name: str
+    identity: str  # A hash of all that its values depend on. The name is no part of that.
+    runs_on: str
+    reads_text: bool
+    shape: Shape = None
+    model_is_folder: bool = False
+
+
+class Benchmark(Data):
+    """Pictures whose copies are excluded."""
+
+    name: str
+    files: dict[str, Blob]
+
+
+class Curation(Data):
+    conditions: list[Condition] = []
+    signals: list[Signal] = []
+    benchmarks: list[Benchmark] = []
+    drops_near_copies: bool = False
+    not_duplicates: Blob | None = None
+    copy_embedding: str | None = None  # The name of the signal that finds crops.
+
+    def files(self) -> list[Blob]:
+        return [
+            *filter(None, [self.not_duplicates]),
+            *(blob for each in self.benchmarks for blob in each.files.values()),
+        ]

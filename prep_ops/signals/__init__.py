@@ -1,0 +1,1 @@
+"""The code that measures pictures. It knows nothing of stores."""

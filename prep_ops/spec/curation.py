@@ -1,0 +1,51 @@
+"""The sections of a spec that add columns, choose captions, and drop copies."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from prep_ops.spec.base import Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName, Sql
+
+
+class Join(Section):
+    path: Pattern
+    """The side table: a file, glob, `s3://` or `https://`. `{date}` becomes the as-of date."""
+    key: Annotated[str, Field(min_length=1)]
+    """Its column that says which row a line belongs to."""
+    row_key: str | None = None
+    """The rows' column to match, when that has another name. `ref` is the URL or the file's name."""
+    format: ListFormat | None = None
+    """Found from the file when left out."""
+    encoding: Encoding | None = None
+    """Needed only for text that is not UTF-8, UTF-16 or Windows-1252."""
+    delimiter: Delimiter | None = None
+    """Found among tab, comma, semicolon and bar when left out."""
+    columns: list[str] | None = None
+    """Column names, for a file that has no header."""
+
+
+class Captions(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: Sql | None = Field(None, alias="from")
+    """A column, or a SQL expression over the row's columns, that gives the caption."""
+    clean: bool = False
+    """Strip HTML, mend entities and wrongly decoded characters, normalise, and collapse space."""
+
+
+class NearDedupe(Section):
+    kind: Literal["near"] = "near"
+    """The same as `dedupe: near`."""
+    not_duplicates: Location | None = None
+    """A text file of pairs that both stay: two references, row ids or SHA-256s on each line."""
+    embedding: str | Literal[False] | None = None
+    """The signal that finds cropped and turned copies, or `false`. Else the first of kind `embedding`."""
+
+
+class Like(Section):
+    like: Annotated[str, Field(min_length=1)]
+    """A folder of pictures, or another corpus's release as `name`, `name@<release id>` or `name@<date>`."""
+    split: SplitName | None = None
+    """One split of that release; all of them when left out."""
+    store: Location | None = None
+    """The store of that release, when it is not this corpus's."""

@@ -1,0 +1,1 @@
+"""Finding copies: among a corpus's own pictures, and between them and a benchmark's."""

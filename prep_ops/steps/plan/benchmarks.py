@@ -1,0 +1,130 @@
+"""Reading the pictures that `exclude` names with `like`: a folder's, or another corpus's."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from prep_ops.concurrency import batched, thread_map
+from prep_ops.errors import InputError
+from prep_ops.fetch.locations import is_s3, join, ranged, walk
+from prep_ops.formats.pack import PackWriter
+from prep_ops.formats.tables import BENCHMARK, write_table
+from prep_ops.imaging.settings import DecodeSettings, Job, Recipe
+from prep_ops.imaging.signatures import has_image_extension
+from prep_ops.progress import progress
+from prep_ops.releases.contents import Contents, stored_place
+from prep_ops.releases.curation import Benchmark
+from prep_ops.releases.history import resolve
+from prep_ops.spec.base import NAME_PATTERN
+from prep_ops.spec.curation import Like
+from prep_ops.steps.likeness.sketching import ViewsWriter
+from prep_ops.steps.likeness.stage import ViewsStage
+from prep_ops.steps.records import BenchmarkRecord
+from prep_ops.steps.session import shared_pool
+from prep_ops.store.documents import Blob, digest
+from prep_ops.store.repository import Repository, as_blob
+
+_IMAGES_AT_ONCE = 1_000
+
+
+class _Image(NamedTuple):
+    name: str
+    location: str
+    offset: int
+    length: int
+    read: Callable[[], bytes]
+
+
+class _Pictures(NamedTuple):
+    prefix: str  # Of each picture's name in a row's detail.
+    version: object
+    images: Callable[[], Iterator[_Image]]
+
+
+def _of_folder(like: Like, folder: str) -> _Pictures:
+    if like.split or like.store:
+        raise InputError("`split` and `store` are for a release; name the split's own folder")
+
+    def images() -> Iterator[_Image]:
+        for file in (file for file in walk(folder) if has_image_extension(file.name)):
+            location, name = join(folder, file.name), file.name.encode(errors="backslashreplace").decode()
+            read = partial(ranged(location, file.size).read, 0, file.size) if file.size else bytes
+            yield _Image(name, location, 0, file.size, read)
+
+    versions = hashlib.sha256()
+    for file in walk(folder):
+        versions.update(repr(tuple(file)).encode())
+    return _Pictures(f"{like.like.rstrip('/')}/", [folder, versions.hexdigest()], images)
+
+
+def _of_release(like: Like, corpus: Repository) -> _Pictures:
+    contents = Contents(*resolve(like.like, like.store or corpus.store))
+    if (contents.corpus.name, contents.corpus.store.url) == (corpus.name, corpus.store.url) and "@" not in like.like:
+        raise InputError("that is this corpus itself; `dedupe: near` keeps copies out of its own splits")
+    if like.split:
+        contents.require_split(like.split)
+
+    def images() -> Iterator[_Image]:
+        for split in [like.split] if like.split else contents.manifest.splits:
+            for line in (line for line in contents.kept_lines(split) if line["first"]):
+                role, place = stored_place(line)
+                location = contents.corpus.describe(contents.part(line["part"]).files[role].path)
+                yield _Image(line["ref"], location, place.offset, place.length, partial(contents.image_by_range, line))
+
+    manifest = contents.manifest
+    version = [contents.corpus.store.url, manifest.content_digest, manifest.parts and manifest.parts.sha256, like.split]
+    return _Pictures(f"{contents.corpus.name}: ", version, images)
+
+
+def _read(pictures: _Pictures, settings: DecodeSettings, scratch: Path) -> tuple[dict[str, Path], list[str]]:
+    """The files of a benchmark, and the names of its images that cannot be decoded."""
+    rows, unreadable = [], []
+    with ViewsWriter(scratch) as views, shared_pool(None) as pool, progress("read the benchmark") as advance:
+        for some in batched(pictures.images(), _IMAGES_AT_ONCE):
+            with PackWriter(pack := scratch / "images.pack") as writer:
+                places = [writer.add(data) for data in thread_map(lambda image: image.read(), some)]
+            jobs = (Job(image.name, str(pack), *place[1:]) for image, place in zip(some, places, strict=True))
+            found = pool.map(jobs, Recipe(settings, None, convert=False, views=True))
+            for image, place, (picture,) in zip(some, places, found, strict=True):
+                if picture.reason:
+                    unreadable.append(image.name)
+                    continue
+                views.add(place.sha256, None, picture.views)
+                location = image.location.encode(errors="backslashreplace").decode()
+                rows.append(image._asdict() | {"sha256": place.sha256, "location": location})
+            pack.unlink()
+            advance(len(some))
+    if not rows:
+        raise InputError("it has no picture that can be read")
+    table = write_table(scratch / "pictures.parquet", pa.Table.from_pylist(rows, BENCHMARK))
+    return {role: path for role, path in (views.files | {"pictures": table}).items() if path.stat().st_size}, unreadable
+
+
+def read_benchmark(
+    corpus: Repository, like: Like, folder: str, settings: DecodeSettings, scratch: Path
+) -> tuple[Benchmark, BenchmarkRecord, dict[Blob, Path]]:
+    """With its record, and the files of that record if the store does not have it yet."""
+    path = like.like if is_s3(like.like) else os.path.normpath(os.path.join(folder, os.path.expanduser(like.like)))
+    is_release = (
+        re.fullmatch(NAME_PATTERN, like.like.partition("@")[0]) and "/" not in like.like and not os.path.isdir(path)
+    )
+    try:
+        pictures = _of_release(like, corpus) if is_release else _of_folder(like, path)
+        key, new = digest(ViewsStage.revision, pictures.version, settings.to_srgb, settings.max_pixels), {}
+        if not (record := corpus.record(BenchmarkRecord, key)):
+            paths, unreadable = _read(pictures, settings, Path(tempfile.mkdtemp(dir=scratch)))
+            files = {role: as_blob("tables", each) for role, each in paths.items()}
+            new = {files[role]: each for role, each in paths.items()}
+            warning = f"exclude: like {like.like}: {len(unreadable):,} of its images cannot be read, such as "
+            record = BenchmarkRecord(key=key, files=files, facts=[warning + name for name in unreadable[:1]])
+    except InputError as error:
+        hint = f". Nor is there a folder {path}" if is_release and not like.split else ""
+        raise InputError(f"exclude: like {like.like}: {error}{hint}") from None
+    return Benchmark(name=pictures.prefix, files=record.files), record, new

@@ -1,0 +1,118 @@
+"""Settling a spec's rules, signals and benchmarks, so that a mistake in them is refused before anything is fetched."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from prep_ops.errors import InputError
+from prep_ops.fetch.inputs import InputFile, Inputs
+from prep_ops.formats.expressions import faults_named, sandbox
+from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.tables import ITEM_PAIRS, write_table
+from prep_ops.imaging.settings import DecodeSettings
+from prep_ops.releases.curation import Condition, Curation, Signal
+from prep_ops.signals import kinds
+from prep_ops.sources.lists.text import detect_encoding, read_lines
+from prep_ops.sources.own_code import importable_from
+from prep_ops.spec.model import Spec
+from prep_ops.steps.expressions.binding import Binder
+from prep_ops.steps.items import canonical_item
+from prep_ops.steps.records import BenchmarkRecord, ListingFacts
+from prep_ops.steps.signals.stored import StoredSignals
+from prep_ops.store.documents import Blob, digest
+from prep_ops.store.repository import Repository, as_blob
+
+
+def _signals(spec: Spec) -> Iterator[Signal]:
+    with importable_from(spec._folder):
+        for name, given in spec.signals.items():
+            settings = kinds.loaded(name, given, spec._folder)
+            depends_on, reads_text, shape, is_folder = kinds.describe(name, settings, spec._folder)
+            yield Signal(
+                name=name,
+                identity=digest(depends_on, reads_text, spec.images.to_srgb),
+                runs_on=settings.runs_on or "cpu",
+                reads_text=reads_text,
+                shape=shape,
+                model_is_folder=is_folder,
+            )
+
+
+def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
+    for number, text in read_lines(file, detect_encoding(file)):
+        if text is None or (text.strip(' \t,;"\x1a') and not text.lstrip().startswith(("#", "sep="))):
+            readings = (
+                next(csv.reader([(text or "").strip()], delimiter=each, skipinitialspace=True), []) for each in "\t,; "
+            )
+            cells = ([cell for cell in some if cell.strip()] for some in readings)
+            if not (pair := next((some for some in cells if len(some) == 2), None)):
+                raise InputError(
+                    f"dedupe.not_duplicates: {file.name} line {number} is not two items with a tab between"
+                )
+            yield dict(zip(ITEM_PAIRS.names, map(canonical_item, pair), strict=True))
+
+
+class CurationPlanner:
+    """Making one checks all that needs no rows, since reading a long list takes minutes."""
+
+    def __init__(self, corpus: Repository, db: Database, spec: Spec, inputs: Inputs) -> None:
+        self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
+        self._signals = list(_signals(spec)) if spec.signals else []
+        self.tables: dict[Blob, Path] = {}  # Not yet in the store.
+        self.records: list[BenchmarkRecord] = []
+        self.warnings: list[str] = []
+        if spec.filters.where:
+            with sandbox() as box:
+                for name, sql in spec.filters.where.items():
+                    with faults_named(f"filters.where.{name}", sql):
+                        box.names_in(sql)
+
+    def settle(self, listing: Relation, facts: ListingFacts, decoding: DecodeSettings) -> Curation:
+        spec = self._spec
+        if not facts.traits.has_text and (name := next((each.name for each in self._signals if each.reads_text), None)):
+            self.warnings.append(f"signals.{name} reads captions, and no row has one")
+        conditions, benchmarks = list(self._conditions(listing, facts)) if spec.filters.where else [], []
+        for like in spec.likes:
+            from prep_ops.steps.plan.benchmarks import read_benchmark
+
+            benchmark, record, new = read_benchmark(self._corpus, like, spec._folder, decoding, self._inputs.scratch)
+            benchmarks.append(benchmark)
+            self.records.append(record)
+            self.tables |= new
+            self.warnings += record.facts
+        return Curation(
+            conditions=conditions,
+            signals=self._signals,
+            benchmarks=benchmarks,
+            drops_near_copies=spec.near is not None,
+            not_duplicates=self._not_duplicates(listing),
+            copy_embedding=spec.copy_embedding,
+        )
+
+    def _conditions(self, listing: Relation, facts: ListingFacts) -> Iterator[Condition]:
+        stored = StoredSignals(self._corpus, self._signals)
+        signals = [signal.model_copy(update={"shape": stored.shape(signal)}) for signal in self._signals]
+        with sandbox() as box:
+            binder = Binder(self._db, box, listing, facts.columns, facts.traits.classes, signals)
+            for name, sql in self._spec.filters.where.items():
+                with faults_named(f"filters.where.{name}", sql):
+                    yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
+
+    def _not_duplicates(self, listing: Relation) -> Blob | None:
+        if not (self._spec.near and (location := self._spec.near.not_duplicates)):
+            return None
+        table = pa.Table.from_pylist(list(_pairs_in(self._inputs.file(location))), ITEM_PAIRS)
+        path = write_table(self._inputs.scratch / "not-duplicates.parquet", table)
+        items = self._db.view(f"SELECT unnest([one, other]) AS item, line FROM {self._db.attach([path], ITEM_PAIRS)}")
+        ((count, example),) = self._db.rows(
+            f"""SELECT count(*), min_by(item, line) FROM {items} WHERE NOT regexp_full_match(item, '[0-9a-f]{{64}}')
+                AND item NOT IN (
+                    SELECT item FROM (SELECT unnest([ref, lower(hex(content::BLOB))]) AS item FROM {listing})
+                    SEMI JOIN {items} USING (item))"""
+        )
+        if count:
+            self.warnings.append(f"dedupe.not_duplicates: {count:,} items name no row, such as {example[:200]!r}")
+        self.tables[blob := as_blob("tables", path)] = path
+        return blob

@@ -1,0 +1,54 @@
+"""Everything that the rules can look at while they judge a build's rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.tables import LEDGER
+from prep_ops.releases.model import BuildInputs
+from prep_ops.steps.items import Items
+from prep_ops.steps.signals.stored import StoredSignals
+from prep_ops.steps.stage import Results
+from prep_ops.store.documents import Blob
+from prep_ops.store.repository import Repository
+
+
+@dataclass
+class Judging:
+    corpus: Repository
+    db: Database
+    build: BuildInputs
+    listing: Relation
+    listing_paths: list[str]
+    parts: list[Results]
+    takedowns: Items
+    exclusions: Items
+    signals: StoredSignals
+    scratch: Path
+    unstored: Mapping[Blob, Path] = field(default_factory=dict)  # The files that only a dry run has.
+    is_dry: bool = False
+    digests: Relation | None = None  # After the download, where MD5s or SHA-1s are to be matched.
+    values: Relation | None = None  # Each decoded row's `signals`, once the rows have their pictures.
+
+    def files(self, blobs: list[Blob]) -> list[str]:
+        stored = iter(self.corpus.tables((blob for blob in blobs if blob not in self.unstored), self.scratch))
+        return [str(self.unstored[blob]) if blob in self.unstored else next(stored) for blob in blobs]
+
+    @cached_property
+    def originals(self) -> Relation:
+        """Where each image lies in its part's pack."""
+        ledgers = self.db.attach(self.files([results["pack"].files["ledger"] for results in self.parts]), LEDGER)
+        return self.db.view(
+            f"""SELECT DISTINCT file_number AS part, sha256, "offset", length FROM {ledgers}
+                WHERE "offset" IS NOT NULL"""
+        )
+
+    def measurable(self, judged: Relation) -> Relation:
+        """The rows that have signals: those whose picture was decoded, unless a list bars it."""
+        return self.db.view(
+            f"""SELECT position, sha256, crop, text, part
+                FROM (SELECT position, sha256, part FROM {judged} WHERE is_measurable)
+                JOIN (SELECT position, crop, text FROM {self.listing}) USING (position)"""
+        )

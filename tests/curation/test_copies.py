@@ -1,0 +1,238 @@
+"""`dedupe: near`, and `exclude` with `like`."""
+
+import itertools
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+from benchmarks.edits import EDITS, lookalikes
+from prep_ops.formats.sql import database
+from prep_ops.imaging.likeness.alignment import one_is_a_piece
+from prep_ops.imaging.likeness.hashing import hash_words
+from prep_ops.imaging.likeness.sketch import Sketch
+from prep_ops.imaging.likeness.views import views_of
+from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
+from prep_ops.steps.likeness import search
+from tests.support.damage import flip
+from tests.support.pictures import encoded, scene
+from tests.support.project import Project
+
+PLAIN_AND_FRAMED = EDITS["plain"] | EDITS["mirrored or framed"]
+
+
+def photo(seed, width=240):
+    return encoded(scene(seed, (width, width * 3 // 4)), quality=90)
+
+
+def blend(share, width):
+    """Pictures along a line between two scenes: only neighbours are copies of each other."""
+    angle, (first, second) = share * np.pi / 2, (np.asarray(scene(seed, (width, width))) - 120.0 for seed in (1, 2))
+    return encoded(
+        Image.fromarray(np.uint8(np.clip(120 + first * np.cos(angle) + second * np.sin(angle), 0, 255))), "png"
+    )
+
+
+def kept_ones(project):
+    """For each row: its own number if it is kept, else that of the row that it names."""
+    index = project.index()
+    numbers = {line["id"]: at for at, line in enumerate(index) if line["fate"] == "kept"}
+    return [numbers[(line["detail"] or line["id"]).split()[-1]] for line in index]
+
+
+def test_every_edit_is_found_and_the_largest_copy_stays(any_store, listed):
+    small = scene(0, (320, 240))
+    edits = [encoded(edit(small), quality=90) for edit in PLAIN_AND_FRAMED.values()]
+    listed([*edits, edits[0], photo(0, 640), photo(1), photo(2)])
+
+    report = any_store.configure(dedupe="near", part_size=5).build()
+
+    assert (kept_ones(any_store), report["rows"]["dropped"]) == ([12] * 13 + [13, 14], {"duplicate": 12})
+    assert any_store.index()[0]["detail"].startswith("a near copy of row ")
+
+
+def test_a_shared_background_is_not_enough(project, listed):
+    listed([encoded(image, quality=85) for _, image in lookalikes(27)])
+
+    assert project.configure(dedupe="near").build()["rows"]["dropped"] == {}
+
+
+def test_the_held_out_copy_stays_with_all_its_captions(project, site):
+    large, small = site.add("/large", photo(1, 400)), site.add("/small", photo(1, 160))
+    project.write("list.tsv", f"url\tcaption\tset\n{large}\ta\ttrain\n{small}\tb\ttest\n{small}\tc\ttest\n")
+
+    project.configure(source={"kind": "urls", "path": "list.tsv", "split_column": "set"}, dedupe="near").build()
+
+    assert kept_ones(project) == [1, 1, 2]
+
+
+def test_a_dropped_row_is_near_the_row_that_it_names(project, listed):
+    project.configure(dedupe="near")
+    listed([blend(0, 200), blend(0.26, 160), blend(0.13, 180)])
+    project.build()
+    assert kept_ones(project) == [0, 1, 0]
+
+    listed([blend(0, 200), blend(0.26, 160), blend(0.13, 220)])
+    project.build("--refetch")
+    assert kept_ones(project) == [2, 2, 2]
+
+
+def test_appending_larger_copies_moves_nothing_across_splits(project, listed):
+    project.configure(dedupe="near", splits={"train": 0.5, "validation": 0.5})
+    images = [photo(seed, 120) for seed in range(10)]
+    listed(images)
+    project.build()
+    before = [line["split"] for line in project.index()]
+
+    for width in (200, 280):
+        listed(images := images + [photo(seed, width) for seed in range(10)])
+        project.build()
+        assert [line["split"] for line in project.index()] == [None] * (len(images) - 10) + before
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_history_gives_what_a_clean_build_gives(project, site, seed):
+    chance = random.Random(seed)
+    pool = [photo(scene, width) for scene in range(3) for width in (120, 160, 200)]
+    pool += [blend(step * 0.13, 100 + 7 * (step * 3 % 5)) for step in range(5)]
+    urls = [site.add(f"/{at}", data) for at, data in enumerate([*pool, pool[0]])]
+    project.configure(dedupe="near", splits={"train": 0.5, "test": 0.5}, part_size=4, shards=None)
+
+    for step in range(4):
+        project.configure(lmdb={"sizes": [chance.choice([8, 16])]}).write_list(
+            (url, "a") for url in chance.sample(urls, 9)
+        )
+        digest = project.build("--force")["content_digest"]
+        if step % 2:
+            assert digest == project.clean_digest()
+            project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
+
+
+def test_only_new_pictures_are_compared(project, listed, monkeypatch):
+    listed(images := [photo(1), photo(1, 120), photo(2)])
+    project.configure(dedupe="near").build()
+    monkeypatch.setattr("prep_ops.steps.likeness.matching.are_copies", lambda *_: False)
+
+    listed([*images, photo(2, 120)])
+    project.build()
+
+    assert kept_ones(project) == [0, 0, 2, 3]
+
+
+@pytest.mark.parametrize("spelling", ["{ref}\t{other}", '"{sha256}","{other}"\r', "# reviewed\n{other} {id}"])
+def test_a_pair_can_be_marked_as_no_duplicate(project, listed, spelling):
+    urls = listed([photo(1, 300), photo(1, 200), photo(1, 100)])
+    project.configure(dedupe="near").build()
+    project.write("apart.txt", spelling.format(**project.index()[0], other=urls[1]) + "\nno\tsuch\n")
+
+    report = project.configure(dedupe={"not_duplicates": "apart.txt"}).build()
+
+    assert (kept_ones(project), report["warnings"]) == (
+        [0, 1, 0],
+        ["dedupe.not_duplicates: 2 items name no row, such as 'no'"],
+    )
+
+
+def test_a_benchmark_folder_excludes_its_copies_and_is_read_once(project, site, listed):
+    flat = encoded(Image.new("RGB", (50, 50), "red"))
+    listed([photo(1, 120), encoded(PLAIN_AND_FRAMED["white bars"](scene(2))), photo(3), flat])
+    for name, data in {
+        "a/1.jpg": photo(1),
+        "2.png": encoded(scene(2), "png"),
+        "flat.jpg": flat,
+        "bad.jpg": b"no",
+    }.items():
+        project.write(f"benchmarks/{name}", data)
+    project.build()
+    project.configure(exclude=[{"like": "benchmarks/"}])
+    assert "which of the stored pictures are copies" in str(project.json("plan", project.spec)["unknown"])
+
+    report = project.build()
+
+    assert [(line["fate"], line["detail"]) for line in project.index()] == [
+        ("excluded", "like benchmarks/a/1.jpg"),
+        ("excluded", "like benchmarks/2.png"),
+        ("kept", None),
+        ("excluded", "like benchmarks/flat.jpg"),
+    ]
+    assert "bad.jpg" in report["warnings"][0]
+    project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
+    assert "benchmark" not in project.run("build", project.spec).stderr
+    project.write("benchmarks/3.jpg", photo(3, 100))
+    assert project.json("plan", project.spec)["rows"]["dropped_by_rule"] == {"like": 4}
+
+
+def test_another_corpus_s_split_is_a_benchmark(any_store, listed):
+    other = Project(any_store.folder, "exam")
+    other.store = any_store.store
+    other.write("exam/train/1.jpg", photo(1))
+    other.write("exam/test/2.jpg", photo(2))
+    other.configure(source={"kind": "folder", "path": "exam"}).build()
+    (any_store.folder / "exam").rename(any_store.folder / "gone")
+    listed([photo(1, 120), photo(2, 120)])
+
+    any_store.configure(exclude=[{"like": "exam", "split": "test"}]).build()
+
+    assert [line["detail"] for line in any_store.index()] == [None, "like exam: test/2.jpg"]
+    for like, message in (({"like": "exam", "split": "dev"}, "no split 'dev'"), ({"like": "exams/"}, "no such folder")):
+        assert message in any_store.configure(exclude=[like]).run("plan", any_store.spec, status=2).stderr
+
+
+def test_a_takedown_names_the_copies_that_would_take_its_place_and_a_purge_erases_its_sketch(project, listed):
+    urls = listed([encoded(scene(1), "png"), photo(1, 120), photo(2)])
+    project.configure(dedupe="near").build()
+    sketch = views_of(np.asarray(scene(1)))[0].sketch
+
+    def is_stored():
+        return any(sketch in path.read_bytes() for path in Path(project.store).rglob("*.sketches"))
+
+    assert is_stored()
+    report = project.json("takedown", "cats", urls[0], "--purge")
+    assert (urls[1] in str(report["still_held_by"]), is_stored()) == (True, False)
+
+
+def test_a_damaged_sketch_is_never_compared(project, listed):
+    listed([photo(1)])
+    project.configure(dedupe="near").build()
+    flip(next(Path(project.store).rglob("*.sketches")))
+    listed([photo(1), photo(1, 120)])
+
+    assert "--repair" in project.run("build", project.spec, status=1).stderr
+    project.run("verify", "cats", "--repair", status=1)
+    assert project.build()["rows"]["dropped"] == {"duplicate": 1}
+
+
+def test_views_do_not_depend_on_the_lmdb_s_sizes():
+    data = encoded(scene(1, (2400, 2100)))
+    resizings = [None, ResizeSettings((16,)), ResizeSettings((1024,))]
+
+    assert len({process(data, [None], Recipe(DecodeSettings(), each, True, True))[0].views for each in resizings}) == 1
+
+
+@pytest.mark.parametrize("edit", EDITS["cropped or turned"].values(), ids=EDITS["cropped or turned"].keys())
+def test_a_crop_fits_its_own_picture_and_no_other(edit):
+    def sketch(image):
+        return Sketch.from_bytes(views_of(np.asarray(image))[0].sketch)
+
+    fits = [[one_is_a_piece(sketch(edit(scene(one))), sketch(scene(other))) for other in range(4)] for one in range(4)]
+
+    assert fits == np.eye(4, dtype=bool).tolist()
+
+
+def test_the_search_finds_what_brute_force_finds_in_blocks_of_any_size(tmp_path, monkeypatch):
+    chance = random.Random(1)
+    hashes = [chance.getrandbits(256) for _ in range(150)]
+    hashes += [each ^ sum(1 << bit for bit in chance.sample(range(256), chance.randrange(24))) for each in hashes]
+    close = [(i, j) for i, j in itertools.combinations(range(300), 2) if (hashes[i] ^ hashes[j]).bit_count() <= 36]
+    schema = pa.schema({"look": pa.int64(), "is_old": pa.bool_(), **dict.fromkeys("abcd", pa.uint64())})
+    rows = ((at, at < 50, *hash_words(each.to_bytes(32)).values()) for at, each in enumerate(hashes))
+    monkeypatch.setattr(search, "_BLOCK", 120)
+
+    with database(tmp_path) as db:
+        found = db.rows(f"FROM {search.close_looks(db, db.attach_rows(rows, schema), search.PICTURE_BANDS, True)}")
+
+    assert (len(close), sorted(found)) == (150, close)
