@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import prep_ops
@@ -40,6 +41,12 @@ def build() -> None:
         f"Rows           {rows['source']} in the source = {rows['kept']} kept + {sum(rows['dropped'].values())} dropped"
     )
     print(f"Dropped        {', '.join(f'{count} {reason}' for reason, count in rows['dropped'].items())}")
+    index = [line for batch in release.index() for line in batch.to_pylist()]
+    names = {line["id"]: line["ref"].rpartition("/")[2] for line in index}
+    for rule, count in Counter(line["detail"] for line in index if line["fate"] == "filtered").items():
+        print(f"Rule           {rule} dropped {count}")
+    for line in (line for line in index if line["fate"] == "duplicate"):
+        print(f"Near-duplicate {names[line['id']]} is a copy of {names[line['detail'].split()[-1]]}")
     print(f"Splits         {', '.join(f'{count} {split}' for split, count in release.splits.items())}")
     print(f"Output         {STORE / 'demo'}")
     print(f"Contact sheet  {FOLDER / 'contact-sheet.png'}")

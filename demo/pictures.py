@@ -42,6 +42,14 @@ def draw_picture(number: int) -> tuple[bytes, str]:
     return buffer.getvalue(), f"{things} over a hill {'by day' if time == 'day' else f'at {time}'}"
 
 
+def smaller_copy(number: int) -> tuple[bytes, str]:
+    """Of another picture, as a second site would show it: shrunk, and every other time mirrored."""
+    data, caption = draw_picture(number)
+    image = ImageOps.scale(Image.open(io.BytesIO(data)), 0.7)
+    (ImageOps.mirror(image) if number // 50 % 2 else image).save(buffer := io.BytesIO(), "jpeg", quality=80)
+    return buffer.getvalue(), caption
+
+
 def write_contact_sheet(release: prep_ops.Release, path: Path, across: int = 8, down: int = 5, cell: int = 190) -> None:
     sheet = Image.new("RGB", (across * cell, down * cell), "white")
     pen = ImageDraw.Draw(sheet)

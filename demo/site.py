@@ -1,4 +1,4 @@
-"""The demo's source: pictures on a loopback web server, with some dead links and broken files."""
+"""The demo's source: pictures on a loopback web server, with some dead links, broken files and copies."""
 
 import datetime
 import functools
@@ -8,17 +8,23 @@ from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from demo.pictures import draw_picture
+from demo.pictures import draw_picture, smaller_copy
 
 ROWS = 300
 _SPEC = """\
 name: demo
-description: Drawn pictures, served on loopback with some dead links and broken files.
+description: Drawn pictures, served on loopback with some dead links, broken files and copies.
 source:
   kind: urls
   path: demo.tsv
 splits: {train: 0.9, validation: 0.1}
 part_size: 100
+signals:
+  looks: {kind: quality}
+filters:
+  where:
+    bright_enough: "looks.brightness > 0.16"
+dedupe: near
 download:
   allow_private_hosts: true
 lmdb:
@@ -90,7 +96,7 @@ def demo_source(folder: Path) -> Iterator[Path]:
     with _bind(folder) as server:
         lines = []
         for number in range(ROWS):
-            data, caption = draw_picture(number)
+            data, caption = smaller_copy(number - 22) if number % 50 == 43 else draw_picture(number)
             broken = {7: data[: len(data) // 2], 57: b"<html>This picture has moved.</html>"}
             if number % 25 != 24:
                 (site / f"{number:03}.jpg").write_bytes(broken.get(number % 100, data))
