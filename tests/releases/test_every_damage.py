@@ -13,7 +13,7 @@ from prep_ops.releases.leases import Lease
 from prep_ops.store.folder import FolderStore
 from prep_ops.torch import CaptionDataset
 from tests.support.damage import STRIDE, all_text, flip, stored_files
-from tests.support.pictures import jpeg, turned
+from tests.support.pictures import encoded, jpeg, scene, turned
 from tests.support.project import files_in
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(1500)]
@@ -122,6 +122,40 @@ def test_a_flipped_byte_in_any_stored_file_is_never_read_and_costs_at_most_one_i
         assert jpeg(3) not in project.images()
         assert project.json("gc", "cats", "--keep-last", 1, "--keep-days", 0)["yielded"] is None
         project.run("takedown", "cats", rows[5][0], "--purge")
+        project.run("verify", "cats", "--all")
+
+
+def test_a_flipped_byte_in_any_file_of_curation_changes_no_fate_and_no_value(project, site):
+    images = [
+        encoded(scene(seed, (side, side))) for seed, side in ((0, 90), (0, 70), (0, 80), (1, 90), (2, 90), (3, 90))
+    ]
+    rows = [(site.add(f"/{at}", data), "x" * at) for at, data in enumerate(images)]
+    project.write("exam/1.jpg", images[3])
+    project.write("apart.txt", f"{rows[0][0]}\t{rows[2][0]}")
+    curation = {"dedupe": {"not_duplicates": "apart.txt"}, "exclude": [{"like": "exam"}], "gates": {"max_shrink": 1}}
+    where = {"short": "coalesce(length(text), 0) < 5", "lit": "looks.brightness > 0.1"}
+    project.configure(signals={"looks": {"kind": "quality"}}, filters={"where": where}, **curation).write_list(rows)
+    project.build()
+    site.routes.clear()
+    whole, files = project.index(), stored_files(project.store)
+    kinds = sorted({*files.keys() - KINDS, "tables/index", "tables/listing"})
+    assert ([line["fate"] for line in whole].count("kept"), len(kinds)) == (3, 13)
+    restore = saved_copy(project, "store")
+    for path in [path for kind in kinds for path in files[kind]][::STRIDE]:
+        restore()
+        flip(path)
+        print(path)
+
+        assert project.json("verify", "cats", "--repair", status=1)["lost"] == []
+
+        project.run("verify", "cats", "--all")
+        assert project.index() == whole
+        assert project.json("gc", "cats", "--keep-last", 1, "--keep-days", 0)["yielded"] is None
+        assert (project.build()["published"], project.index()) == (False, whole)
+        project.run("takedown", "cats", rows[4][0], "--purge")
+        assert project.build()["rows"]["dropped"] == dict.fromkeys(
+            ("duplicate", "excluded", "filtered", "taken_down"), 1
+        )
         project.run("verify", "cats", "--all")
 
 

@@ -24,11 +24,11 @@ def kind_of(path, root):
     if folders[0] == "shards":
         return f"shards/{path.name}"
     if folders[0] == "tables" and path.suffix == ".parquet":
-        names = pq.read_schema(path).names
+        names = [name for name in pq.read_schema(path).names if name not in ("was_null", "signals")]
         return "tables/" + next(
             (kind for kind, schema in _SCHEMAS.items() if names in (schema.names, schema.names[:-1])), names[-1]
         )
-    return "tables/parts" if path.suffix == ".arrow" else folders[0]
+    return {".arrow": "tables/parts", ".sketches": "tables/sketches"}.get(path.suffix, folders[0])
 
 
 def stored_files(store, name="cats"):

@@ -141,13 +141,15 @@ def _erase_listings(
 
 
 def _erase_examples(corpus: Repository, tombstone: Tombstone) -> None:
-    """The account of a refused build quotes some of its dropped rows."""
+    """The account of a refused build quotes some of its dropped rows, and the text that its signals gave."""
     shown = {ref[:EXAMPLE_REF_LENGTH] for ref in tombstone.refs}
     for refusal in list(corpus.load_all(Manifest, "refused")):
         examples = {
             reason: [row for row in rows if row["ref"] not in shown]
             for reason, rows in refusal.summary["examples"].items()
         }
-        if examples != refusal.summary["examples"]:
-            summary = refusal.summary | {"examples": examples}
+        summary = refusal.summary | {"examples": examples}
+        if signals := summary.get("signals"):
+            summary["signals"] = {name: spread for name, spread in signals.items() if "min" in spread}
+        if summary != refusal.summary:
             corpus.replace(f"refused/{refusal.id}.json", refusal.model_copy(update={"summary": summary}))
