@@ -9,7 +9,7 @@ import transformers
 from prep_ops.formats.lmdb_file import LmdbWriter
 from tests.support import layouts
 from tests.support.mirror import coco_files, json_lines, tarred
-from tests.support.pictures import jpeg
+from tests.support.pictures import encoded, jpeg, scene
 
 ROWS = 20
 
@@ -33,9 +33,18 @@ def write_inputs(project, site):
     for folder, files in folders.items():
         for name, data in files.items():
             project.write(f"{folder}/{name}", data)
+    _write_curated(project, site)
     _write_tables(project.folder, images)
     _write_lmdbs(project.folder)
     _write_tokenizer(project.folder / "tokenizer")
+
+
+def _write_curated(project, site):
+    urls = [site.add(f"/sharp-{number}.jpg", encoded(scene(number, (60, 60)))) for number in range(4)]
+    project.write("lists/laion.csv", "URL,TEXT,punsafe\n" + "".join(f"{url},a cat,0.1\n" for url in urls))
+    project.write("lists/recaptions.csv", f"URL,recaption\n{urls[0]},a grey cat\n")
+    project.write("blocked.txt", urls[1])
+    project.write("benchmarks/exam.jpg", encoded(scene(2, (90, 90))))
 
 
 def _write_tables(folder, images):
