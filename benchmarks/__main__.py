@@ -18,6 +18,9 @@ CASES = {
     "plan": "scale:plan_and_select",
     "million": "scale:tiny_images",
     "open": "scale:opening",
+    "copies": "copies:found",
+    "copies-cost": "copies:cost",
+    "copies-search": "search:search",
     "limits": "limits:limits",
 }
 
@@ -37,8 +40,12 @@ def main() -> None:
 
     top = options.pop("folder").absolute()
     os.environ |= {"PREP_OPS_SCRATCH": str(top / "scratch"), "PREP_OPS_CACHE": str(top / "cache")}
-    os.environ |= {"HF_HUB_OFFLINE": "1", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "no_proxy": "*"}
+    os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
+    usual = dict(os.environ)
     for case in cases:
+        os.environ.clear()
+        # Only `copies` needs the network: for its peers, and for a model.
+        os.environ |= usual | ({} if case == "copies" else {"HF_HUB_OFFLINE": "1", "no_proxy": "*"})
         module, function = CASES[case].split(":")
         shutil.rmtree(folder := top / f"case-{case}", ignore_errors=True)
         folder.mkdir(parents=True)

@@ -33,7 +33,7 @@ class Bands(NamedTuple):
         return keys
 
 
-PICTURE_BANDS = Bands(40, 22, 36)
+PICTURE_BANDS = Bands(52, 24, 36)
 VECTOR_BANDS = Bands(64, 18, 48)  # A crop's embedding differs in more bits than a copy's view does.
 _DISTANCE = " + ".join(f"bit_count(xor(one.{word}, other.{word}))::INTEGER" for word in _WORDS)
 
@@ -47,8 +47,10 @@ def close_looks(db: Database, hashed: Relation, bands: Bands, among_new: bool) -
     old = f"SELECT look, {_HASH} FROM {hashed} WHERE is_old"
     if among_new:
         new += f" AND look NOT IN (SELECT look FROM ({old}) SEMI JOIN ({new}) USING (look))"
-    new_nodes = db.table(f"SELECT *, row_number() OVER () AS node FROM (SELECT DISTINCT * FROM ({new}))")
-    old_nodes = db.table(f"SELECT *, -row_number() OVER () AS node FROM ({old}) WHERE EXISTS (FROM {new_nodes})")
+    new_nodes = db.table(f"SELECT *, (row_number() OVER ())::INTEGER AS node FROM (SELECT DISTINCT * FROM ({new}))")
+    old_nodes = db.table(
+        f"SELECT *, (-row_number() OVER ())::INTEGER AS node FROM ({old}) WHERE EXISTS (FROM {new_nodes})"
+    )
     close, nodes = (
         _close_nodes(db, new_nodes, old_nodes, bands, among_new),
         f"(FROM {new_nodes} UNION ALL FROM {old_nodes})",
@@ -64,7 +66,7 @@ def close_looks(db: Database, hashed: Relation, bands: Bands, among_new: bool) -
 
 
 def _close_nodes(db: Database, new: Relation, old: Relation, bands: Bands, among_new: bool) -> Relation:
-    found = db.table("SELECT 0::BIGINT AS one, 0::BIGINT AS other LIMIT 0")
+    found = db.table("SELECT 0 AS one, 0 AS other LIMIT 0")
     ((first, last),) = db.rows(f"SELECT coalesce(min(node), 0), coalesce(max(node), -1) FROM {new}")
     columns = f"node, {_HASH}"
     for start in range(first, last + 1, _BLOCK):

@@ -1,0 +1,138 @@
+"""`dedupe: near`: how many copies it finds beside its peers, and what it adds to a build."""
+
+import json
+import os
+import random
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageOps
+
+import prep_ops
+from benchmarks.bench import PREP_OPS, Bench, Figures, photographs
+from benchmarks.edits import EDITS, lookalikes
+from benchmarks.timing import Timed, require, side_by_side, timed
+
+Pairs = list[tuple[str, str]]
+_PEERS = ("ImageHash==4.3.2", "pdqhash==0.2.8", "cleanvision==0.3.7")
+_MODEL = "facebook/dinov2-small"
+_DISTINCT = "distinct"
+
+
+def held_out(bench: Bench) -> list[Path]:
+    """The thresholds were set on the other half of the web photographs."""
+    photos = photographs(bench.given("photos") / "web")[1::2] + photographs(bench.given("photos") / "large")
+    return photos[: bench.count(len(photos))]
+
+
+def _write_folders(bench: Bench) -> list[Path]:
+    """One for each edit, with the originals beside their copies; and one of pictures that are all different."""
+    edits = {name: edit for group in EDITS.values() for name, edit in group.items()}
+    folders = {name: bench.folder / "pictures" / name for name in (*edits, _DISTINCT)}
+    for folder in folders.values():
+        folder.mkdir(parents=True)
+    for number, path in enumerate(held_out(bench)):
+        photo = Image.open(path).convert("RGB")
+        photo = ImageOps.contain(photo, (1600, 1600)) if max(photo.size) > 1600 else photo
+        photo.save(original := folders[_DISTINCT] / f"{number}.jpg", quality=95)
+        for name, edit in edits.items():
+            os.link(original, folders[name] / original.name)
+            edit(photo).save(folders[name] / f"{number}.copy.jpg", quality=90)
+    for path in photographs(bench.given("photos") / "web")[::2][: bench.count(1000)]:
+        shutil.copy(path, folders[_DISTINCT])
+    for name, picture in lookalikes(bench.count(72)):
+        picture.save(folders[_DISTINCT] / f"{name}.jpg", quality=90)
+    return list(folders.values())
+
+
+def _our_pairs(bench: Bench, folder: Path, **settings: Any) -> Pairs:
+    source = {"kind": "folder", "path": str(folder)}
+    timed([PREP_OPS, "build", bench.spec(source=source, dedupe="near", lmdb=None, shards=None, **settings), "--force"])
+    index = [
+        line for batch in prep_ops.open_release("bench", bench.folder / "store").index() for line in batch.to_pylist()
+    ]
+    require("rows", len(index), len(list(folder.iterdir())))
+    refs = {line["id"]: line["ref"] for line in index}
+    return [(line["ref"], refs[line["detail"].split()[-1]]) for line in index if line["fate"] == "duplicate"]
+
+
+def _peers_python(bench: Bench) -> Path:
+    """pdqhash has no wheel, so this needs a C++ compiler."""
+    if not (ready := bench.folder.parent / "copy-peers/ready").exists():
+        timed([sys.executable, "-m", "venv", ready.parent])
+        timed([ready.parent / "bin/pip", "install", *_PEERS])
+        ready.touch()
+    return ready.parent / "bin/python"
+
+
+def found(bench: Bench) -> Figures:
+    folders, photos = _write_folders(bench), len(held_out(bench))
+    peers = json.loads(timed([_peers_python(bench), "-P", Path(__file__).with_name("copy_peers.py"), *folders]).output)
+    pairs: dict[str, dict[str, Pairs]] = defaultdict(dict)
+    for folder in folders:
+        pairs["prep-ops"][folder.name] = _our_pairs(bench, folder)
+    for folder in (each for each in folders if each.name in (*EDITS["cropped or turned"], _DISTINCT)):
+        signals = {"vector": {"kind": "embedding", "model": _MODEL}}
+        pairs[f"prep-ops with {_MODEL}"][folder.name] = _our_pairs(bench, folder, signals=signals)
+    for folder_name, by_peer in peers.items():
+        for peer, some in by_peer.items():
+            pairs[peer][folder_name] = some
+
+    figures: Figures = {"photographs": photos, "distinct pictures": len(list(folders[-1].iterdir()))}
+    for tool, by_folder in pairs.items():
+        names = {
+            folder: {frozenset(name.split(".")[0] for name in pair) for pair in some}
+            for folder, some in by_folder.items()
+        }
+        right = {folder: sum(len(pair) == 1 for pair in some) for folder, some in names.items()}
+        figures[tool] = {
+            group: f"{sum(right[edit] for edit in edits) / len(edits) / photos:.2%}"
+            for group, edits in EDITS.items()
+            if edits.keys() <= right.keys()
+        }
+        figures[tool]["distinct pairs merged"] = len(
+            {pair for some in names.values() for pair in some if len(pair) > 1}
+        )
+        if tool.startswith("prep-ops"):
+            figures[f"{tool}, misses"] = {
+                edit: photos - n for edit, n in right.items() if n < photos and edit != _DISTINCT
+            }
+    return figures
+
+
+def cost(bench: Bench) -> Figures:
+    """Each picture is four photographs' quarters, so that few are copies and both sides write the same shards."""
+    photos = [
+        ImageOps.fit(Image.open(path).convert("RGB"), (640, 480)) for path in photographs(bench.given("photos") / "web")
+    ]
+    chance, count = random.Random(0), bench.count(4_000)
+    (folder := bench.folder / "photos").mkdir()
+    for number in range(count):
+        picture = chance.choice(photos).copy()
+        for left, top in ((320, 0), (0, 240), (320, 240)):
+            picture.paste(chance.choice(photos).crop((left, top, left + 320, top + 240)), (left, top))
+        picture.save(folder / f"{number}.jpg", quality=92)
+        if number % 50 == 0:
+            picture.resize((400, 300)).save(folder / f"{number}.copy.jpg")
+
+    def build(copies: int, **settings: Any) -> Timed:
+        bench.empty("store")
+        spec = bench.spec(source={"kind": "folder", "path": "photos"}, part_size=1_000, **settings)
+        result = timed([PREP_OPS, "build", spec, "--json"])
+        require("copies", json.loads(result.output)["rows"]["dropped"].get("duplicate", 0), copies)
+        return result
+
+    copies = len(range(0, count, 50))
+    sides = {
+        "defaults": lambda: build(0),
+        "defaults, near": lambda: build(copies, dedupe="near"),
+        "no LMDB": lambda: build(0, lmdb=None),
+        "no LMDB, near": lambda: build(copies, lmdb=None, dedupe="near"),
+    }
+    medians = side_by_side(bench.runs, sides)
+    return medians | {
+        f"added to {name}": f"{medians[f'{name}, near'] / medians[name] - 1:.1%}" for name in list(sides)[::2]
+    }

@@ -1,0 +1,134 @@
+"""The search for close hashes on its own, among generated ones that are as skewed as real ones."""
+
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from benchmarks.bench import Bench, Figures, photographs
+from benchmarks.edits import EDITS
+from benchmarks.timing import timed
+from prep_ops.formats.sql import database
+from prep_ops.formats.tables import VIEWS, read_table, write_stream, write_table
+from prep_ops.imaging.likeness.views import views_of
+from prep_ops.steps.likeness.search import PICTURE_BANDS, close_looks
+from prep_ops.store.scratch import scratch_folder
+
+_PART = 10_000
+_PAIRS = pa.schema({"one": pa.int64(), "other": pa.int64()})
+_COPIES, _IN_FAMILIES, _FAMILIES = 0.1, 0.05, 2_000
+
+
+def _bits(image: Image.Image) -> list[np.ndarray]:
+    return [np.unpackbits(np.frombuffer(view.hash, np.uint8)) for view in views_of(np.atleast_3d(np.asarray(image)))]
+
+
+def _real(bench: Bench) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes of pieces of the photographs, 20 of each; and how many bits each edit of each photograph changes."""
+    chance, hashes, distances = random.Random(0), [], []
+    for path in photographs(bench.given("photos") / "web"):
+        photo = Image.open(path).convert("RGB")
+        for _ in range(20):
+            left, top, right, bottom = (chance.random() * 0.3 * side for side in photo.size * 2)
+            hashes.append(_bits(photo.crop((left, top, photo.width - right, photo.height - bottom)))[0])
+        ours = _bits(photo)
+        for edit in (EDITS["plain"] | EDITS["mirrored or framed"]).values():
+            distances.append(min((one != other).sum() for one in ours for other in _bits(edit(photo))))
+    return np.array(hashes), np.array(distances)
+
+
+def _generated(real: np.ndarray, distances: np.ndarray, count: int) -> np.ndarray:
+    """With the real bits' bias and correlation. A tenth are copies, and a twentieth are in families of lookalikes."""
+    chance, signs = np.random.default_rng(0), real * 2.0 - 1
+    strengths, axes = np.linalg.eigh(np.sin(np.corrcoef(signs.T) * np.pi / 2))
+    mixing = (axes * np.sqrt(strengths.clip(0))).T.astype(np.float32)
+    bias = (signs.mean(axis=0) * np.sqrt(np.pi / 2)).astype(np.float32)
+    hashes = np.empty((count, 32), np.uint8)
+    for start in range(0, count, _PART):
+        size = min(_PART, count - start)
+        bits = chance.standard_normal((size, 256), np.float32) @ mixing + bias > 0
+        for kind, share in (("family", _IN_FAMILIES), ("copy", _COPIES)) if start else ():
+            chosen = np.flatnonzero(chance.random(size) < share)
+            if kind == "family":  # The largest has a hundredth of all members; they differ as one shop's products do.
+                models, flips = (chance.random(len(chosen)) ** 1.65 * _FAMILIES).astype(int), np.full(len(chosen), 40)
+            else:
+                models, flips = chance.integers(0, start, len(chosen)), chance.choice(distances, len(chosen))
+            bits[chosen] = np.unpackbits(hashes[models], axis=1) ^ (
+                chance.random((len(chosen), 256)) < flips[:, None] / 256
+            )
+        hashes[start : start + size] = np.packbits(bits, axis=1)
+    return hashes
+
+
+def _skew(bits: np.ndarray) -> float:
+    """How much more often than by chance two hashes agree on 12 given bits. Pieces of one photograph are not paired."""
+    chance, first, second = np.random.default_rng(1), bits[: len(bits) // 2], bits[len(bits) // 2 :]
+    keys = [chance.choice(256, 12, replace=False) for _ in range(200)]
+    counts = (
+        [np.bincount(half[:, key] @ 2 ** np.arange(12), minlength=4096) for half in (first, second)] for key in keys
+    )
+    return round(float(np.mean([one @ other for one, other in counts])) / len(first) / len(second) * 4096, 2)
+
+
+def _write_views(folder: Path, words: np.ndarray) -> None:
+    folder.mkdir()
+    for start in range(0, len(words), _PART):
+        some = words[start : start + _PART]
+        looks = np.stack([some[:, 0], np.arange(start, start + len(some), dtype=np.uint64)], axis=1).astype(">u8")
+        columns = {"look": pa.array(looks.view("V16").ravel().tolist(), pa.uuid())} | dict(
+            zip("abcd", some.T, strict=True)
+        )
+        table = pa.table([columns.get(name, pa.nulls(len(some))) for name in VIEWS.names], schema=VIEWS)
+        write_table(folder / f"{start:09}.parquet", table)
+
+
+def _recall(words: np.ndarray, pairs: Path, among: range) -> str:
+    """Against brute force, for a sample of hashes."""
+    found, columns = read_table(pairs), np.ascontiguousarray(words.T)
+    one, other = found["one"].to_numpy(), found["other"].to_numpy()
+    wanted = hits = 0
+    for query in random.Random(0).sample(among, min(len(among), 1_200)):
+        most = PICTURE_BANDS.most_differing_bits
+        near = np.flatnonzero(
+            np.bitwise_count(columns[0] ^ words[query, 0]) + np.bitwise_count(columns[1] ^ words[query, 1]) <= most
+        )
+        apart = np.bitwise_count(words[near] ^ words[query]).sum(axis=1)
+        close = set(near[apart <= most].tolist()) - {query}
+        wanted, hits = (
+            wanted + len(close),
+            hits + len(close & {*other[one == query].tolist(), *one[other == query].tolist()}),
+        )
+    return f"{hits:,} of {wanted:,} ({hits / max(wanted, 1):.1%})"
+
+
+def search(bench: Bench) -> Figures:
+    (real, distances), count = _real(bench), bench.count(1240) * _PART
+    hashes = _generated(real, distances, total := count + count // 100)
+    words = hashes.view(">u8").astype(np.uint64)
+    _write_views(folder := bench.folder / "views", words)
+    figures: Figures = {"skew, real": _skew(real), "skew, generated": _skew(np.unpackbits(hashes[-40_000:], axis=1))}
+    for name, old, end in ((f"{count:,} hashes", 0, count), ("after a 1% append", count, total)):
+        result = timed(
+            [sys.executable, "-m", "benchmarks.search", folder, old, end, pairs := bench.folder / "pairs.parquet"]
+        )
+        figures[name] = f"{result.seconds} s, {result.peak_megabytes} MB, {int(result.output):,} pairs"
+        figures[f"{name}, of what brute force finds"] = _recall(words[:end], pairs, range(old, end))
+    return figures
+
+
+def _search(folder: Path, old: int, end: int, out: Path) -> int:
+    with scratch_folder() as scratch, database(scratch) as db:
+        views = db.attach([path for path in sorted(folder.iterdir()) if int(path.stem) < end], VIEWS)
+        pairs = close_looks(
+            db, db.view(f"SELECT *, file_number < {old // _PART} AS is_old FROM {views}"), PICTURE_BANDS, True
+        )
+        numbers = (f"('0x' || hex({name}::BLOB)[17:])::BIGINT AS {name}" for name in _PAIRS.names)
+        write_stream(out, db.batches(f"SELECT {', '.join(numbers)} FROM {pairs}"), _PAIRS)
+        return int(db.value(f"SELECT count(*) FROM {pairs}"))
+
+
+if __name__ == "__main__":
+    print(_search(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])))
