@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Each build starts several Python processes, which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
-CORE_TESTS := tests/core tests/fetch tests/formats tests/releases tests/sources tests/stores
+CORE_TESTS := tests/core tests/curation tests/fetch tests/formats tests/releases tests/sources tests/stores
 
 .PHONY: demo up test test-scheduler test-models test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
@@ -45,7 +45,7 @@ test-installs: .venv/.dev .venv/torch/.ready
 test-oldest: .venv/oldest/.ready
 	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
 		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
-		-k "not (20000 or few_histories) and (not s3 or test_stores or test_access)"
+		-k "not (20000 or few_histories or any_history_gives) and (not s3 or test_stores or test_access)"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev

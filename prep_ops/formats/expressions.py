@@ -68,10 +68,12 @@ class Sandbox:
             if what := _REFUSED.get(node.get("class", "")):
                 raise ExpressionError(f"{what} is not allowed: {_ONLY_THIS_ROW}")
             function, path = node.get("function_name", "").lower(), node.get("column_names", [""])
+            if function.startswith("json_serialize_"):  # These take a whole query as text.
+                raise ExpressionError(f"{function} is not allowed: {_ONLY_THIS_ROW}")
             if _CHANGING.fullmatch(function) or path[0].lower() in _KEYWORDS_FOR_NOW:
                 raise ExpressionError(
                     f"{function or path[0]} is not allowed, since the same rows must give the same result on any day"
-                    + "; for a fixed share of the rows, write hash(ref) % 100 < 10" * (function == "random")
+                    + "; for a fixed share of the rows, write md5_number(ref) % 100 < 10" * (function == "random")
                 )
             if node.get("class") == "COLUMN_REF":
                 names.append(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from prep_ops.formats.sql import Database, Relation, literal
+from prep_ops.formats.sql import Database, Relation, among, literal
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import BuildInputs
 
@@ -30,7 +30,8 @@ def rule_counts(db: Database, index: Relation, build: BuildInputs) -> dict[str, 
     """`null` counts those of the `dropped` rows for which the condition was neither true nor false."""
     counts = {condition.name: {"dropped": 0, "null": 0} for condition in build.curation.conditions}
     nulls = "count(*) FILTER (was_null)" if counts else "0"
-    query = f"SELECT detail, count(*), {nulls} FROM {index} WHERE fate = 'filtered' AND detail NOTNULL GROUP BY 1"
+    is_a_rule = among("detail", [*counts, *build.outputs.choices.filters])
+    query = f"SELECT detail, count(*), {nulls} FROM {index} WHERE fate = 'filtered' AND {is_a_rule} GROUP BY 1"
     return counts | {name: {"dropped": dropped, "null": null} for name, dropped, null in sorted(db.rows(query))}
 
 

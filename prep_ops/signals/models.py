@@ -1,5 +1,6 @@
 """Hugging Face models as signals. Only the task that runs them imports this, and with it torch."""
 
+import logging
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from PIL.Image import Image
 
 from prep_ops.errors import InputError, StoreError, suggestion
 from prep_ops.spec.signals import ClassifierSignal, ModelSignal
+
+log = logging.getLogger(__name__)
 
 _DIGITS = 6
 
@@ -23,10 +26,23 @@ def _unit(features: Any) -> torch.Tensor:
     return torch.nn.functional.normalize(features.flatten(1).float())
 
 
-class Model:
-    """`source` is a folder or a name on the Hub. Code that comes with a model is never run."""
+def _trained(kind: Any, settings: ModelSignal, source: str, revision: str | None) -> Any:
+    """transformers fills in what a checkpoint lacks at random, and the values would mean nothing."""
+    model, found = kind.from_pretrained(
+        source, revision=revision, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+    )
+    missing = {name for name in found["missing_keys"] if not name.endswith(("num_batches_tracked", "mask_token"))}
+    if missing and all(name.startswith("pooler.") for name in missing):
+        model.pooler = None
+    elif missing:
+        raise InputError(f"{settings.model} is no model for `{settings.kind}`: it has no weights for {min(missing)}")
+    return model.to(_device()).eval()
 
-    def __init__(self, settings: ModelSignal, source: str, revision: str | None) -> None:
+
+class Model:
+    """`source` is a folder or a name on the Hub. The signals of one task share their weights through `loaded`."""
+
+    def __init__(self, settings: ModelSignal, source: str, revision: str | None, loaded: dict[object, Any]) -> None:
         self._settings = settings
         self._device = _device()
         transformers.logging.disable_progress_bar()
@@ -34,7 +50,10 @@ class Model:
         kind = transformers.AutoModelForImageClassification if is_classifier else transformers.AutoModel
         options = {"revision": revision, "trust_remote_code": False}
         try:
-            self._model, found = kind.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
+            if (key := (kind, source, revision)) not in loaded:
+                log.info("Loading the model %s on %s", settings.model, self._device)
+                loaded[key] = _trained(kind, settings, source, revision)
+            self._model = loaded[key]
             if reads_text and not hasattr(self._model, "get_text_features"):
                 raise InputError(f"{settings.model} reads no text; `text_match` needs a model such as CLIP or SigLIP")
             self._images = transformers.AutoImageProcessor.from_pretrained(source, **options)
@@ -43,19 +62,8 @@ class Model:
             cause = " ".join(str(error).split())[:400]
             may_pass = any(word in cause.lower() for word in ("connect", "timed out", "server error", "429"))
             raise (StoreError if may_pass else InputError)(f"cannot load the model {settings.model}: {cause}") from None
-        self._require_trained(set(found["missing_keys"]))
-        self._model.to(self._device).eval()
         self.commit: str | None = getattr(self._model.config, "_commit_hash", None)
         self._label = self._label_number(settings.label) if isinstance(settings, ClassifierSignal) else None
-
-    def _require_trained(self, missing: set[str]) -> None:
-        """transformers fills in what a checkpoint lacks at random, and the values would mean nothing."""
-        if missing and all(name.startswith("pooler.") for name in missing):
-            self._model.pooler = None
-        elif missing := {name for name in missing if not name.endswith(("num_batches_tracked", "mask_token"))}:
-            raise InputError(
-                f"{self._settings.model} is no model for `{self._settings.kind}`: it has no weights for {min(missing)}"
-            )
 
     def _label_number(self, label: str | None) -> int | None:
         numbers = {name: int(number) for number, name in self._model.config.id2label.items()}

@@ -9,6 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from prep_ops.sources.cleaning import clean_caption
+from prep_ops.spec.loading import load_spec
+from prep_ops.steps.build import build
+from prep_ops.steps.plan.options import Options
 from tests.support.pictures import jpeg
 
 
@@ -90,6 +93,7 @@ def test_a_folder_is_joined_by_its_files_names(project):
         ({"join": [{"path": "side.csv", "key": "uuid", "row_key": "ref"}]}, "did you mean 'uid'"),
         ({"join": [{"path": "absent.csv", "key": "URL"}]}, "absent.csv: no such file"),
         ({"captions": {"from": "coalesce(recaptoin, text)"}}, "did you mean 'recaption'"),
+        ({"join": [{"path": "empty.csv", "key": "URL"}]}, "empty.csv is empty"),
         ({"captions": {"from": "width"}}, "only after the download"),
         ({"captions": {"from": "caption_words"}}, "not text"),
         ({"captions": {"form": "text"}}, "did you mean 'from'"),
@@ -98,6 +102,7 @@ def test_a_folder_is_joined_by_its_files_names(project):
 def test_a_mistake_is_named(project, listed, settings, message):
     listed(caption=["a"], recaption=["b"])
     project.write("side.csv", "uid,score\n1,2\n")
+    project.write("empty.csv", "URL,score\n")
 
     assert message in project.configure(**settings).run("plan", project.spec, status=2).stderr
 
@@ -141,3 +146,15 @@ def test_rules_see_the_cleaned_caption(project, listed):
         ("one", "b"),
         ("a dog", None),
     ]
+
+
+def test_a_trial_keeps_the_curation(project, listed):
+    listed(caption=["a", "b"], other=["c", "d"])
+    project.build()
+    spec = load_spec(
+        project.configure(captions={"from": "other"}, dedupe="near", signals={"looks": {"kind": "quality"}}).spec
+    )
+
+    report, _ = build(project.corpus, spec, Options(limit=1), workers=1)
+
+    assert [(line["text"], "looks" in line) for line in project.index(report.release)] == [("c", True)]

@@ -123,7 +123,9 @@ def test_only_new_pictures_are_compared(project, listed, monkeypatch):
     assert kept_ones(project) == [0, 0, 2, 3]
 
 
-@pytest.mark.parametrize("spelling", ["{ref}\t{other}", '"{sha256}","{other}"\r', "# reviewed\n{other} {id}"])
+@pytest.mark.parametrize(
+    "spelling", ["{ref}\t{other}\tanother day, it seems", '"{sha256}","{other}"\r', "# reviewed\n{other} {id}"]
+)
 def test_a_pair_can_be_marked_as_no_duplicate(project, listed, spelling):
     urls = listed([photo(1, 300), photo(1, 200), photo(1, 100)])
     project.configure(dedupe="near").build()

@@ -45,6 +45,7 @@ def test_a_rule_names_its_rows_counts_nulls_apart_and_saves_downloads(project, s
 @pytest.mark.parametrize(
     ("cells", "condition", "passes"),
     [
+        (["a", "b", "c"], "md5_number(x) % 10 BETWEEN 0 AND 9", [True] * 3),
         (["9", "10", "100"], "x > 9", [False, True, True]),
         (["0,25", "0,75", "1"], "x > 0.5", [False, True, True]),
         (["nan", "0.7", "inf"], "x > 0.5", [False, True, True]),
@@ -64,6 +65,15 @@ def test_cells_are_read_as_what_they_hold(project, listed, cells, condition, pas
     listed(x=cells)
 
     assert [detail is None for detail in details(project, rule=condition)] == passes
+
+
+def test_a_cell_that_is_no_number_is_warned_of(project, listed):
+    listed(score=["1,250.5", "0.5", "2", "n/a"])
+
+    report = project.configure(filters={"where": {"high": "score > 1"}}).build()
+
+    assert report["rules"] == {"high": {"dropped": 3, "null": 2}}
+    assert "1 cells of score are unlike the rest, such as '1,250.5'" in report["warnings"][-1]
 
 
 def test_random_conditions_agree_with_python(project, listed):
@@ -124,7 +134,8 @@ def test_columns_keep_the_names_that_the_list_gave_them(project, site):
         ("licence < 0.5", "licence holds text, such as 'cc-by'"),
         ("avg(punsafe) < 0.5", "aggregate"),
         ("row_number() OVER () < 3", "window"),
-        ("random() < 0.5", "hash(ref)"),
+        ("random() < 0.5", "md5_number(ref)"),
+        ("json_serialize_plan('FROM t') != ''", "its own row"),
         ("current_date > DATE '2020-01-01'", "any day"),
         ("true) OR (true", "not one SQL expression"),
         ("true; DROP TABLE input", "not one SQL expression"),

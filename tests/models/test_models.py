@@ -18,6 +18,7 @@ from PIL import Image, ImageDraw
 
 import prep_ops
 from benchmarks.edits import EDITS
+from prep_ops.releases.signals import SignalRecord
 from prep_ops.torch import CaptionDataset
 from tests.curation.test_copies import kept_ones
 from tests.models.conftest import DINO, RESNET, SIGLIP
@@ -34,7 +35,7 @@ def shape(colour, sides, size=256):
     return encoded(image, quality=95)
 
 
-def test_values_are_those_of_the_models_own_forward_pass(project, listed):
+def test_values_are_those_of_the_models_own_forward_pass(project, listed, snapshots):
     images, texts = (
         [shape("red", 60), shape("blue", 4), shape("red", 60), shape("green", 3)],
         ["a red circle", "a horse " * 99, "a blue square", ""],
@@ -50,7 +51,9 @@ def test_values_are_those_of_the_models_own_forward_pass(project, listed):
     said = project.configure(signals=signals, part_size=2).run("build", project.spec).stderr
 
     index, pictures = project.index(), [Image.open(io.BytesIO(data)) for data in images]
-    assert said.count("Loading the model") == 4
+    assert said.count("Loading the model") == 3
+    commits = {record.facts.model_commit for record in project.corpus.records(SignalRecord)}
+    assert commits == {folder.name for folder in snapshots.values()}
     with torch.inference_mode():
         inputs = transformers.AutoProcessor.from_pretrained(SIGLIP)(
             text=texts[:3], images=pictures[:3], padding="max_length", truncation=True, return_tensors="pt"

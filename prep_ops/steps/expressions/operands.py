@@ -65,6 +65,14 @@ def possible_types(db: Database, listing: Relation, key: str) -> tuple[list[Any]
     return types, example
 
 
+def unreadable_cells(db: Database, listing: Relation, operand: Operand) -> tuple[int, str | None]:
+    """How many filled cells are null when read as the operand's type, and one of them."""
+    cell = f"trim({meta_text(operand.key)})"
+    is_stray = f"{operand_sql(operand, [])} IS NULL AND NOT {among(f'lower({cell})', _BLANKS)}"
+    ((count, example),) = db.rows(f"SELECT count(*), min({cell}[:60]) FROM {listing} WHERE {is_stray}")
+    return count, example
+
+
 def operand_sql(operand: Operand, classes: list[str]) -> str:
     if operand.origin == "meta":
         if isinstance(operand.type, dict):

@@ -51,10 +51,8 @@ def close_looks(db: Database, hashed: Relation, bands: Bands, among_new: bool) -
     old_nodes = db.table(
         f"SELECT *, (-row_number() OVER ())::INTEGER AS node FROM ({old}) WHERE EXISTS (FROM {new_nodes})"
     )
-    close, nodes = (
-        _close_nodes(db, new_nodes, old_nodes, bands, among_new),
-        f"(FROM {new_nodes} UNION ALL FROM {old_nodes})",
-    )
+    close = _close_nodes(db, new_nodes, old_nodes, bands, among_new)
+    nodes = f"(FROM {new_nodes} UNION ALL FROM {old_nodes})"
     pairs = db.table(
         f"""SELECT DISTINCT least(first.look, second.look) AS one, greatest(first.look, second.look) AS other
             FROM {close} JOIN {nodes} AS first ON first.node = one JOIN {nodes} AS second ON second.node = other

@@ -98,12 +98,12 @@ def _read(pictures: _Pictures, settings: DecodeSettings, scratch: Path) -> tuple
                     continue
                 views.add(place.sha256, None, picture.views)
                 location = image.location.encode(errors="backslashreplace").decode()
-                rows.append(image._asdict() | {"sha256": place.sha256, "location": location})
+                rows.append((image.name, place.sha256, location, image.offset, image.length))
             pack.unlink()
             advance(len(some))
     if not rows:
         raise InputError("it has no picture that can be read")
-    table = write_table(scratch / "pictures.parquet", pa.Table.from_pylist(rows, BENCHMARK))
+    table = write_table(scratch / "pictures.parquet", pa.table(list(zip(*rows, strict=True)), schema=BENCHMARK))
     return {role: path for role, path in (views.files | {"pictures": table}).items() if path.stat().st_size}, unreadable
 
 

@@ -18,6 +18,7 @@ from prep_ops.sources.lists.text import detect_encoding, read_lines
 from prep_ops.sources.own_code import importable_from
 from prep_ops.spec.model import Spec
 from prep_ops.steps.expressions.binding import Binder
+from prep_ops.steps.expressions.operands import unreadable_cells
 from prep_ops.steps.items import canonical_item
 from prep_ops.steps.records import BenchmarkRecord, ListingFacts
 from prep_ops.steps.signals.stored import StoredSignals
@@ -46,8 +47,8 @@ def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
             readings = (
                 next(csv.reader([(text or "").strip()], delimiter=each, skipinitialspace=True), []) for each in "\t,; "
             )
-            cells = ([cell for cell in some if cell.strip()] for some in readings)
-            if not (pair := next((some for some in cells if len(some) == 2), None)):
+            cells = [[cell for cell in some if cell.strip()] for some in readings]
+            if not (pair := next((some[:2] for some in cells if len(some) > 1), None)):  # The rest may be notes.
                 raise InputError(
                     f"dedupe.not_duplicates: {file.name} line {number} is not two items with a tab between"
                 )
@@ -73,7 +74,13 @@ class CurationPlanner:
         spec = self._spec
         if not facts.traits.has_text and (name := next((each.name for each in self._signals if each.reads_text), None)):
             self.warnings.append(f"signals.{name} reads captions, and no row has one")
+        self.warnings += [
+            f"signals.{name} hides the rows' own column of that name; rules reach that one as meta.{name}"
+            for name in spec.signals
+            if name in facts.columns.meta
+        ]
         conditions, benchmarks = list(self._conditions(listing, facts)) if spec.filters.where else [], []
+        self._warn_of_unreadable_cells(listing, conditions)
         for like in spec.likes:
             from prep_ops.steps.plan.benchmarks import read_benchmark
 
@@ -99,6 +106,17 @@ class CurationPlanner:
             for name, sql in self._spec.filters.where.items():
                 with faults_named(f"filters.where.{name}", sql):
                     yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
+
+    def _warn_of_unreadable_cells(self, listing: Relation, conditions: list[Condition]) -> None:
+        operands = (each for condition in conditions for each in condition.operands)
+        typed = {each.key: each for each in operands if each.origin == "meta" and each.type != "text"}
+        for key, operand in typed.items():
+            count, example = unreadable_cells(self._db, listing, operand)
+            if count:
+                self.warnings.append(
+                    f"filters.where: {count:,} cells of {key} are unlike the rest, such as {example!r}, "
+                    "and count as null"
+                )
 
     def _not_duplicates(self, listing: Relation) -> Blob | None:
         if not (self._spec.near and (location := self._spec.near.not_duplicates)):

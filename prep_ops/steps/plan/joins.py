@@ -63,14 +63,17 @@ class _SideTable:
             names = list(dict.fromkeys(name for line in head for name in line.values or ()))
             if head:
                 column.require(names, file.location)
+            elif len(self._files) == 1:
+                raise InputError(f"{file.location} is empty")
             key_name = column.among(names)
             for line in itertools.chain(head, lines):
                 try:
                     if line.values is None or (key := _as_key(line.values.get(key_name or ""), is_reference)) is None:
                         raise ValueError(line.fault or "it has no key")
                     fields = {self._name(name): value for name, value in line.values.items() if name != key_name}
-                    (text := meta_json(fields)).encode()
-                    yield key.encode().decode(), without_passwords(text)
+                    text = without_passwords(meta_json(fields))
+                    (key + text).encode()  # Half a surrogate pair is a fault of this line, and not of the table.
+                    yield key, text
                 except ValueError as error:
                     self.unreadable += 1
                     self.first_fault = self.first_fault or f"{file.name} line {line.number}: {error}"
@@ -92,9 +95,8 @@ def _row_key(db: Database, listing: Relation, snapshot: Snapshot, join: Join) ->
         except ExpressionError as error:
             if not join.row_key and any(usual(None).among([join.key]) for usual in (url_column, file_column)):
                 return binder.operand(["ref"])
-            raise InputError(
-                f"join: among the rows, {error}" + " Name theirs with `row_key`" * (not join.row_key)
-            ) from None
+            hint = "" if join.row_key else " (if theirs has another name, give that as `row_key`)"
+            raise InputError(f"join: among the rows, {error}" + hint) from None
     is_the_reference = operand.origin == "meta" and operand.key == "image_url"
     return binder.operand(["ref"]) if is_the_reference else operand.model_copy(update={"type": "text"})
 

@@ -1,7 +1,6 @@
 """Measuring the values that a run's tables ask for, and storing them."""
 
 import json
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -35,22 +34,22 @@ from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
-log = logging.getLogger(__name__)
-
 _BATCH_SIZE = 32
 
 
 class _Measurer:
     """One signal, for the length of a task. Its model is loaded when it is first needed."""
 
-    def __init__(self, run: Run, signal: Signal, stored: StoredSignals, folder: str, threads: int) -> None:
+    def __init__(
+        self, run: Run, signal: Signal, stored: StoredSignals, folder: str, threads: int, models: dict[object, Any]
+    ) -> None:
         given = settings_of_kind(SIGNALS, UnloadedSignal, run.settings["signals"][signal.name], None)
         self.signal = signal
         self.shape = stored.shape(signal)
         self.commit = next(filter(None, (each.facts.model_commit for each in stored.records(signal))), None)
         self._settings = kinds.loaded(signal.name, given, folder)
         self.batch_size = self._settings.batch_size or _BATCH_SIZE
-        self._folder, self._threads = folder, threads
+        self._folder, self._threads, self._models = folder, threads, models
 
     @cached_property
     def _function(self) -> kinds.Measure:
@@ -67,8 +66,7 @@ class _Measurer:
         source = kinds.model_folder(settings, self._folder) if self.signal.model_is_folder else settings.model
         if self.signal.model_is_folder and not os.path.isdir(source):
             raise InputError(f"signals.{name}.model: this machine has no folder {source}")
-        log.info("Loading the model %s for the signal %s", settings.model, name)
-        model = Model(settings, source, self.commit or settings.revision)
+        model = Model(settings, source, self.commit or settings.revision, self._models)
         self.commit = self.commit or model.commit
         measure: kinds.Measure = getattr(model, settings.kind)
         return measure
@@ -88,6 +86,8 @@ class _Measurer:
         texts = {"texts": [line["text"] or "" for line in lines]} if self.signal.reads_text else {}
         with users_code(what):
             given: Any = self._function(images, **texts)
+            if hasattr(given, "itertuples"):  # A DataFrame would give its column names.
+                given = given.to_dict("records")
             is_one_value = isinstance(given, str | bytes | dict) or getattr(given, "shape", None) == ()
             values = list(given) if isinstance(given, Iterable) and not is_one_value else None
         if values is None or len(values) != len(images):
@@ -129,6 +129,7 @@ def measure(corpus: Repository, run: Run, tables: list[Blob], task: TaskFacts) -
     folder, threads = task.spec_folder or run.spec_folder, task.workers or usable_cores()
     stored, signals = StoredSignals.of(corpus, run), {signal.identity: signal for signal in run.curation.signals}
     measurers: dict[str, _Measurer] = {}
+    models: dict[object, Any] = {}
     with importable_from(folder), using(run.access(corpus)):
         for table in tables:
             with scratch_folder() as scratch:
@@ -140,7 +141,7 @@ def measure(corpus: Repository, run: Run, tables: list[Blob], task: TaskFacts) -
                 if not (lines := [line for line in lines if line["identity"] in found]):
                     continue
                 for identity in found.keys() - measurers.keys():
-                    measurers[identity] = _Measurer(run, signals[identity], stored, folder, threads)
+                    measurers[identity] = _Measurer(run, signals[identity], stored, folder, threads, models)
                 most = max(measurers[identity].batch_size for identity in found)
                 with progress("measure", len(lines)) as advance:
                     for batch in picture_batches(corpus, lines, run.outputs.decoding, most, threads, scratch):

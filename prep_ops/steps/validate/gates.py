@@ -62,6 +62,8 @@ def _stricter_rules(selection: Selection, latest: Manifest) -> str:
             by_rule | {"dedupe": rows.dropped.get("duplicate", 0), "exclude": rows.dropped.get("excluded", 0)}
         )
 
+    if "rules" not in latest.summary:  # Format 1 did not count them.
+        return ""
     more = dropped(selection.summary, selection.rows) - dropped(latest.summary, latest.rows)
     return "".join(f", and {name} drops {count:,} more" for name, count in more.most_common(3))
 

@@ -26,7 +26,7 @@ from prep_ops.upkeep.takedown.identify import attach_ledgers
 from prep_ops.upkeep.takedown.signals import erase_signals
 
 # Their files or facts hold rows of any part. Those that no release names are made again when needed.
-_RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate", "unmeasured", "pairs")
+_RECORDS_OF_WHOLE_INDEXES = ("select", "unsharded", "validate", "unmeasured")
 # There while a purge is under way. Near its end, only files that nothing names still hold the images.
 _UNFINISHED = "purging"
 
