@@ -64,13 +64,15 @@ def product(seed: int) -> Image.Image:
 
 
 def document(seed: int) -> Image.Image:
-    """The same letterhead over other words."""
+    """The same letterhead over other words: a few lines, half a page, a whole one, or a page of small print."""
     chance, words = random.Random(seed), _WORDS.split()
     pen = ImageDraw.Draw(image := Image.new("RGB", (620, 877), "white"))
     pen.rectangle((0, 0, 620, 90), "navy")
     pen.text((50, 25), "Quarterly report", "white", ImageFont.load_default(36))
-    for line in range((3, 12, 30)[seed % 3]):
-        pen.text((50, 130 + 22 * line), " ".join(chance.choices(words, k=9)), "black", ImageFont.load_default(15))
+    lines, size = ((3, 15), (12, 15), (30, 15), (54, 9))[seed % 4]
+    for line in range(lines):
+        text = " ".join(chance.choices(words, k=30))[: 1080 // size]
+        pen.text((50, 130 + size * 3 // 2 * line), text, "black", ImageFont.load_default(size))
     return image
 
 

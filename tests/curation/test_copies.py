@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.edits import EDITS, lookalikes
 from prep_ops.formats.sql import database
 from prep_ops.imaging.likeness.alignment import one_is_a_piece
+from prep_ops.imaging.likeness.compare import are_copies
 from prep_ops.imaging.likeness.hashing import hash_words
 from prep_ops.imaging.likeness.sketch import Sketch
 from prep_ops.imaging.likeness.views import views_of
@@ -37,6 +38,10 @@ def blend(share, width):
     )
 
 
+def sketch(image):
+    return Sketch.from_bytes(views_of(np.asarray(image))[0].sketch)
+
+
 def kept_ones(project):
     """For each row: its own number if it is kept, else that of the row that it names."""
     index = project.index()
@@ -59,6 +64,25 @@ def test_a_shared_background_is_not_enough(project, listed):
     listed([encoded(image, quality=85) for _, image in lookalikes(27)])
 
     assert project.configure(dedupe="near").build()["rows"]["dropped"] == {}
+
+
+@pytest.mark.parametrize("size", [8, 11])
+def test_pages_of_small_print_are_told_apart_but_a_page_s_copy_is_found(size):
+    def page(seed):
+        chance, pen = random.Random(seed), ImageDraw.Draw(image := Image.new("RGB", (600, 800), "white"))
+        for top in range(40, 760, size + 4):
+            pen.text(
+                (40, top),
+                "".join(chance.choices("abcdefghimnorstw   ", k=1000 // size)),
+                "black",
+                ImageFont.load_default(size),
+            )
+        return image
+
+    pages = [sketch(page(seed)) for seed in range(6)]
+
+    assert not any(are_copies(*pair) or one_is_a_piece(*pair) for pair in itertools.combinations(pages, 2))
+    assert are_copies(pages[0], sketch(page(0).resize((450, 600))))
 
 
 def test_the_held_out_copy_stays_with_all_its_captions(project, site):
@@ -187,10 +211,10 @@ def test_another_corpus_s_split_is_a_benchmark(any_store, listed):
 def test_a_takedown_names_the_copies_that_would_take_its_place_and_a_purge_erases_its_sketch(project, listed):
     urls = listed([encoded(scene(1), "png"), photo(1, 120), photo(2)])
     project.configure(dedupe="near").build()
-    sketch = views_of(np.asarray(scene(1)))[0].sketch
+    stored = views_of(np.asarray(scene(1)))[0].sketch
 
     def is_stored():
-        return any(sketch in path.read_bytes() for path in Path(project.store).rglob("*.sketches"))
+        return any(stored in path.read_bytes() for path in Path(project.store).rglob("*.sketches"))
 
     assert is_stored()
     report = project.json("takedown", "cats", urls[0], "--purge")
@@ -217,9 +241,6 @@ def test_views_do_not_depend_on_the_lmdb_s_sizes():
 
 @pytest.mark.parametrize("edit", EDITS["cropped or turned"].values(), ids=EDITS["cropped or turned"].keys())
 def test_a_crop_fits_its_own_picture_and_no_other(edit):
-    def sketch(image):
-        return Sketch.from_bytes(views_of(np.asarray(image))[0].sketch)
-
     fits = [[one_is_a_piece(sketch(edit(scene(one))), sketch(scene(other))) for other in range(4)] for one in range(4)]
 
     assert fits == np.eye(4, dtype=bool).tolist()

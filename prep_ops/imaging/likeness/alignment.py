@@ -5,12 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from prep_ops.imaging.likeness.compare import colours_agree, correlation
+from prep_ops.imaging.likeness.compare import colours_agree, correlation, textures_agree
 from prep_ops.imaging.likeness.sketch import COARSE, TINT, Sketch
 
 _SMALLEST_PIECE = 0.45  # Of each side.
 _LEAST_CORRELATION = 0.8  # Of fine detail. Two photographs of one kind of scene agree only in the broad tones.
 _LEAST_FOR_A_GUESS = 0.75
+_PAPER_TONE = 205
 _STEPS = 12
 
 # A placement is a 2 x 3 matrix. It takes a point of the piece to the whole, where both span -1 to 1.
@@ -97,12 +98,22 @@ def _fits(whole: Sketch, piece: Sketch, placement: np.ndarray) -> bool:
     seen = _sampled(whole.grey, placement @ _points(COARSE)).reshape(COARSE, COARSE)
     if correlation(_detail(seen), _detail(piece.grey)) < _LEAST_CORRELATION:
         return False
+    inside = np.s_[2:-2, 2:-2]
+    if not (
+        textures_agree(seen[inside], piece.grey[inside], most=0.27)
+        and textures_agree(_smoothed(seen)[inside], _smoothed(piece.grey)[inside], faintest=0.7)
+    ):
+        return False
     points = _points(TINT // 2)
     return colours_agree(_tint_at(whole, placement @ points), _tint_at(piece, points[:2]))
 
 
+def _is_plain_or_paper(sketch: Sketch) -> bool:
+    return sketch.fine is not None or bool(np.median(sketch.grey) >= _PAPER_TONE)
+
+
 def one_is_a_piece(first: Sketch, second: Sketch) -> bool:
-    if first.fine is not None and second.fine is not None:  # Their background would agree wherever it was put.
+    if _is_plain_or_paper(first) and _is_plain_or_paper(second):  # Some piece of one would fit the other by chance.
         return False
     ways = [(first, second), (second, first), (first.mirrored(), second), (second.mirrored(), first)]
     guesses = [(*_best_guess(whole.grey, piece.grey), whole, piece) for whole, piece in ways]
