@@ -108,7 +108,7 @@ def cost(bench: Bench) -> Figures:
     photos = [
         ImageOps.fit(Image.open(path).convert("RGB"), (640, 480)) for path in photographs(bench.given("photos") / "web")
     ]
-    chance, count = random.Random(0), bench.count(4_000)
+    chance, count = random.Random(0), bench.count(6_000)
     (folder := bench.folder / "photos").mkdir()
     for number in range(count):
         picture = chance.choice(photos).copy()

@@ -85,18 +85,19 @@ def _write_views(folder: Path, words: np.ndarray) -> None:
         write_table(folder / f"{start:09}.parquet", table)
 
 
-def _recall(words: np.ndarray, pairs: Path, among: range) -> str:
-    """Against brute force, for a sample of hashes."""
+def _recall(words: np.ndarray, pairs: Path, among: range, queries: int) -> str:
+    """Against brute force, for a sample of hashes. It must be large: a few hashes have a hundred close ones."""
     found, columns = read_table(pairs), np.ascontiguousarray(words.T)
     one, other = found["one"].to_numpy(), found["other"].to_numpy()
     wanted = hits = 0
-    for query in random.Random(0).sample(among, min(len(among), 1_200)):
+    for query in random.Random(0).sample(among, min(len(among), queries)):
         most = PICTURE_BANDS.most_differing_bits
-        near = np.flatnonzero(
-            np.bitwise_count(columns[0] ^ words[query, 0]) + np.bitwise_count(columns[1] ^ words[query, 1]) <= most
-        )
+        near: list[int] = []
+        for start in range(0, len(words), 2**16):  # In pieces that fit the processor's cache.
+            first, second = (np.bitwise_count(columns[at, start : start + 2**16] ^ words[query, at]) for at in (0, 1))
+            near += (np.flatnonzero(first + second <= most) + start).tolist()
         apart = np.bitwise_count(words[near] ^ words[query]).sum(axis=1)
-        close = set(near[apart <= most].tolist()) - {query}
+        close = set(np.array(near)[apart <= most].tolist()) - {query}
         wanted, hits = (
             wanted + len(close),
             hits + len(close & {*other[one == query].tolist(), *one[other == query].tolist()}),
@@ -115,7 +116,9 @@ def search(bench: Bench) -> Figures:
             [sys.executable, "-m", "benchmarks.search", folder, old, end, pairs := bench.folder / "pairs.parquet"]
         )
         figures[name] = f"{result.seconds} s, {result.peak_megabytes} MB, {int(result.output):,} pairs"
-        figures[f"{name}, of what brute force finds"] = _recall(words[:end], pairs, range(old, end))
+        figures[f"{name}, of what brute force finds"] = _recall(
+            words[:end], pairs, range(old, end), 1_000 if old else 6_000
+        )
     return figures
 
 

@@ -149,20 +149,16 @@ def add_tasks(
             chain(*(stage_task(task_id, run=run, batch=batch, **mapped) for task_id in task_ids()))
 
         parts = part.expand(batch=plan.output)
-        measured = []
-        for place in _places_of_signals(spec):
+
+        def signal_tasks(place: str) -> Any:
             finding, measuring = SIGNAL_STEPS[place]
             own = {"stage": finding, "run": run, "max_tasks": settings.max_tasks, "trigger_rule": _UNLESS_FAILED}
             parts >> (found := make(operators._PlanSignalsOperator, finding, **own))
-            shared = (
-                {"hf_conn_id": settings.hf_conn_id}
-                | mapped
-                | (_model_settings(spec, common) if place == "model" else common)
-            )
-            measure = operators._MeasureOperator.partial(
-                task_id=measuring, stage=measuring, run=run, spec_folder=spec._folder, **shared
-            )
-            measured.append(measure.expand(batch=found.output))
+            own = {"stage": measuring, "run": run, "spec_folder": spec._folder, "hf_conn_id": settings.hf_conn_id}
+            own |= mapped | (_model_settings(spec, common) if place == "model" else common)
+            return operators._MeasureOperator.partial(task_id=measuring, **own).expand(batch=found.output)
+
+        measured = list(map(signal_tasks, _places_of_signals(spec)))
         select = make(
             operators.SelectRowsOperator, "select", run=run, max_tasks=settings.max_tasks, trigger_rule=_UNLESS_FAILED
         )

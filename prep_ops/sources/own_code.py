@@ -90,7 +90,7 @@ def named_function(call: str, key: str) -> Callable[..., Any]:
 
 def loaded_kind(group: str, base: type[Settings], data: dict[str, Any], key: str, folder: str) -> Settings:
     """The settings of another package's kind, in that package's own model."""
-    entry, what = installed_kinds(group)[data["kind"]], f"the {key.partition('.')[0].rstrip('s')} kind {data['kind']!r}"
+    entry, what = installed_kinds(group)[data["kind"]], f"the {key} kind {data['kind']!r}"
     with users_code(what):
         model = entry.load()
     if not (isinstance(model, type) and issubclass(model, base)):

@@ -29,17 +29,20 @@ def _waves(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
 
 def _with_lines_faded(grey: np.ndarray) -> np.ndarray:
     """On a smooth picture, a line of watermark would outweigh everything else."""
-    rows = np.clip(np.arange(len(grey))[:, None] + np.arange(-2, 3), 0, len(grey) - 1)
-    usual = np.sort(grey[rows], axis=1)[:, 2]
-    most = max(np.abs(np.diff(usual, axis=0)).mean(), 1)
-    return np.asarray(usual + np.clip(grey - usual, -most, most))
+    padded, side = np.concatenate([grey[:1], grey[:1], grey, grey[-1:], grey[-1:]]), len(grey)
+    low, high = np.minimum(padded[:-1], padded[1:]), np.maximum(padded[:-1], padded[1:])
+    # The median of five rows. Sorting them takes several times as long.
+    second, third = np.maximum(low[:side], low[3:]), np.minimum(high[:side], high[3:])
+    usual = np.maximum(np.minimum(second, third), np.minimum(np.maximum(second, third), grey))
+    most = max(np.abs(usual[1:] - usual[:-1]).sum() / (grey.size - side), 1)
+    return np.asarray(usual + np.minimum(np.maximum(grey - usual, -most), most))
 
 
 def picture_hash(grey: np.ndarray) -> bytes:
     """The signs of a square picture's lowest cosine frequencies."""
     cosines, chosen, frequency, mixing = _waves(len(grey))
     grey = _with_lines_faded(grey)
-    strengths = (cosines @ (grey - grey.mean()) @ cosines.T).ravel()[chosen] * frequency
+    strengths = (cosines @ (grey - grey.sum() / grey.size) @ cosines.T).ravel()[chosen] * frequency
     # A frequency that is all but absent has a random sign. A little of the strong ones decides it instead.
     return np.packbits(strengths + mixing @ strengths[:_LOW] > 0).tobytes()
 

@@ -13,6 +13,7 @@ from prep_ops.imaging.settings import Box, View
 _SAME_TONE = 6  # Levels by which compression moves a flat area.
 _THINNEST_BORDERS = 0.01  # As a share of the side.
 _SMOOTH_SHARE, _ONE_TONE_SHARE = 0.6, 0.45  # Either makes a picture mostly background.
+_LUMA = np.array([[0.299], [0.587], [0.114]])
 _RAMP = np.linspace(-1, 1, COARSE, dtype=np.float32)
 
 
@@ -41,12 +42,18 @@ def _shrunk(array: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray]:
     if small.shape[2] == 1:
         return small[..., 0], np.zeros((TINT, TINT, 2))
     image = Image.frombuffer("RGBX", (FINE, FINE), small, "raw", "RGBX", 0, 1)
-    colours = np.asarray(image.reduce(FINE // TINT))[..., :3].astype(np.float32)
-    return np.asarray(image.convert("L")), np.rint((colours[..., ::2] - colours @ [[0.299], [0.587], [0.114]]) / 2)
+    colours = _as_array(image.reduce(FINE // TINT))[..., :3]
+    return _as_array(image.convert("L"))[..., 0], np.rint((colours[..., ::2] - colours @ _LUMA) / 2)
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
 
 
 def _view(grey: np.ndarray, tint: np.ndarray, is_plain: bool, is_whole: bool) -> View | None:
-    coarse = np.asarray(Image.fromarray(grey).reduce(FINE // COARSE), np.float32)
+    step = FINE // COARSE
+    rows = grey.reshape(COARSE, step, FINE).sum(axis=1, dtype=np.uint16)
+    coarse = (sum((rows[:, at::step] for at in range(step)), np.uint16(step**2 // 2)) // step**2).astype(np.float32)
     if is_plain:
         across, down = (coarse.mean(axis) @ _RAMP / (_RAMP @ _RAMP) * _RAMP for axis in (0, 1))
         if np.ptp(coarse - across - down[:, None]) <= _SAME_TONE:
@@ -65,7 +72,8 @@ def _is_mostly_background(grey: np.ndarray) -> bool:
 
 def _inner_boxes(array: np.ndarray, grey: np.ndarray) -> Iterator[tuple[Box, bool]]:
     """Each with whether it was cut on both axes."""
-    if min(np.ptp(grey[[0, -1]]), np.ptp(grey[:, [0, -1]])) > 2 * _SAME_TONE:
+    edges = grey[:: FINE - 1].tobytes(), grey[:, :: FINE - 1].tobytes()
+    if min(max(edge) - min(edge) for edge in edges) > 2 * _SAME_TONE:
         return
     tones = array[..., min(1, array.shape[2] - 1)]
     height, width = tones.shape

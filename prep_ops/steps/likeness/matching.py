@@ -24,6 +24,7 @@ from prep_ops.store.spans import read_spans
 
 # Raise it when the same views should give other pairs.
 REVISION = 1
+_FILE_BYTES = 2**40  # More than any file has, so that one number gives a file and an offset.
 ViewFiles = dict[str, Blob]
 
 
@@ -89,10 +90,11 @@ class Matcher:
     def _confirmed(self, method: Method, candidates: Relation) -> Iterator[pa.Table]:
         db = self._judging.db
         places = db.table(
-            f"""SELECT look, min([file_number, "offset", length]) AS place FROM {self.views}
-                WHERE look IN (SELECT unnest([one, other]) FROM {candidates}) GROUP BY look"""
+            f"""SELECT look, min(file_number * {_FILE_BYTES} + "offset") AS place, min(length) AS length
+                FROM {self.views} WHERE look IN (SELECT unnest([one, other]) FROM {candidates}) GROUP BY look"""
         )
-        query = f"""SELECT one::BLOB, other::BLOB, first.place, second.place FROM {candidates}
+        query = f"""SELECT one::BLOB, other::BLOB, [first.place, first.length], [second.place, second.length]
+                    FROM {candidates}
                     JOIN {places} AS first ON first.look = one JOIN {places} AS second ON second.look = other
                     ORDER BY least(first.place, second.place), greatest(first.place, second.place)"""
         with progress("compare pictures (pairs)", db.value(f"SELECT count(*) FROM {candidates}")) as advance:
@@ -111,7 +113,8 @@ class Matcher:
         """A look is its sketch's hash, so each is checked."""
         judging, sketches = self._judging, {}
         by_file: dict[int, dict[bytes, tuple[int, int]]] = defaultdict(dict)
-        for look, (number, offset, length) in places.items():
+        for look, (place, length) in places.items():
+            number, offset = divmod(place, _FILE_BYTES)
             by_file[number][look] = offset, length
         for number, spans in by_file.items():
             blob = self._files[number]["sketches"]
