@@ -1,11 +1,14 @@
 """One resampling of an array: with SIMD, or with Pillow where that library has no wheel, as on Linux for ARM."""
 
+import threading
+
 import numpy as np
 from PIL import Image
 
 from prep_ops.compat import simd_resizer
 
 simd = simd_resizer()
+_of_thread = threading.local()  # A resizer that is used again keeps its buffers.
 _SIMD_FILTERS = {"lanczos": "lanczos3", "bicubic": "catmull_rom", "bilinear": "bilinear", "box": "box"}
 
 
@@ -23,7 +26,9 @@ def resample_box(
         algorithm = simd.ResizeAlg.convolution(getattr(simd.FilterType, _SIMD_FILTERS[resample]))
     target = np.empty((size[1], size[0], array.shape[2]), np.uint8)
     options = simd.ResizeOptions(algorithm, use_alpha=False, crop_box=simd.CropBox(*box))
-    simd.Resizer().resize_pil(_view(array), _view(target), options)
+    if not hasattr(_of_thread, "resizer"):
+        _of_thread.resizer = simd.Resizer()
+    _of_thread.resizer.resize_pil(_view(array), _view(target), options)
     return target
 
 

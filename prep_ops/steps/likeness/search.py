@@ -66,19 +66,21 @@ def close_looks(db: Database, hashed: Relation, bands: Bands, among_new: bool) -
 def _close_nodes(db: Database, new: Relation, old: Relation, bands: Bands, among_new: bool) -> Relation:
     found = db.table("SELECT 0 AS one, 0 AS other LIMIT 0")
     ((first, last),) = db.rows(f"SELECT coalesce(min(node), 0), coalesce(max(node), -1) FROM {new}")
-    columns = f"node, {_HASH}"
+    columns, keys = f"node, {_HASH}", bands.each()
+    if (last + db.value(f"SELECT count(*) FROM {old}")) * bands.number <= _BLOCK:  # All bands fit in one join.
+        keys = [f"unnest([{', '.join(f'({band}, {key})' for band, key in enumerate(keys))}])"]
+    # One condition over both sides, or DuckDB would join on the order of the nodes too, which is slower.
+    is_wanted = f"{_DISTANCE} + {'(other.node >= one.node)::INTEGER * 256' if among_new else 0}"
     for start in range(first, last + 1, _BLOCK):
         block = db.table(f"SELECT {columns} FROM {new} WHERE node BETWEEN {start} AND {start + _BLOCK - 1}")
         others = f"SELECT {columns} FROM {old}"
         if among_new:
             others += f" UNION ALL SELECT {columns} FROM {new} WHERE node < {start + _BLOCK}"
         close = db.table(f"FROM {found} LIMIT 0")
-        for key in bands.each():
-            # One condition over both sides, or DuckDB would join on the order of the nodes too, which is slower.
-            is_wanted = f"{_DISTANCE} + {'(other.node >= one.node)::INTEGER * 256' if among_new else 0}"
+        for key in keys:
             db.run(
                 f"""INSERT INTO {close} FROM (
-                        SELECT one.node AS one, other.node AS other
+                        SELECT DISTINCT one.node AS one, other.node AS other
                         FROM (SELECT *, {key} AS key FROM ({others})) AS other
                         JOIN (SELECT *, {key} AS key FROM {block}) AS one USING (key)
                         WHERE {is_wanted} <= {bands.most_differing_bits})
