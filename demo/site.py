@@ -23,7 +23,7 @@ signals:
   looks: {kind: quality}
 filters:
   where:
-    bright_enough: "looks.brightness > 0.16"
+    bright_enough: "looks.brightness > 0.18"
 dedupe: near
 download:
   allow_private_hosts: true

@@ -53,7 +53,8 @@ def _as_array(image: Image.Image) -> np.ndarray:
 def _view(grey: np.ndarray, tint: np.ndarray, is_plain: bool, is_whole: bool) -> View | None:
     step = FINE // COARSE
     rows = grey.reshape(COARSE, step, FINE).sum(axis=1, dtype=np.uint16)
-    coarse = (sum((rows[:, at::step] for at in range(step)), np.uint16(step**2 // 2)) // step**2).astype(np.float32)
+    cells = np.add.reduceat(rows, np.arange(0, FINE, step), axis=1)
+    coarse = ((cells + step**2 // 2) // step**2).astype(np.float32)
     if is_plain:
         across, down = (coarse.mean(axis) @ _RAMP / (_RAMP @ _RAMP) * _RAMP for axis in (0, 1))
         if np.ptp(coarse - across - down[:, None]) <= _SAME_TONE:
