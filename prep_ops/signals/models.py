@@ -1,10 +1,13 @@
 """Hugging Face models as signals. Only the task that runs them imports this, and with it torch."""
 
 import logging
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from PIL.Image import Image
 
 from prep_ops.errors import InputError, StoreError, suggestion
@@ -48,8 +51,14 @@ class Model:
         transformers.logging.disable_progress_bar()
         is_classifier, reads_text = isinstance(settings, ClassifierSignal), settings.kind == "text_match"
         kind = transformers.AutoModelForImageClassification if is_classifier else transformers.AutoModel
-        options = {"revision": revision, "trust_remote_code": False}
         try:
+            # The cache names a download's folder after its commit.
+            self.commit = revision = (
+                None
+                if os.path.isdir(source)
+                else Path(hf_hub_download(source, "config.json", revision=revision)).parent.name
+            )
+            options = {"revision": revision, "trust_remote_code": False}
             if (key := (kind, source, revision)) not in loaded:
                 log.info("Loading the model %s on %s", settings.model, self._device)
                 loaded[key] = _trained(kind, settings, source, revision)
@@ -62,7 +71,6 @@ class Model:
             cause = " ".join(str(error).split())[:400]
             may_pass = any(word in cause.lower() for word in ("connect", "timed out", "server error", "429"))
             raise (StoreError if may_pass else InputError)(f"cannot load the model {settings.model}: {cause}") from None
-        self.commit: str | None = getattr(self._model.config, "_commit_hash", None)
         self._label = self._label_number(settings.label) if isinstance(settings, ClassifierSignal) else None
 
     def _label_number(self, label: str | None) -> int | None:
