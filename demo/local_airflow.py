@@ -61,7 +61,7 @@ class LocalAirflow:
         self.postgres: Postgres | None = None
         self._starts: dict[str, Callable[[], subprocess.Popen[bytes]]] = {}
         self._restarts: list[tuple[str, float]] = []
-        self._offspring: dict[str, list[psutil.Process]] = {}
+        self._offspring: dict[str, set[psutil.Process]] = {}
         self._session = requests.Session()
         self._session.trust_env = False
         home.mkdir(parents=True, exist_ok=True)
@@ -150,8 +150,10 @@ class LocalAirflow:
             self._restarts.append((name, now))
             self.processes[name] = self._starts[name]()
         for name, process in self.processes.items():
+            # Those seen before are kept: a service that has just died no longer lists its children.
+            known = self._offspring[name] = {each for each in self._offspring.get(name, ()) if each.is_running()}
             with suppress(psutil.NoSuchProcess):
-                self._offspring[name] = psutil.Process(process.pid).children(recursive=True)
+                known.update(psutil.Process(process.pid).children(recursive=True))
         return dead
 
     def kill(self, name: str) -> None:

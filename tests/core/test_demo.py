@@ -21,13 +21,17 @@ def test_edits_to_the_demo_s_list_stay_even_on_another_port(tmp_path):
         assert path.read_text() == edited.replace(port, (tmp_path / "port").read_text()) != edited
 
 
-def test_a_service_that_dies_is_started_again_but_not_for_ever(tmp_path):
+def test_a_service_that_dies_is_started_again_but_not_for_ever(tmp_path, monkeypatch):
     with LocalAirflow(tmp_path, {}) as airflow:
         airflow.spawn("scheduler", ["sh", "-c", "sleep 100; true"])
         first = airflow.processes["scheduler"]
         (child,) = wait_for("its child", psutil.Process(first.pid).children, 20, 0.05)
         assert airflow.revive() == []
         first.kill()
+        wait_for("its death", lambda: child.ppid() != first.pid, 20, 0.05)
+        with monkeypatch.context() as late:  # It dies between the look at it and the listing of its children.
+            late.setattr(first, "poll", lambda: None)
+            assert airflow.revive() == []
 
         assert wait_for("the restart", airflow.revive, 20, 0.05) == ["scheduler"]
         assert airflow.processes["scheduler"].poll() is None
