@@ -8,9 +8,9 @@ from prep_ops.errors import Drop
 from prep_ops.imaging.decode import Original, Pixels, open_original
 from prep_ops.imaging.encode import encode, encode_original
 from prep_ops.imaging.geometry import Placement, clip, fit_within, place
-from prep_ops.imaging.likeness.views import views_of
+from prep_ops.imaging.likeness.views import Thumbnail, thumbnails_of, views_of_each
 from prep_ops.imaging.resize import resize
-from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings, View
+from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
 # With less, text falls below 40 dB PSNR against a resize of the full picture.
@@ -43,6 +43,15 @@ def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Pi
     return pictures
 
 
+def with_views(results: list[list[Picture]]) -> list[list[Picture]]:
+    """A batch's results, with views in place of their thumbnails."""
+    views = views_of_each([each.thumbnails for pictures in results for each in pictures if each.thumbnails])
+    return [
+        [each._replace(views=next(views), thumbnails=()) if each.thumbnails else each for each in pictures]
+        for pictures in results
+    ]
+
+
 def _allowed_reduction(width: int, height: int, settings: ResizeSettings) -> int:
     if settings.resample in ("nearest", "box"):
         return 1
@@ -60,19 +69,19 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     if needs_bytes and recipe.convert:
         whole = array if pixels.reduction == 1 else original.pixels().array
         converted = _new_bytes(whole, pixels.profile, recipe.decode, was_jpeg=original.is_jpeg and not crop)
-    views = _views(original, array, pixels.reduction, crop) if recipe.views else ()
+    thumbnails = _thumbnails(original, array, pixels.reduction, crop) if recipe.views else ()
     try:
         resized = _all_sizes(array, pixels.reduction, width, height, recipe.resize) if recipe.resize else ()
     except Drop as drop:
-        return Picture(width, height, converted, (), drop.reason, drop.detail, views)
-    return Picture(width, height, converted, resized, views=views)
+        return Picture(width, height, converted, (), drop.reason, drop.detail, thumbnails=thumbnails)
+    return Picture(width, height, converted, resized, thumbnails=thumbnails)
 
 
-def _views(original: Original, array: np.ndarray, reduction: int, crop: Box | None) -> tuple[View, ...]:
+def _thumbnails(original: Original, array: np.ndarray, reduction: int, crop: Box | None) -> tuple[Thumbnail, ...]:
     if not crop and original.is_jpeg and original.will_do:
         wanted = _allowed_reduction(original.width, original.height, _SCALE_OF_VIEWS)
         array = array if wanted == reduction else original.pixels(wanted).array
-    return views_of(array)
+    return thumbnails_of(array)
 
 
 def _new_bytes(array: np.ndarray, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:

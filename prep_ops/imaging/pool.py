@@ -27,6 +27,7 @@ SECONDS_FOR_A_BATCH = 300.0
 _BATCH_BYTES = 2 * 2**20
 _BATCH_PIXELS = 8 * 2**20
 _BATCH_JOBS = 128
+_THUMBNAIL_PIXELS = 128 * 128
 # A decoder that trips over a file ends in one of these. A kill or an abort comes from a lack of memory, or a person.
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
@@ -168,6 +169,7 @@ def _batches(jobs: Iterable[Job], recipe: Recipe) -> Iterator[list[Job]]:
     """Batches large enough to hide the cost of a message, and small enough in what they read and give."""
     sizes = recipe.resize.sizes if recipe.resize else ()
     pixels_each = sum(size * size for size in sizes if isinstance(size, int))
+    pixels_each += recipe.views * _THUMBNAIL_PIXELS
     batch: list[Job] = []
     load = 0.0
     for job in jobs:

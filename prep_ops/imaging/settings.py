@@ -1,6 +1,9 @@
 """What is sent to image workers and what comes back. Plain tuples, so that workers start quickly."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from prep_ops.imaging.likeness.views import Thumbnail
 
 Box = tuple[int, int, int, int]  # Left, top, width, height.
 # How the detail of a picture starts when its decoder crashed or hung. Such a verdict may be asked for again.
@@ -61,3 +64,4 @@ class Picture(NamedTuple):
     reason: str | None = None
     detail: str | None = None
     views: tuple[View, ...] = ()
+    thumbnails: tuple["Thumbnail", ...] = ()  # Only within a worker, until its batch gets its views.

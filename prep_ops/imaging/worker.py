@@ -12,7 +12,7 @@ from PIL import Image
 
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError, is_our_shortage
 from prep_ops.imaging.channel import Channel
-from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.pipeline import process, with_views
 from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Picture, Recipe
 from prep_ops.startup import prepare_own_process
 
@@ -49,7 +49,7 @@ def main() -> None:
             jobs, recipe = channel.receive()
             Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
             try:
-                channel.send([_run(job, recipe) for job in jobs])
+                channel.send(with_views([_run(job, recipe) for job in jobs]))
             except (CheckError, StoreError, OSError) as error:
                 channel.send(error)
     except (EOFError, ConnectionError):

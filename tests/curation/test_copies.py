@@ -15,8 +15,8 @@ from prep_ops.imaging.likeness.alignment import one_is_a_piece
 from prep_ops.imaging.likeness.compare import are_copies
 from prep_ops.imaging.likeness.hashing import hash_words
 from prep_ops.imaging.likeness.sketch import Sketch
-from prep_ops.imaging.likeness.views import views_of
-from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.likeness.views import thumbnails_of, views_of, views_of_each
+from prep_ops.imaging.pipeline import process, with_views
 from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
 from prep_ops.steps.likeness import search
 from tests.support.damage import flip
@@ -236,7 +236,20 @@ def test_views_do_not_depend_on_the_lmdb_s_sizes():
     data = encoded(scene(1, (2400, 2100)))
     resizings = [None, ResizeSettings((16,)), ResizeSettings((1024,))]
 
-    assert len({process(data, [None], Recipe(DecodeSettings(), each, True, True))[0].views for each in resizings}) == 1
+    results = with_views([process(data, [None], Recipe(DecodeSettings(), each, True, True)) for each in resizings])
+
+    assert [len(views) for views in {picture.views for (picture,) in results}] == [1]
+
+
+def test_views_do_not_depend_on_the_other_pictures_of_a_batch():
+    images = [edit(scene(seed)) for seed, edit in enumerate(e for group in EDITS.values() for e in group.values())]
+    images += [*(picture for _, picture in lookalikes(3)), scene(0).convert("L"), Image.new("RGB", (9, 9))]
+    arrays = [np.atleast_3d(np.asarray(image)) for image in images]
+
+    together = list(views_of_each(list(map(thumbnails_of, arrays))))
+
+    assert together == list(map(views_of, arrays))
+    assert {0, 1, 2} <= set(map(len, together))
 
 
 @pytest.mark.parametrize("edit", EDITS["cropped or turned"].values(), ids=EDITS["cropped or turned"].keys())

@@ -24,27 +24,37 @@ def _waves(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     waves = sorted((down**2 + across**2, down, across) for down in range(32) for across in range(0, 32, 2))
     squares, down, across = np.array(waves[1 : HASH_BITS + 1]).T
     mixing = random_signs("steadying", HASH_BITS, _LOW) * _STEADYING / _LOW**0.5
-    return cosines, down * 32 + across, np.sqrt(squares), mixing
+    return cosines, down * 32 + across, np.sqrt(squares), mixing.astype(np.float64)
 
 
-def _with_lines_faded(grey: np.ndarray) -> np.ndarray:
+def _with_lines_faded(greys: np.ndarray) -> np.ndarray:
     """On a smooth picture, a line of watermark would outweigh everything else."""
-    padded, side = np.concatenate([grey[:1], grey[:1], grey, grey[-1:], grey[-1:]]), len(grey)
-    low, high = np.minimum(padded[:-1], padded[1:]), np.maximum(padded[:-1], padded[1:])
+    side = greys.shape[1]
+    padded = greys[:, np.arange(-2, side + 2).clip(0, side - 1)]
+    low, high = np.minimum(padded[:, :-1], padded[:, 1:]), np.maximum(padded[:, :-1], padded[:, 1:])
     # The median of five rows. Sorting them takes several times as long.
-    second, third = np.maximum(low[:side], low[3:]), np.minimum(high[:side], high[3:])
-    usual = np.maximum(np.minimum(second, third), np.minimum(np.maximum(second, third), grey))
-    most = max(np.abs(usual[1:] - usual[:-1]).sum() / (grey.size - side), 1)
-    return np.asarray(usual + np.minimum(np.maximum(grey - usual, -most), most))
+    second, third = np.maximum(low[:, :side], low[:, 3:]), np.minimum(high[:, :side], high[:, 3:])
+    usual = np.maximum(np.minimum(second, third), np.minimum(np.maximum(second, third), greys))
+    most = np.maximum(_means(np.abs(usual[:, 1:] - usual[:, :-1])), 1)
+    return np.ascontiguousarray(usual + np.minimum(np.maximum(greys - usual, -most), most))
 
 
-def picture_hash(grey: np.ndarray) -> bytes:
-    """The signs of a square picture's lowest cosine frequencies."""
-    cosines, chosen, frequency, mixing = _waves(len(grey))
-    grey = _with_lines_faded(grey)
-    strengths = (cosines @ (grey - grey.sum() / grey.size) @ cosines.T).ravel()[chosen] * frequency
+def _means(pictures: np.ndarray) -> np.ndarray:
+    rows = np.ascontiguousarray(pictures).reshape(len(pictures), -1)
+    return np.asarray(rows.sum(axis=1) / rows.shape[1])[:, None, None]
+
+
+def picture_hashes(greys: np.ndarray) -> list[bytes]:
+    """The signs of each square picture's lowest cosine frequencies.
+
+    Each has its own products of matrices, so that its rounding does not depend on the others.
+    """
+    cosines, chosen, frequency, mixing = _waves(greys.shape[1])
+    greys = _with_lines_faded(greys)
+    spectra = (cosines @ (greys - _means(greys)) @ cosines.T).reshape(len(greys), -1)
+    strengths = np.ascontiguousarray(spectra[:, chosen] * frequency)[..., None]
     # A frequency that is all but absent has a random sign. A little of the strong ones decides it instead.
-    return np.packbits(strengths + mixing @ strengths[:_LOW] > 0).tobytes()
+    return [each.tobytes() for each in np.packbits(strengths + mixing @ strengths[:, :_LOW] > 0, axis=1)]
 
 
 def vector_hashes(vectors: np.ndarray) -> list[bytes]:
