@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
-from prep_ops.formats.tables import ROW_GROUP, write_table
+from prep_ops.formats.tables import ROW_GROUP, write_stream, write_table
 from prep_ops.passwords import PASSWORD_PATTERN
 
 # The name of a table or view. The database makes it up, so code can only get one as an argument.
@@ -22,6 +22,10 @@ Relation = NewType("Relation", str)
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def among(value: str, choices: Iterable[str | int]) -> str:
@@ -85,10 +89,21 @@ class Database:
         )
 
     def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:
-        if not (columns := list(zip(*rows, strict=True))):
-            return self.attach([], schema)
+        columns = list(zip(*rows, strict=True))
+        return self.attach_stream([pa.table(columns, schema=schema)] if columns else [], schema)
+
+    def attach_stream(self, tables: Iterable[pa.Table], schema: pa.Schema) -> Relation:
         path = Path(tempfile.mkdtemp(dir=self._folder)) / "rows.parquet"
-        return self.attach([write_table(path, pa.table(columns, schema=schema))], schema)
+        return self.attach([write_stream(path, tables, schema)], schema)
+
+    def first_of_each(self, rows: Relation, key: str, order: str) -> Relation:
+        """Of attached rows with one `key`, those that come first in an order. Few keys repeat, so few are sorted."""
+        later = self.table(
+            f"""SELECT file_number, line FROM {rows}
+                WHERE {key} IN (SELECT {key} FROM {rows} GROUP BY {key} HAVING count(*) > 1)
+                QUALIFY rank() OVER (PARTITION BY {key} ORDER BY {order}) > 1"""
+        )
+        return self.view(f"FROM {rows} ANTI JOIN {later} USING (file_number, line)")
 
 
 @contextmanager

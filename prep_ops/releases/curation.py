@@ -50,6 +50,10 @@ class Curation(Data):
     not_duplicates: Blob | None = None
     copy_embedding: str | None = None  # The name of the signal that finds crops.
 
+    @property
+    def copy_signal(self) -> Signal | None:
+        return next((signal for signal in self.signals if signal.name == self.copy_embedding), None)
+
     def files(self) -> list[Blob]:
         return [
             *filter(None, [self.not_duplicates]),

@@ -42,8 +42,10 @@ def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def sql_type(shape: Shape) -> str:
+    from prep_ops.formats.sql import quoted
+
     if isinstance(shape, dict):
-        fields = ('"' + key.replace('"', '""') + f'" {sql_type(each)}' for key, each in shape.items())
+        fields = (f"{quoted(key)} {sql_type(each)}" for key, each in shape.items())
         return f"STRUCT({', '.join(fields)})"
     return _SQL_TYPES[shape]
 

@@ -57,12 +57,13 @@ class Driver:
             needed = [each for each in stages[: ours[-1] + 1] if each.task_id in steps or each.resource == "cpu"]
             self.run_stages(batch(self.run.unfinished), needed)
         on_a_cpu = [stage for stage in stages if stage.resource == "cpu"]
+        if any(step in steps for step in ("select", *(finding for finding, _ in SIGNAL_STEPS.values()))):
+            self.run_stages(self.run.all_parts, on_a_cpu)
         for runs_on, (finding, measuring) in SIGNAL_STEPS.items():
-            if finding in steps or "select" in steps:
-                self.run_stages(self.run.all_parts, on_a_cpu)
-                self.unmeasured(runs_on)
             if measuring in steps or "select" in steps:
                 self._measure(runs_on, list if "select" in steps else batch)
+            elif finding in steps:
+                self.unmeasured(runs_on)
         if "select" in steps:
             if self.run.needs_its_turn:
                 end_turn(self.corpus, self.run.owner)

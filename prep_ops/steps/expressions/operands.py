@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.formats.sql import Database, Relation, among, literal
+from prep_ops.formats.sql import Database, Relation, among, literal, quoted
 from prep_ops.releases.curation import Operand
 
 # What every row has. `{classes}` is the list of class names.
@@ -85,10 +85,6 @@ def operand_sql(operand: Operand, classes: list[str]) -> str:
         value = "lower(hex(sha256))" if operand.key == "sha256" else quoted(operand.key)
         return f"{value}::{PICTURE_COLUMNS[operand.key]}"
     return (ROW_COLUMNS | _OTHER_FORMS)[operand.key].replace("{classes}", f"[{', '.join(map(literal, classes))}]")
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def as_struct(values: dict[tuple[str, ...], str]) -> str:

@@ -1,16 +1,14 @@
 """From views to the pairs of looks that are copies: a search for candidates, and then a look at their sketches."""
 
 import hashlib
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from prep_ops.formats.sql import Relation, among
-from prep_ops.formats.tables import LOOK_PAIRS, VIEWS, write_stream
+from prep_ops.formats.tables import LOOK_PAIRS, VIEWS
 from prep_ops.imaging.likeness.alignment import one_is_a_piece
 from prep_ops.imaging.likeness.compare import are_copies
 from prep_ops.imaging.likeness.sketch import Sketch
@@ -37,12 +35,8 @@ class Method(NamedTuple):
 
 
 def methods(judging: Judging) -> list[Method]:
-    curation = judging.build.curation
-    embeddings = [signal for signal in curation.signals if signal.name == curation.copy_embedding]
-    return [
-        Method(None, PICTURE_BANDS, are_copies),
-        *(Method(each, VECTOR_BANDS, one_is_a_piece) for each in embeddings),
-    ]
+    by_views, embedding = Method(None, PICTURE_BANDS, are_copies), judging.build.curation.copy_signal
+    return [by_views, Method(embedding, VECTOR_BANDS, one_is_a_piece)] if embedding else [by_views]
 
 
 def views_of_parts(judging: Judging) -> list[ViewFiles]:
@@ -84,8 +78,7 @@ class Matcher:
         """The confirmed pairs of a new look and an old one, or with `among_new` any other."""
         db = self._judging.db
         candidates = close_looks(db, hashed, method.bands, among_new)
-        path = Path(tempfile.mkdtemp(dir=self._judging.scratch)) / "pairs.parquet"
-        return db.attach([write_stream(path, self._confirmed(method, candidates), LOOK_PAIRS)], LOOK_PAIRS)
+        return db.attach_stream(self._confirmed(method, candidates), LOOK_PAIRS)
 
     def _confirmed(self, method: Method, candidates: Relation) -> Iterator[pa.Table]:
         db = self._judging.db

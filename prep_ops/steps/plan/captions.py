@@ -6,14 +6,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from prep_ops.formats.expressions import Sandbox, faults_named, sandbox
-from prep_ops.formats.sql import Database
+from prep_ops.formats.sql import Database, quoted
 from prep_ops.formats.tables import LISTING, read_batches
 from prep_ops.passwords import without_passwords
 from prep_ops.sources.cleaning import clean_caption
 from prep_ops.sources.lists.reader import NO_CAPTION_COLUMN
 from prep_ops.spec.curation import Captions
 from prep_ops.steps.expressions.binding import Binder
-from prep_ops.steps.expressions.operands import operand_batches, quoted, with_repeats
+from prep_ops.steps.expressions.operands import operand_batches, with_repeats
 from prep_ops.steps.plan.snapshot import Columns, Snapshot, changed_segments
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import posixpath
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from prep_ops.fetch.inputs import InputFile
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.formats.expressions import ExpressionError, sandbox
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.formats.tables import LISTING, ROW_GROUP, write_stream
+from prep_ops.formats.tables import LISTING, ROW_GROUP
 from prep_ops.passwords import without_passwords
 from prep_ops.releases.curation import Operand
 from prep_ops.sources.base import as_json_value
@@ -112,7 +111,7 @@ def joined(db: Database, snapshot: Snapshot, join: Join, files: list[InputFile],
             pa.table(list(zip(*some, strict=True)), schema=_SIDE)
             for some in batched(table.lines(is_reference), ROW_GROUP)
         )
-        side = db.attach([write_stream(Path(tempfile.mkdtemp(dir=scratch)) / "side.parquet", batches, _SIDE)], _SIDE)
+        side = db.attach_stream(batches, _SIDE)
     except InputError as error:
         raise InputError(f"join: {error}".replace("`source.", "`join.")) from None
     row_key = f"trim(({operand_sql(operand, [])})::VARCHAR)"

@@ -1,14 +1,11 @@
 """Applying the conditions of `filters.where`."""
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 
 from prep_ops.formats.expressions import ExpressionError, Sandbox, faults_named, sandbox
 from prep_ops.formats.sql import Relation
-from prep_ops.formats.tables import write_stream
 from prep_ops.releases.curation import Condition, Shape
 from prep_ops.releases.model import BuildInputs
 from prep_ops.steps.expressions.binding import require_fields, require_type
@@ -51,8 +48,7 @@ def _listing(judging: Judging, conditions: list[Condition]) -> Relation:
 
 
 def _failures(judging: Judging, conditions: list[Condition], rows: Relation) -> Relation:
-    path = Path(tempfile.mkdtemp(dir=judging.scratch)) / "failures.parquet"
-    return judging.db.attach([write_stream(path, _first_failures(judging, conditions, rows), _FAILURES)], _FAILURES)
+    return judging.db.attach_stream(_first_failures(judging, conditions, rows), _FAILURES)
 
 
 def _first_failures(judging: Judging, conditions: list[Condition], rows: Relation) -> Iterator[pa.Table]:

@@ -55,29 +55,21 @@ class StoredSignals:
         return db.attach(self._corpus.tables((each.files["values"] for each in self.records(signal)), scratch), VALUES)
 
     def first_values(self, db: Database, signal: Signal, scratch: Path) -> Relation:
-        values = self.attach(db, signal, scratch)
-        later = db.table(
-            f"""SELECT file_number, line FROM {values}
-                WHERE item IN (SELECT item FROM {values} GROUP BY item HAVING count(*) > 1)
-                QUALIFY row_number() OVER (PARTITION BY item ORDER BY file_number, line) > 1"""
-        )
-        return db.view(f"FROM {values} ANTI JOIN {later} USING (file_number, line)")
+        return db.first_of_each(self.attach(db, signal, scratch), "item", "file_number, line")
 
     def of_rows(self, db: Database, rows: Relation, scratch: Path) -> Relation:
         """For rows with `position`, `sha256`, `crop` and `text`: their `signals`, and whether one `is_unmeasured`."""
         keys = ", ".join(f"{item_sql(each)} AS item_{each}" for each in {signal.reads_text for signal in self._signals})
         found = db.table(f"SELECT position, {keys}, false AS is_unmeasured FROM {rows}")
         for number, signal in enumerate(self._signals):  # One join at a time bounds the memory.
-            before, found = (
-                found,
-                db.table(
-                    f"""SELECT rows.* REPLACE (is_unmeasured OR item IS NULL AS is_unmeasured), typed AS value_{number}
+            joined = db.table(
+                f"""SELECT rows.* REPLACE (is_unmeasured OR item IS NULL AS is_unmeasured), typed AS value_{number}
                     FROM {found} AS rows LEFT JOIN (
                         SELECT item, {self._typed(signal)} AS typed FROM {self.first_values(db, signal, scratch)})
                     ON item = item_{signal.reads_text}"""
-                ),
             )
-            db.drop(before)
+            db.drop(found)
+            found = joined
         fields = ", ".join(f"{literal(signal.name)}: value_{number}" for number, signal in enumerate(self._signals))
         return db.view(f"SELECT position, is_unmeasured, {{{fields}}} AS signals FROM {found}")
 

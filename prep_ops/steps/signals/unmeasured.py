@@ -45,7 +45,6 @@ def _wanted(judging: Judging, signals: list[Signal]) -> Relation:
         f"""SELECT '' AS identity, NULL::UUID AS item, position, sha256, crop, part, '' AS location,
                    0::BIGINT AS "offset", 0::BIGINT AS length FROM {rows} LIMIT 0"""
     )
-    embedding = next((each.identity for each in curation.signals if each.name == curation.copy_embedding), None)
     for signal in signals:
         known = f"(SELECT item FROM {judging.signals.attach(db, signal, judging.scratch)})"
         db.run(
@@ -57,7 +56,7 @@ def _wanted(judging: Judging, signals: list[Signal]) -> Relation:
                       QUALIFY row_number() OVER (PARTITION BY item ORDER BY position) = 1)
                 JOIN {judging.originals} USING (part, sha256)"""
         )
-        if signal.identity == embedding and curation.benchmarks:
+        if curation.benchmarks and curation.copy_signal and signal.identity == curation.copy_signal.identity:
             pictures = db.attach(judging.files([each.files["pictures"] for each in curation.benchmarks]), BENCHMARK)
             db.run(
                 f"""INSERT INTO {wanted} BY NAME
