@@ -52,7 +52,7 @@ def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Gener
             corpus.put("tables", write_table(scratch / f"{at}.parquet", table)) for at, table in enumerate(tables)
         )
     counts = {"pictures": count, "fetched": int((~dead).sum())}
-    facts = PackFacts(policy=fetch_policy(run.download))
+    facts = PackFacts(policy=fetch_policy(run.download, run.outputs.decoding))
     pack = corpus.commit(PackRecord(key=part.key, part=part.key, files={"ledger": ledger}, counts=counts, facts=facts))
     key = ConvertStage().key(run, part.key, {"pack": pack})
     corpus.commit(ConvertRecord(key=key, part=part.key, files={"pictures": pictures}))

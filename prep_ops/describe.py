@@ -83,6 +83,20 @@ def _outlook(plan: dict[str, Any]) -> list[str]:
     return [f"The build {verb} publish a release{place}", *(f"  let through {each}" for each in plan["waived_checks"])]
 
 
+def _disk(plan: dict[str, Any]) -> list[str]:
+    sizes, rewritten = dict(plan["store_bytes"]), plan["shard_bytes_to_rewrite"]
+    advice = {
+        each["output"]: f"; `{each['setting']}` would save {human_bytes(each['bytes'])}"
+        for each in plan["store_savings"]
+    }
+    return [
+        *[f"  {human_bytes(rewritten)} of that is shards of stored pictures, which `shards: null` avoids"]
+        * bool(rewritten),
+        f"The release will take about {human_bytes(sizes.pop('total'))} of the store:",
+        *(f"  {name}: {human_bytes(size)}{advice.get(name, '')}" for name, size in sizes.items() if size),
+    ]
+
+
 def describe_plan(plan: dict[str, Any]) -> list[str]:
     rows, before = plan["rows"], plan["compared_with"]
     dropped = sum(rows["dropped"].values())
@@ -100,6 +114,7 @@ def describe_plan(plan: dict[str, Any]) -> list[str]:
         f"Pictures to resize: {plan['pictures_to_resize']:,}",
         *([f"Rows to measure: up to {plan['rows_to_measure']:,}"] if plan["rows_to_measure"] else []),
         f"Bytes to write: about {human_bytes(plan['bytes_to_write'])}",
+        *_disk(plan),
         *_outlook(plan),
         *(f"Not known yet: {unknown}" for unknown in plan["unknown"]),
         *(f"Warning: {warning}" for warning in plan["warnings"]),

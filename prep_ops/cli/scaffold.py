@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +26,8 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 _SAMPLE_ROWS = 100
+_LARGE = 50_000  # Rows. Their shards would be gigabytes.
+_LISTS = ("urls", "manifest", "folder")  # The kinds whose rows can be counted without reading their images.
 _BY_NAME = {name: {"kind": "pmd", "subset": name} for name in SUBSETS} | {
     name: {"kind": name} for name in ("mnist", "fashion", "kmnist", "cifar10")
 }
@@ -43,18 +47,23 @@ name: {name}
 # {found}
 source:
 {source}
-
+{proposals}
 # Remove the # from what you want. The values are examples.
 # limit: 1000                                 # read only the first rows
 # schedule: "@daily"                          # when Airflow refreshes the corpus
 # watch: true                                 # also refresh when the source changes
 # splits: {{train: 0.9, validation: 0.1}}       # by image hash, so no refresh moves a row
 # lmdb: {{sizes: [128, 256], quality: 95}}      # resized copies; null for none
-# shards: {{max_rows: 50000}}                   # Hugging Face shards of the originals; null for none
+{shards}# images: {{keep: shrunk, short_side: 256}}     # store a small picture in place of each original
 # filters: {{min_side: 64, min_text_length: 3}}
 # dedupe: exact
 # gates: {{min_yield: 0.5, max_shrink: 0.1}}    # a build that fails one is not published
 # download: {{allow_private_hosts: true}}       # only for a list that you trust
+"""
+_WITH_SHARDS = "# shards: {max_rows: 50000}                   # Hugging Face shards of the originals; null for none\n"
+_WITHOUT_SHARDS = """
+# The source is large, and shards would store every picture twice. Loaders, exports and to_datasets() need none.
+shards: null
 """
 
 
@@ -68,8 +77,9 @@ def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
     if source in _BY_NAME and not os.path.exists(source):
         settings, found = _BY_NAME[source], "A published data set; add `mirror:` if you have its files already."
         parse_spec({"name": name, "source": settings}, "--name")
+        is_large = source in SUBSETS
     else:
-        settings, rows = _recognise(source if "://" in source else os.path.abspath(source), name)
+        settings, rows, is_large = _recognise(source if "://" in source else os.path.abspath(source), name)
         holds = [
             what
             for what, field in (("captions", "text"), ("labels", "label"))
@@ -85,7 +95,11 @@ def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
     lines = "\n".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
     schema = Path(model.__file__).with_name("schema.json")
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(_TEMPLATE.format(schema=schema, name=json.dumps(name), found=found, source=lines), encoding="utf-8")
+    shards = {"proposals": _WITHOUT_SHARDS, "shards": ""} if is_large else {"proposals": "", "shards": _WITH_SHARDS}
+    text = _TEMPLATE.format(schema=schema, name=json.dumps(name), found=found, source=lines, **shards)
+    out.write_text(text, encoding="utf-8")
+    if is_large:
+        notes.append("The source is large, so the spec has `shards: null`, which stores each picture once.")
     return [
         f"Wrote {out}: a source of kind {settings['kind']}. {found}",
         *notes,
@@ -106,19 +120,25 @@ def _likely_kinds(source: str) -> tuple[str, ...]:
     return ("urls", "manifest", "dataset") if "parquet" in map(format_of, files) else ("urls", "manifest")
 
 
-def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row]]:
-    """The first likely kind whose own reader gives a usable row."""
+def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row], bool]:
+    """The first likely kind whose own reader gives a usable row; its first rows; and whether it has many."""
     faults = []
     for kind in _likely_kinds(source):
         settings = {"kind": kind, "path": source}
         spec = parse_spec({"name": name, "source": settings}, "--name")
         try:
             with scratch_folder() as scratch, open_inputs(Repository(open_store(scratch), name), scratch) as inputs:
-                rows = list(itertools.islice(open_source(spec.source, inputs).rows(), _SAMPLE_ROWS))
+                rows = list(itertools.islice(stream := open_source(spec.source, inputs).rows(), _SAMPLE_ROWS))
+                if any(not row.reason for row in rows):
+                    return settings, rows, kind in _LISTS and _has_more(stream, _LARGE - _SAMPLE_ROWS)
         except InputError as error:
             faults.append(str(error))
             continue
-        if any(not row.reason for row in rows):
-            return settings, rows
         faults.append(f"{source}: {rows[0].detail if rows else 'it has no rows'}")
     raise InputError(faults[0])
+
+
+def _has_more(rows: Iterator[Row], count: int) -> bool:
+    with suppress(InputError):  # A fault further down is the build's to report.
+        return next(itertools.islice(rows, count - 1, None), None) is not None
+    return False

@@ -75,17 +75,21 @@ class Database:
         self.run(f"CREATE {kind} {name} AS {query}")
         return name
 
-    def attach(self, paths: Sequence[str | Path], schema: pa.Schema) -> Relation:
-        """A view of Parquet files, with each row's `file_number` and its `line` in that file."""
+    def attach(self, paths: Sequence[str | Path], schema: pa.Schema, fill: bool = False) -> Relation:
+        """A view of Parquet files, with each row's `file_number` and its `line` in that file.
+
+        With `fill`, a column of the schema is null where a file lacks it. That opens every file for each query.
+        """
         # DuckDB reads wildcards and partitions into paths, so it sees only links with plain names.
         links = Path(tempfile.mkdtemp(dir=self._folder))
         for number, path in enumerate(paths):
             (links / f"{number:08}.parquet").symlink_to(path)
-        if not paths:
+        if fill or not paths:
             write_table(links / "empty.parquet", pa.Table.from_batches([], schema))
         return self.view(
             f"""SELECT *, file_index::INTEGER AS file_number, file_row_number::INTEGER AS line
-                FROM read_parquet({literal(str(links / "*.parquet"))}, hive_partitioning = false)"""
+                FROM read_parquet({literal(str(links / "*.parquet"))},
+                                  hive_partitioning = false, union_by_name = {fill})"""
         )
 
     def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:

@@ -55,6 +55,7 @@ WANTED = pa.schema(
         "etag": _TEXT,
         "last_modified": _TEXT,
         "withdrawn": pa.binary(),
+        "falls_short": pa.bool_(),
     }
 )
 # One line for each picture of a pack.
@@ -73,6 +74,18 @@ LEDGER = pa.schema(
         "etag": _TEXT,
         "last_modified": _TEXT,
     }
+)
+# The ledger of a pack of shrunk pictures. The place is that of the shrunk bytes; the rest describes the original.
+SHRUNK_LEDGER = pa.schema(
+    [
+        *LEDGER,
+        ("shrunk_sha256", pa.binary()),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("file_bytes", pa.int64()),
+        ("md5", pa.binary()),
+        ("sha1", pa.binary()),
+    ]
 )
 # The ledger after decoding, line for line. With `converted_sha256`, the place is in the converted pack.
 PICTURES = pa.schema(
@@ -128,6 +141,7 @@ UNMEASURED = pa.schema(
         "location": _TEXT,
         "offset": pa.int64(),
         "length": pa.int64(),
+        "shrunk_sha256": pa.binary(),
     }
 )
 # A signal's values, as JSON. A vector is line `vector` of a file beside the table, and has its hash here.

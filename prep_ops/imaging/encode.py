@@ -23,6 +23,10 @@ def encode(array: np.ndarray, format: str, quality: int) -> bytes:
     return _save(array, format, **({"compress_level": 3} if format == "png" else {"quality": quality}))
 
 
+def encode_shrunk(array: np.ndarray, as_png: bool, quality: int) -> bytes:
+    return encode(array, "png" if as_png or max(array.shape[:2]) > _MAX_SIDES["jpeg"] else "jpeg", quality)
+
+
 def encode_original(array: np.ndarray, as_jpeg: bool, profile: bytes | None) -> bytes:
     """The faithful way, for bytes that stand in for an original."""
     if profile and len(profile) >= PngImagePlugin.MAX_TEXT_CHUNK:  # Pillow would write it, and refuse to read it.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from prep_ops.errors import Drop
-from prep_ops.imaging.settings import Box
+from prep_ops.imaging.settings import Box, DecodeSettings
 
 # The Ming aspect-ratio buckets at base size 512, as (height, width), up to the square; the rest mirror them.
 _WIDE_BUCKETS = (
@@ -54,6 +54,13 @@ def place(width: int, height: int, size: int | str, shape: str, upscale: bool) -
 
 def fit_within(width: int, height: int, side: int) -> tuple[int, int]:
     scale = side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def stored_size(width: int, height: int, settings: DecodeSettings) -> tuple[int, int]:
+    """The size of the picture that shards, exports and loaders give in place of an original."""
+    bounds = (settings.short_side, min(width, height)), (settings.max_side, max(width, height))
+    scale = min([1, *(most / side for most, side in bounds if most)])
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 

@@ -1,13 +1,14 @@
 """From one encoded image to all of its outputs, with one decode."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from prep_ops.errors import Drop
 from prep_ops.imaging.decode import Original, Pixels, open_original
-from prep_ops.imaging.encode import encode, encode_original
-from prep_ops.imaging.geometry import Placement, clip, fit_within, place
+from prep_ops.imaging.encode import encode, encode_original, encode_shrunk
+from prep_ops.imaging.geometry import Placement, clip, place, stored_size
 from prep_ops.imaging.likeness.views import Thumbnail, thumbnails_of, views_of_each
 from prep_ops.imaging.resize import resize
 from prep_ops.imaging.settings import Box, DecodeSettings, Picture, Recipe, ResizeSettings
@@ -19,19 +20,25 @@ _REDUCTION_MARGIN = 4
 _SCALE_OF_VIEWS = ResizeSettings((256,))
 
 
+class _Source(NamedTuple):
+    """The pixels of one picture, which may be fewer than it has."""
+
+    array: np.ndarray
+    width: int
+    height: int
+    steps: tuple[float, float] = (1, 1)
+
+
 def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Picture]:
     """One result for each crop. A bad image gives results with a reason, never an exception."""
     try:
         original = open_original(data, recipe.decode)
         size = original.width, original.height
-        keeps_bytes = original.will_do and max(size) <= (recipe.decode.max_side or max(size))
+        keeps_bytes = original.will_do and not recipe.decode.shrinks and stored_size(*size, recipe.decode) == size
         if keeps_bytes and not any(crops) and not recipe.resize and not recipe.views:
             original.prove()
             return [Picture(*size)] * len(crops)
-        # `max_side` has no say in the scale, so it cannot change the resized pictures.
-        may_reduce = original.will_do and not any(crops)
-        wanted = recipe.resize or (_SCALE_OF_VIEWS if recipe.views else None)
-        pixels = original.pixels(_allowed_reduction(*size, wanted) if may_reduce and wanted else 1)
+        pixels = original.pixels(_reduction(*size, recipe) if original.will_do and not any(crops) else 1)
     except Drop as drop:
         return [Picture(reason=drop.reason, detail=drop.detail)] * len(crops)
     pictures = []
@@ -43,6 +50,20 @@ def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Pi
     return pictures
 
 
+def process_shrunk(data: bytes, true_size: tuple[int, int], recipe: Recipe) -> Picture:
+    """From the bytes that were kept in place of an original. They are given back, unless fewer pixels are asked for."""
+    kept = open_original(data, DecodeSettings(max_pixels=true_size[0] * true_size[1]))
+    width, height = stored_size(*true_size, recipe.decode)
+    is_too_large = recipe.convert and (width < kept.width or height < kept.height)
+    converted = data if recipe.convert else None
+    if not (is_too_large or recipe.resize or recipe.views):
+        return Picture(*true_size, converted)
+    source = _Source(kept.pixels().array, *true_size, (true_size[0] / kept.width, true_size[1] / kept.height))
+    if is_too_large:
+        converted = _new_bytes(source, None, recipe.decode, kept.is_jpeg)
+    return _with_sizes(source, converted, thumbnails_of(source.array) if recipe.views else (), recipe.resize)
+
+
 def with_views(results: list[list[Picture]]) -> list[list[Picture]]:
     """A batch's results, with views in place of their thumbnails."""
     views = views_of_each([each.thumbnails for pictures in results for each in pictures if each.thumbnails])
@@ -52,53 +73,72 @@ def with_views(results: list[list[Picture]]) -> list[list[Picture]]:
     ]
 
 
+def _reduction(width: int, height: int, recipe: Recipe) -> int:
+    """The `max_side` of an original has no say, so it cannot change the resized pictures."""
+    if recipe.convert and recipe.decode.shrinks:
+        for_the_kept = _reduction_for(width / stored_size(width, height, recipe.decode)[0])
+        return min(for_the_kept, _allowed_reduction(width, height, recipe.resize)) if recipe.resize else for_the_kept
+    wanted = recipe.resize or (_SCALE_OF_VIEWS if recipe.views else None)
+    return _allowed_reduction(width, height, wanted) if wanted else 1
+
+
 def _allowed_reduction(width: int, height: int, settings: ResizeSettings) -> int:
     if settings.resample in ("nearest", "box"):
         return 1
     placements = (place(width, height, size, settings.shape, settings.upscale) for size in settings.sizes)
-    shrink = min(placement.region[2] / placement.size[0] for placement in placements)
+    return _reduction_for(min(placement.region[2] / placement.size[0] for placement in placements))
+
+
+def _reduction_for(shrink: float) -> int:
     return next((factor for factor in (8, 4, 2) if shrink >= factor * _REDUCTION_MARGIN), 1)
 
 
+def cropped(array: np.ndarray, crop: Box) -> np.ndarray:
+    left, top, width, height = clip(crop, array.shape[1], array.shape[0])
+    return array[top : top + height, left : left + width]
+
+
 def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recipe, needs_bytes: bool) -> Picture:
-    array, width, height = pixels.array, original.width, original.height
+    source = _Source(pixels.array, original.width, original.height, (pixels.reduction,) * 2)
     if crop:
-        left, top, width, height = clip(crop, width, height)
-        array = array[top : top + height, left : left + width]
-    converted = None
+        array = cropped(pixels.array, crop)
+        source = _Source(array, array.shape[1], array.shape[0])
+    converted, is_shrinking = None, recipe.convert and recipe.decode.shrinks
     if needs_bytes and recipe.convert:
-        whole = array if pixels.reduction == 1 else original.pixels().array
+        is_enough = is_shrinking or pixels.reduction == 1
+        whole = source if is_enough else _Source(original.pixels().array, original.width, original.height)
         converted = _new_bytes(whole, pixels.profile, recipe.decode, was_jpeg=original.is_jpeg and not crop)
-    thumbnails = _thumbnails(original, array, pixels.reduction, crop) if recipe.views else ()
-    try:
-        resized = _all_sizes(array, pixels.reduction, width, height, recipe.resize) if recipe.resize else ()
-    except Drop as drop:
-        return Picture(width, height, converted, (), drop.reason, drop.detail, thumbnails=thumbnails)
-    return Picture(width, height, converted, resized, thumbnails=thumbnails)
-
-
-def _thumbnails(original: Original, array: np.ndarray, reduction: int, crop: Box | None) -> tuple[Thumbnail, ...]:
-    if not crop and original.is_jpeg and original.will_do:
+    array = source.array
+    if recipe.views and not (crop or is_shrinking) and original.is_jpeg and original.will_do:
         wanted = _allowed_reduction(original.width, original.height, _SCALE_OF_VIEWS)
-        array = array if wanted == reduction else original.pixels(wanted).array
-    return thumbnails_of(array)
+        array = array if wanted == pixels.reduction else original.pixels(wanted).array
+    return _with_sizes(source, converted, thumbnails_of(array) if recipe.views else (), recipe.resize)
 
 
-def _new_bytes(array: np.ndarray, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:
-    height, width, channels = array.shape
-    if settings.max_side and max(width, height) > settings.max_side:
-        smaller = fit_within(width, height, settings.max_side)
-        (array,) = resize(array, 1, [Placement((0, 0, width, height), smaller, smaller)], "lanczos")
+def _new_bytes(source: _Source, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:
+    array, width, height, steps = source
+    if (size := stored_size(width, height, settings)) != (width, height):
+        (array,) = resize(array, steps, [Placement((0, 0, width, height), size, size)], "lanczos")
+    if settings.shrinks:
+        return encode_shrunk(array, settings.reencode == "png", settings.quality)
     as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, was_jpeg)
-    return encode_original(array, as_jpeg, profile if channels > 1 else None)
+    return encode_original(array, as_jpeg, profile if array.shape[2] > 1 else None)
 
 
-def _all_sizes(
-    array: np.ndarray, reduction: int, width: int, height: int, settings: ResizeSettings
-) -> tuple[bytes, ...]:
-    placements = [place(width, height, size, settings.shape, settings.upscale) for size in settings.sizes]
+def _with_sizes(
+    source: _Source, converted: bytes | None, thumbnails: tuple[Thumbnail, ...], settings: ResizeSettings | None
+) -> Picture:
+    picture = Picture(source.width, source.height, converted, thumbnails=thumbnails)
+    try:
+        return picture._replace(resized=_all_sizes(source, settings)) if settings else picture
+    except Drop as drop:
+        return picture._replace(reason=drop.reason, detail=drop.detail)
+
+
+def _all_sizes(source: _Source, settings: ResizeSettings) -> tuple[bytes, ...]:
+    placements = [place(source.width, source.height, size, settings.shape, settings.upscale) for size in settings.sizes]
     outputs = []
-    for resized in resize(array, reduction, placements, settings.resample):
+    for resized in resize(source.array, source.steps, placements, settings.resample):
         if resized.shape[2] == 1 and not settings.keep_grey:
             resized = np.repeat(resized, 3, axis=2)
         outputs.append(encode(resized, settings.format, settings.quality))

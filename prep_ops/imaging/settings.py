@@ -16,6 +16,13 @@ class DecodeSettings(NamedTuple):
     max_pixels: int = 80_000_000
     max_side: int | None = None
     reencode: str = "auto"
+    keep: str = "original"
+    short_side: int | None = None
+    quality: int = 90
+
+    @property
+    def shrinks(self) -> bool:
+        return self.keep == "shrunk"
 
 
 class ResizeSettings(NamedTuple):
@@ -33,6 +40,7 @@ class Recipe(NamedTuple):
     resize: ResizeSettings | None
     convert: bool  # Whether to make new bytes for an original that will not do.
     views: bool = False
+    digests: bool = False  # Whether to give the MD5 and SHA-1 of the bytes.
 
 
 class Job(NamedTuple):
@@ -44,6 +52,7 @@ class Job(NamedTuple):
     length: int
     sha256: bytes | None = None
     crops: tuple[Box | None, ...] = (None,)
+    true_size: tuple[int, int] | None = None  # Where the bytes are a shrunk picture, which is already cropped.
 
 
 class View(NamedTuple):
@@ -64,4 +73,6 @@ class Picture(NamedTuple):
     reason: str | None = None
     detail: str | None = None
     views: tuple[View, ...] = ()
+    md5: bytes | None = None
+    sha1: bytes | None = None
     thumbnails: tuple["Thumbnail", ...] = ()  # Only within a worker, until its batch gets its views.

@@ -12,7 +12,7 @@ from PIL import Image
 
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError, is_our_shortage
 from prep_ops.imaging.channel import Channel
-from prep_ops.imaging.pipeline import process, with_views
+from prep_ops.imaging.pipeline import process, process_shrunk, with_views
 from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Picture, Recipe
 from prep_ops.startup import prepare_own_process
 
@@ -28,9 +28,17 @@ def _run(job: Job, recipe: Recipe) -> list[Picture]:
     if job.sha256 and hashlib.sha256(data).digest() != job.sha256:
         raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256; {REPAIR_ADVICE}")
     try:
-        return process(data, job.crops, recipe)
+        if job.true_size:
+            Image.MAX_IMAGE_PIXELS = None
+            return [process_shrunk(data, job.true_size, recipe)] * len(job.crops)
+        Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
+        pictures = process(data, job.crops, recipe)
     except MemoryError:
         raise StoreError(f"an image worker ran out of memory on {job.name!r}; {MEMORY_ADVICE}") from None
+    if not recipe.digests:
+        return pictures
+    md5, sha1 = (hashlib.new(name, data, usedforsecurity=False).digest() for name in ("md5", "sha1"))
+    return [picture._replace(md5=md5, sha1=sha1) for picture in pictures]
 
 
 def _exit_with_parent() -> None:
@@ -47,7 +55,6 @@ def main() -> None:
     try:
         while True:
             jobs, recipe = channel.receive()
-            Image.MAX_IMAGE_PIXELS = recipe.decode.max_pixels
             try:
                 channel.send(with_views([_run(job, recipe) for job in jobs]))
             except (CheckError, StoreError, OSError) as error:

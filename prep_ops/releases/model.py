@@ -64,7 +64,7 @@ class Part(Data):
     records: list[str]
 
     def blobs(self) -> Iterator[Blob]:
-        yield from self.files.values()
+        yield from dict.fromkeys(self.files.values())  # A pack of shrunk pictures is also the `converted` one.
         yield from (blob for shards in self.shards.values() for shard in shards for blob in shard.files)
 
     def record_keys(self) -> dict[str, str]:

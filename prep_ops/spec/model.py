@@ -152,12 +152,27 @@ class Spec(Section):
             given = self.lmdb.model_dump(exclude_unset=True) if self.lmdb else None
             if given is not None:
                 object.__setattr__(self, "lmdb", Lmdb(**{"sizes": "native", "format": "png", **given}))
+        if self.images.keep == "shrunk" and self.lmdb:
+            self._fit_sizes_to_what_is_kept(self.lmdb)
         if self.watch and self.watched_location is None:
             raise ValueError("watch: this source has no path or mirror to watch; give `watch: {path: ...}`")
         if (name := self.copy_embedding) and name not in self._embeddings:
             hint = suggestion(name, self._embeddings)
             raise ValueError(f"dedupe.embedding: {name!r} is not a signal of the kind `embedding`{hint}")
         return self
+
+    def _fit_sizes_to_what_is_kept(self, lmdb: Lmdb) -> None:
+        """An LMDB may have to be made again from the kept pictures."""
+        most, key = min((side, key) for key in ("short_side", "max_side") if (side := getattr(self.images, key)))
+        if not (too_large := [size for size in lmdb.size_list if isinstance(size, str) or size > most]):
+            return
+        if "sizes" in lmdb.model_fields_set:
+            raise ValueError(
+                f"lmdb.sizes: {too_large[0]} asks for more pixels than `images.{key}: {most}` keeps. Leave that size "
+                f"out, or raise `{key}`; pictures that are already stored then need a refetch (--refetch)"
+            )
+        sizes = sorted({min(int(size), most) for size in lmdb.size_list})
+        object.__setattr__(self, "lmdb", lmdb.model_copy(update={"sizes": sizes}))
 
     @property
     def names_columns(self) -> bool:

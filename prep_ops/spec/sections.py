@@ -48,10 +48,24 @@ class Images(Section):
     """Convert RGB pictures that carry a colour profile to sRGB."""
     max_pixels: Count = 80_000_000
     """Pictures whose header claims more pixels are dropped unread."""
+    keep: Literal["original", "shrunk"] = "original"
+    """With `shrunk`, the store gets a small picture in place of each original. See [Storing less](storing-less.md)."""
+    short_side: Count | None = None
+    """With `keep: shrunk`: the most pixels of a kept picture's shorter side."""
     max_side: Count | None = None
-    """Shrink longer pictures to this side in shards and exports. Sizes, filters and LMDBs see the true picture."""
+    """Shrink longer pictures to this side: with `keep: shrunk` in the store, and otherwise in shards and exports."""
+    quality: Annotated[int, Field(ge=1, le=100)] = 90
+    """With `keep: shrunk`: the JPEG quality of kept pictures."""
     reencode: Literal["auto", "jpeg", "png"] = "auto"
-    """The format of new bytes. `auto` is JPEG for an uncropped JPEG and PNG otherwise."""
+    """The format of new bytes. `auto` is JPEG for a shrunk picture or an uncropped JPEG, and PNG otherwise."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.keep == "shrunk" and not (self.short_side or self.max_side):
+            raise ValueError("`keep: shrunk` needs `short_side` or `max_side`")
+        if self.keep != "shrunk" and (self.short_side or self.quality != Images.model_fields["quality"].default):
+            raise ValueError("`short_side` and `quality` are for `keep: shrunk`")
+        return self
 
 
 class Filters(Section):

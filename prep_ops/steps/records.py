@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import Manifest, RowCounts, Segment, Shard, Slice, SplitCounts, Traits
 from prep_ops.store.documents import Data, Record
@@ -33,8 +34,15 @@ class ListingRecord(Record):
 
 
 class PackFacts(Data):
-    policy: dict[str, Any]  # The settings behind its final failures.
+    policy: dict[str, Any]  # The settings behind its final failures, and under `images` those of shrunk pictures.
     stands_for: list[str] = []  # The parts that it was made from, or that it is a first share of.
+
+    @property
+    def shrunk_with(self) -> DecodeSettings | None:
+        """None for a pack of originals."""
+        if not (images := self.policy.get("images")):
+            return None
+        return DecodeSettings(**{key: images[key] for key in DecodeSettings._fields if key in images})
 
 
 class PackRecord(Record):

@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from prep_ops.errors import InputError
-from prep_ops.imaging.geometry import fit_within, place
+from prep_ops.imaging.geometry import place, stored_size
 from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.release import Release, open_release
@@ -120,8 +120,7 @@ class ImageDataset(Dataset[dict[str, Any]]):
         outputs = self._contents.manifest.outputs
         if self._size and outputs.resizing:
             return place(width, height, self._size, outputs.resizing.shape, outputs.resizing.upscale).canvas
-        longest = outputs.decoding.max_side
-        return fit_within(width, height, longest) if longest and max(width, height) > longest else (width, height)
+        return stored_size(width, height, outputs.decoding)
 
 
 class CaptionDataset(ImageDataset):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.pictures import jpeg
+from tests.support.pictures import encoded, jpeg, scene
 from tests.support.project import files_in
 
 
@@ -89,3 +89,37 @@ def test_a_report_says_what_changed_what_was_forced_and_why_latest_stays(project
     project.run("rollback", f"cats@{first}")
     project.serve(site, range(5))
     assert "latest stays: a rollback holds it" in project.run("build", project.spec).stdout
+
+
+@pytest.mark.parametrize("images", [{}, {"keep": "shrunk", "short_side": 128}])
+def test_a_plan_estimates_each_output_s_share_of_the_store_and_what_would_shrink_it(project, images):
+    for number in range(12):
+        project.write(f"in/{number}.jpg", encoded(scene(number, (640, 480)), quality=98))
+    project.configure(source={"kind": "folder", "path": "in"}, images=images, lmdb={"sizes": [128]})
+
+    first, words = plan(project), project.run("plan", project.spec).stdout
+    project.build()
+
+    for output, folder in {"images": "packs", "shards": "shards", "lmdb": "lmdb"}.items():
+        true = sum(map(len, files_in(f"{project.store}/cats/{folder}").values()))
+        assert first["store_bytes"][output] == pytest.approx(true, rel=0.4)
+        assert plan(project)["store_bytes"][output] == pytest.approx(true, rel=0.05)
+    settings = ["images: {quality: 80}" if images else "images: {keep: shrunk, short_side: 256}"]
+    assert [each["setting"] for each in first["store_savings"]] == [*settings, "shards: null", "lmdb: null"]
+    assert all(f"`{each['setting']}` would save" in words for each in first["store_savings"])
+
+
+@pytest.mark.parametrize("shards", [None, {}])
+def test_removing_a_row_of_every_part_costs_what_the_plan_says(project, site, shards):
+    rows = [(site.add(f"/{at}", jpeg(at) + random.Random(at).randbytes(30_000)), f"row {at}") for at in range(400)]
+    project.configure(part_size=100, shards=shards, lmdb=None).write_list(rows)
+    whole = project.build()["work"]["bytes_written"]
+    project.write_list(row for at, row in enumerate(rows) if at % 100 != 7)
+
+    said, written = plan(project), project.build()["work"]["bytes_written"]
+
+    if shards is None:
+        assert (said["shard_bytes_to_rewrite"], written < 0.02 * whole) == (0, True)
+    else:
+        assert said["shard_bytes_to_rewrite"] < said["bytes_to_write"] == pytest.approx(written, rel=0.02)
+        assert said["shard_bytes_to_rewrite"] > 0.45 * whole

@@ -1,11 +1,13 @@
+import io
 import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from prep_ops.sources.pmd.red_caps import first_image
 from tests.support.mirror import coco_files, json_lines, tarred, zipped
-from tests.support.pictures import jpeg, pixels
+from tests.support.pictures import jpeg, pixels, psnr
 
 
 @pytest.fixture
@@ -222,6 +224,13 @@ def test_visual_genome(built, project):
     assert np.array_equal(pixels(project.images()[1]), pixels(jpeg(1))[:7, 30:])
     assert meta(project, 1)["region"] == regions[0]["regions"][1]
     assert project.build("--force", store=str(project.folder / "again"))["work"]["fetched"] == 3
+
+    fates, project.store = project.fates(), str(project.folder / "shrunk")
+    project.write("widths.py", "def of(images):\n    return [image.width for image in images]\n")
+    project.configure(images={"keep": "shrunk", "short_side": 4, "reencode": "png"}, lmdb={"sizes": [4]})
+    project.configure(signals={"seen": {"kind": "python", "call": "widths:of"}}).build("--force")
+    assert (project.fates(), [line["seen"] for line in project.index()[:2]]) == (fates, [5, 6])
+    assert psnr(project.images()[0], Image.open(io.BytesIO(jpeg(1))).crop((2, 3, 12, 11)).resize((5, 4), 1)) > 45
 
 
 def test_red_caps(built, project, site):

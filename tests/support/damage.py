@@ -15,6 +15,10 @@ _SCHEMAS = {
 }
 
 
+def _usual(schema):
+    return [name for name in schema.names if name not in ("was_null", "signals", "withdrawn", "falls_short")]
+
+
 def kind_of(path, root):
     folders = path.relative_to(root).parts
     if folders[0] == "spares":
@@ -24,10 +28,8 @@ def kind_of(path, root):
     if folders[0] == "shards":
         return f"shards/{path.name}"
     if folders[0] == "tables" and path.suffix == ".parquet":
-        names = [name for name in pq.read_schema(path).names if name not in ("was_null", "signals")]
-        return "tables/" + next(
-            (kind for kind, schema in _SCHEMAS.items() if names in (schema.names, schema.names[:-1])), names[-1]
-        )
+        names = _usual(pq.read_schema(path))
+        return "tables/" + next((kind for kind, schema in _SCHEMAS.items() if names == _usual(schema)), names[-1])
     return {".arrow": "tables/parts", ".sketches": "tables/sketches"}.get(path.suffix, folders[0])
 
 

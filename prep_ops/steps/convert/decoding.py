@@ -10,7 +10,7 @@ from prep_ops.imaging.geometry import parse_box
 from prep_ops.imaging.settings import Job, Picture, Recipe
 from prep_ops.passwords import without_passwords
 from prep_ops.steps.download.ledger import LedgerLine, read_ledger
-from prep_ops.steps.lmdb.estimate import resized_pack_bytes
+from prep_ops.steps.estimates import resized_pack_bytes
 from prep_ops.steps.records import ConvertRecord, PackRecord
 from prep_ops.steps.stage import Work
 from prep_ops.store.scratch import scratch_folder
@@ -18,8 +18,8 @@ from prep_ops.store.scratch import scratch_folder
 
 def scratch_for_decoding(work: Work) -> AbstractContextManager[Path]:
     pack = work.input(PackRecord)
-    local_copy = pack.files["pack"].size * work.corpus.is_remote
-    return scratch_folder(local_copy + resized_pack_bytes(work.run.outputs.resizing, pack))
+    copies = pack.files["pack"].size * (work.corpus.is_remote + bool(pack.facts.shrunk_with))
+    return scratch_folder(copies + resized_pack_bytes(work.run.outputs.resizing, pack))
 
 
 def decodable_lines(work: Work, scratch: Path) -> list[LedgerLine]:
@@ -32,15 +32,18 @@ def decodable_lines(work: Work, scratch: Path) -> list[LedgerLine]:
 
 
 def decode(work: Work, lines: list[LedgerLine], recipe: Recipe, scratch: Path) -> Iterator[Picture]:
+    return decode_from(work, work.corpus.pack(work.input(PackRecord).files["pack"], scratch), lines, recipe)
+
+
+def decode_from(work: Work, pack: Path, lines: list[LedgerLine], recipe: Recipe) -> Iterator[Picture]:
     """A picture for each line. The crops of one image share one decode."""
-    path = str(work.corpus.pack(work.input(PackRecord).files["pack"], scratch))
 
     def jobs() -> Iterator[Job]:
-        for place, same_image in itertools.groupby(lines, key=lambda line: line.place):
+        for (place, true_size), same_image in itertools.groupby(lines, key=lambda line: (line.place, line.true_size)):
             assert place
             some = list(same_image)
-            crops = tuple(parse_box(line.crop) for line in some)
-            yield Job(without_passwords(some[0].ref), path, place.offset, place.length, place.sha256, crops)
+            name, crops = without_passwords(some[0].ref), tuple(parse_box(line.crop) for line in some)
+            yield Job(name, str(pack), place.offset, place.length, place.sha256, crops, true_size)
 
     for pictures in work.session.pool.map(jobs(), recipe):
         work.advance(len(pictures))

@@ -33,6 +33,7 @@ class DigestsStage(Stage):
                 for sha256, data in stored_images(work.corpus, files, scratch)
                 for name in ("md5", "sha1")
             ]
+            rows += [{"sha256": sha256, "digest": each} for sha256, each in noted_digests(work.corpus, files, scratch)]
             table = write_table(scratch / "digests.parquet", pa.Table.from_pylist(rows, DIGESTS))
             return work.commit({"digests": work.corpus.put("tables", table)})
 
@@ -42,10 +43,19 @@ def stored_images(corpus: Repository, files: dict[str, Blob], scratch: Path) -> 
     from prep_ops.formats.pack import Place, read_image
     from prep_ops.formats.tables import read_table
 
-    for role, table, hash_column in (("pack", "ledger", "sha256"), ("converted", "pictures", "converted_sha256")):
+    for role, table, own_hash in (("pack", "ledger", "shrunk_sha256"), ("converted", "pictures", "converted_sha256")):
         if role in files:
             path, lines = corpus.pack(files[role], scratch), read_table(corpus.checked(files[table], scratch))
-            columns = (lines[name].to_pylist() for name in ("sha256", hash_column, "offset", "length"))
+            names = "sha256", own_hash if own_hash in lines.column_names else "sha256", "offset", "length"
+            columns = (lines[name].to_pylist() for name in names)
             for original, sha256, offset, length in dict.fromkeys(zip(*columns, strict=True)):
                 if sha256 and offset is not None:
                     yield original, read_image(path, Place(sha256, offset, length))
+
+
+def noted_digests(corpus: Repository, files: dict[str, Blob], scratch: Path) -> list[tuple[bytes, str]]:
+    """The MD5s and SHA-1s of originals that were not kept, each after its SHA-256."""
+    from prep_ops.steps.download.ledger import read_ledger
+
+    lines = read_ledger(corpus, files["ledger"], scratch)
+    return [(line.sha256, each.hex()) for line in lines for each in (line.md5, line.sha1) if line.sha256 and each]

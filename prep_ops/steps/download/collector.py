@@ -46,7 +46,8 @@ class Collector:
                 self._ask_buckets([image for image in some if is_s3(image.ref)])
             else:
                 self._read_container(name, some)
-        self._keep_only_decodable_replacements(images)
+        if not self._work.run.outputs.decoding.shrinks:  # Shrinking finds that out, with its own decode.
+            self._keep_only_decodable_replacements(images)
         self._work.corpus.count(fetched=len(images), bytes_fetched=self._received)
 
     def _read_container(self, name: str, images: list[WantedLine]) -> None:
@@ -97,7 +98,7 @@ class Collector:
             if isinstance(body, Drop):
                 raise body
             self._received += len(body or b"")
-            if body is None or (sha256 := hashlib.sha256(body).digest()) == image.sha256:
+            if body is None or ((sha256 := hashlib.sha256(body).digest()) == image.sha256 and not image.falls_short):
                 return
             _screen(body, image.expected_hash)
             if self._is_taken_down(body, sha256):

@@ -4,17 +4,24 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prep_ops.errors import OutageError
 from prep_ops.formats.pack import PackWriter
 from prep_ops.formats.tables import read_table, to_lines
+from prep_ops.steps.convert.stage import ConvertStage
 from prep_ops.steps.download.collector import Collector
-from prep_ops.steps.download.ledger import LedgerLine, WantedLine, commit_pack, copy_images, read_ledger
+from prep_ops.steps.download.ledger import LedgerLine, WantedLine, commit_pack, copy_images, ledger_beside, read_ledger
 from prep_ops.steps.download.trouble import describe_outage, may_pass, with_runs_marked
 from prep_ops.steps.plan.retries import fetch_policy
 from prep_ops.steps.records import PackFacts, PackRecord
 from prep_ops.steps.stage import Work
+from prep_ops.steps.stages import active_stages
+from prep_ops.store.base import file_sha256
 from prep_ops.store.scratch import require_free_disk, scratch_folder
+
+if TYPE_CHECKING:
+    from prep_ops.steps.convert.conversion import Conversion
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +35,8 @@ class _Packing:
             require_free_disk(folder, part.output_bytes)
         self.part = part
         self._work = work
-        self._policy = fetch_policy(work.run.download)
+        self._policy = fetch_policy(work.run.download, work.run.outputs.decoding)
+        self._stored_before: set[bytes] = set()
         self._shares: list[PackRecord] = []
         while share := corpus.record(PackRecord, self._next_share):
             self._shares.append(share)
@@ -43,6 +51,7 @@ class _Packing:
 
     def fill(self, writer: PackWriter, wanted: list[WantedLine]) -> list[LedgerLine]:
         corpus, scratch = self._work.corpus, writer.path.parent
+        self._stored_before = {picture.picture for picture in wanted if picture.sha256}
         saved: dict[bytes, LedgerLine] = {}
         with writer:
             for share in self._shares[-1:]:
@@ -62,17 +71,41 @@ class _Packing:
         return [known[picture.picture] for picture in wanted if picture.picture in known]
 
     def commit(self, writer: PackWriter, lines: list[LedgerLine]) -> PackRecord:
-        facts = PackFacts(policy=self._policy)
-        return commit_pack(self._work.corpus, self.part.key, writer, lines, facts, wanted=self.part.wanted)
+        work, facts = self._work, PackFacts(policy=self._policy)
+        if not facts.shrunk_with:
+            return commit_pack(work.corpus, self.part.key, writer, lines, facts, wanted=self.part.wanted)
+        conversion, lines = self._shrunk(writer, lines, with_later_stages=True)
+        record = commit_pack(work.corpus, self.part.key, conversion.pack, lines, facts, wanted=self.part.wanted)
+        # A rival attempt may have come first, with downloads of its own.
+        if lines and record.files["ledger"].sha256 == file_sha256(ledger_beside(conversion.pack)):
+            conversion.commit(Work(work.session, ConvertStage(), work.part, {"pack": record}))
+        return record
 
     def commit_share(self, writer: PackWriter, lines: list[LedgerLine]) -> None:
         facts = PackFacts(policy=self._policy, stands_for=[self.part.key])
+        if facts.shrunk_with:
+            conversion, lines = self._shrunk(writer, lines, with_later_stages=False)
+            writer = conversion.pack
         commit_pack(self._work.corpus, self._next_share, writer, lines, facts)
+
+    def _shrunk(
+        self, originals: PackWriter, lines: list[LedgerLine], with_later_stages: bool
+    ) -> tuple["Conversion", list[LedgerLine]]:
+        """This is the only decode of the originals, so it also serves the stages that other tasks would run."""
+        from prep_ops.steps.convert.conversion import Conversion
+        from prep_ops.steps.download.shrinking import shrunk_lines
+
+        work = self._work
+        stages = active_stages(work.run) if with_later_stages else []
+        converting = Work(work.session, ConvertStage(), work.part, {})
+        with Conversion(originals.path.parent, work.run.outputs, stages) as conversion:
+            return conversion, list(shrunk_lines(converting, conversion, lines, originals.path, self._stored_before))
 
 
 def download_part(work: Work) -> PackRecord:
     packing = _Packing(work)
-    with scratch_folder(needs=packing.part.source_bytes) as scratch:
+    made = packing.part.output_bytes * work.run.outputs.decoding.shrinks
+    with scratch_folder(needs=packing.part.source_bytes + made) as scratch:
         wanted, writer = packing.wanted(scratch), PackWriter(scratch / "images.pack")
         lines = packing.fill(writer, wanted)
         if outage := describe_outage(wanted, lines):

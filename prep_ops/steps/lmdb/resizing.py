@@ -45,7 +45,7 @@ class PartLmdb:
 
 
 def resize_part(work: Work) -> Record:
-    """From the originals, so that the pixels are the same as when `convert` resizes them."""
+    """From the pack, so that the pixels are the same as when `convert` resizes them."""
     outputs = work.run.outputs
     assert outputs.resizing
     with scratch_for_decoding(work) as scratch:

@@ -27,13 +27,15 @@ from prep_ops.store.repository import Repository, as_blob
 
 
 def _signals(spec: Spec) -> Iterator[Signal]:
+    images = spec.images
+    kept = [(images.short_side, images.max_side)] if images.keep == "shrunk" else []
     with importable_from(spec._folder):
         for name, given in spec.signals.items():
             settings = kinds.loaded(name, given, spec._folder)
             depends_on, reads_text, shape, is_folder = kinds.describe(name, settings, spec._folder)
             yield Signal(
                 name=name,
-                identity=digest(depends_on, reads_text, spec.images.to_srgb),
+                identity=digest(depends_on, reads_text, images.to_srgb, *kept),
                 runs_on=settings.runs_on or "cpu",
                 reads_text=reads_text,
                 shape=shape,

@@ -1,6 +1,7 @@
 """A dry run: what a build would do, worked out by the build's own rules and gates from what the store has."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from prep_ops.releases.index_stats import index_stats
 from prep_ops.releases.summary import annotated_rows
 from prep_ops.releases.turn import turn_of_another
 from prep_ops.spec.model import Spec
+from prep_ops.steps.estimates import resized_pack_bytes
 from prep_ops.steps.likeness.stage import ViewsStage
-from prep_ops.steps.lmdb.estimate import resized_pack_bytes
+from prep_ops.steps.plan.disk import disk_forecast
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import Plan, Planner, open_planner
 from prep_ops.steps.publish.decision import PublishDecision, decide_publish
@@ -45,7 +47,10 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         if previous := decision.previous:
             changes = Difference(db, corpus.tables(previous.index_files, scratch), paths).counts()
         tables = [*paths, *map(Path, planner.listing.new_paths())]
-        rewritten = _shard_bytes(corpus, db, drawn, selection, index, parts) + _bytes_not_stored(corpus, tables)
+        resharded = _shard_bytes(corpus, db, drawn, selection, index, parts)
+        rewritten = resharded + _bytes_not_stored(corpus, tables)
+        row_tables = sum(os.path.getsize(path) for path in (*paths, *drawn.judging.listing_paths))
+        disk = disk_forecast(db, drawn, index, row_tables)
     resizing = run.outputs.resizing
     packs = [results["pack"] for results in drawn.stale if "lmdb" not in results]
     pictures = sum(part.pictures for part in run.new_parts) + sum(pack.counts["fetched"] for pack in packs)
@@ -72,6 +77,8 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         "bytes_to_write": sum(part.output_bytes for part in run.new_parts)
         + sum(resized_pack_bytes(resizing, pack) for pack in packs)
         + rewritten,
+        "shard_bytes_to_rewrite": resharded,
+        **disk,
         "failed_checks": certain,
         "waived_checks": decision.waived_checks,
         "unchanged": bool(decision.identical_release),

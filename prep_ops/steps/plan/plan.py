@@ -17,6 +17,7 @@ from prep_ops.releases.tombstones import load_tombstones, tombstone_names
 from prep_ops.releases.turn import NotOurTurn, Turn
 from prep_ops.sources.registry import ready_settings
 from prep_ops.spec.model import Spec
+from prep_ops.steps.download.ledger import attach_places
 from prep_ops.steps.download.stage import PackStage
 from prep_ops.steps.items import excluded_items, tombstone_items
 from prep_ops.steps.plan.curation import CurationPlanner
@@ -26,12 +27,14 @@ from prep_ops.steps.plan.listing import Listing
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.parts import cut_parts
 from prep_ops.steps.plan.retries import listed_pictures
+from prep_ops.steps.plan.shrunk import require_what_is_asked, shrinking_warnings
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
 from prep_ops.steps.select.attempts import current_attempts
 from prep_ops.steps.select.fates import screen_rows
 from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.session import Session, TaskFacts
+from prep_ops.steps.shortfall import falls_short
 from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results, Work
 from prep_ops.steps.stages import active_stages, all_results, missing_stages
@@ -153,10 +156,18 @@ class Planner:
         packs = corpus.records(PackRecord)
         attempts = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
         current = current_attempts(db, attempts)
-        listed = listed_pictures(db, screen_rows(judging), current, packs, takedowns, spec, options)
+        too_small = None
+        if condition := falls_short(packs, run.outputs.decoding, "file_number"):
+            lines = attach_places(corpus, db, packs, scratch)
+            too_small = db.table(f"SELECT file_number, line FROM {lines} WHERE {condition}")
+        listed = listed_pictures(db, screen_rows(judging), current, too_small, packs, takedowns, spec, options)
+        if too_small:
+            require_what_is_asked(corpus, db, listed, packs, run.outputs)
         cut = list(cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch))
 
         used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
+        warnings = [*run.warnings, *shrinking_warnings(run.outputs, [packs[at] for at in used])]
+        run = run.model_copy(update={"warnings": warnings})
         known = all_results(corpus, run, {packs[at].key: {"pack": packs[at]} for at in used})
         stale = [results for results in known.values() if missing_stages(active_stages(run), results)]
         again = lines_to_decode_again(

@@ -36,7 +36,8 @@ def picture_failures(judging: Judging, judged: Relation) -> str:
     rows = f"""(SELECT position, sha256, width, height, part FROM {judged} WHERE fate = 'kept')
                JOIN {_listing(judging, conditions)} USING (position)"""
     if any(each.origin == "picture" and each.key == "file_bytes" for some in conditions for each in some.operands):
-        rows += f" JOIN (SELECT part, sha256, length AS file_bytes FROM {judging.originals}) USING (part, sha256)"
+        sizes = f"SELECT part, sha256, max(file_bytes) AS file_bytes FROM {judging.packed} GROUP BY ALL"
+        rows += f" JOIN ({sizes}) USING (part, sha256)"
     if any(each.uses("signal") for each in conditions):
         rows += f" JOIN (FROM {judging.values} WHERE NOT is_unmeasured) USING (position)"
     failures = _failures(judging, conditions, judging.db.view(f"FROM {rows}"))

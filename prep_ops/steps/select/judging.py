@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.formats.tables import LEDGER
 from prep_ops.releases.model import BuildInputs
+from prep_ops.steps.download.ledger import attach_places
 from prep_ops.steps.items import Items
 from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results
@@ -37,12 +37,13 @@ class Judging:
         return [str(self.unstored[blob]) if blob in self.unstored else next(stored) for blob in blobs]
 
     @cached_property
-    def originals(self) -> Relation:
-        """Where each image lies in its part's pack."""
-        ledgers = self.db.attach(self.files([results["pack"].files["ledger"] for results in self.parts]), LEDGER)
+    def packed(self) -> Relation:
+        """Where each picture's image lies in its part's pack, and the size of its original."""
+        ledgers = attach_places(self.corpus, self.db, [results["pack"] for results in self.parts], self.scratch)
         return self.db.view(
-            f"""SELECT DISTINCT file_number AS part, sha256, "offset", length FROM {ledgers}
-                WHERE "offset" IS NOT NULL"""
+            f"""SELECT DISTINCT file_number AS part, sha256, coalesce(crop, '') AS region, "offset", length,
+                       shrunk_sha256, if(shrunk_sha256 IS NULL, length, file_bytes) AS file_bytes
+                FROM {ledgers} WHERE "offset" IS NOT NULL"""
         )
 
     def measurable(self, judged: Relation) -> Relation:

@@ -20,6 +20,7 @@ from prep_ops.steps.records import ListingRecord, LmdbRecord, Selection, SelectR
 from prep_ops.steps.select.fates import decide_fates
 from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.select.rules import UNFETCHED, rules_identity
+from prep_ops.steps.shortfall import falls_short
 from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results
 from prep_ops.store.documents import Blob, digest, record_path
@@ -90,9 +91,19 @@ def select_anew(
             raise CheckError(f"{missing:,} listed rows lack their part or a signal; run the plan step again")
         used = [keys[at] for at in db.column(f"SELECT DISTINCT part FROM {judged} WHERE part IS NOT NULL ORDER BY 1")]
         paths = write_index(judging, judged, keys, advance)
+        warnings = _shortfall_warnings(db, judged, build, parts)
         db.drop(judged)
         files = [corpus.put("tables", path) for path in paths]
-        return commit_selection(corpus, db, build, key, files, paths, used, signals.shapes())
+        return commit_selection(corpus, db, build, key, files, paths, used, signals.shapes(), warnings)
+
+
+def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: list[Results]) -> list[str]:
+    condition = falls_short((results["pack"] for results in parts), build.outputs.decoding, "part")
+    if not condition or not (count := db.value(f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND {condition}")):
+        return []
+    return [
+        f"{count:,} rows have a smaller or lossier picture than `images` asks for, until a refetch of them succeeds"
+    ]
 
 
 def commit_selection(
@@ -104,11 +115,14 @@ def commit_selection(
     paths: Sequence[str | Path],
     parts: list[str],
     shapes: dict[str, Shape],
+    warnings: Sequence[str] = (),
 ) -> Selection:
     """Count an index that is in the store as `files`, and on this machine at `paths`."""
     index = db.attach(paths, INDEX)
     stats = index_stats(db, index)
     split_count = 1 if build.outputs.choices.splits else len(stats.splits)
+    summary = summarise(db, index, bool(stats.rows.dropped), split_count)
+    summary["warnings"] += warnings
     selection = Selection(
         key=key,
         content_digest=stats.content_digest,
@@ -119,8 +133,7 @@ def commit_selection(
             for blob, (rows, splits) in zip(files, stats.segments, strict=True)
         ],
         parts=stats.slices | {part: {} for part in parts if part not in stats.slices},
-        summary=summarise(db, index, bool(stats.rows.dropped), split_count)
-        | summarise_curation(db, index, build, shapes),
+        summary=summary | summarise_curation(db, index, build, shapes),
         signals=shapes,
         vector_records=_vector_records(db, index, shapes),
     )

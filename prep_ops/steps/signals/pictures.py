@@ -1,6 +1,5 @@
 """The decoded pictures that a table of unmeasured values asks for."""
 
-import hashlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,10 @@ from PIL import Image
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import StoreError
 from prep_ops.fetch.locations import ranged
+from prep_ops.formats.pack import Place
 from prep_ops.imaging.decode import open_original
-from prep_ops.imaging.geometry import clip, parse_box
+from prep_ops.imaging.geometry import parse_box
+from prep_ops.imaging.pipeline import cropped
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.steps.records import PackRecord
 from prep_ops.store.repository import Repository
@@ -39,7 +40,7 @@ def _encoded(corpus: Repository, lines: list[Line], scratch: Path) -> Iterator[t
                 lambda some: ranged(some[0]["location"], 0).read(some[0]["offset"], some[0]["length"]), images
             )
         for data, some in zip(found, images, strict=True):
-            if hashlib.sha256(data).digest() == some[0]["sha256"]:
+            if Place(some[0].get("shrunk_sha256") or some[0]["sha256"], 0, len(data)).holds(data):
                 yield data, some
             elif part:
                 raise corpus.damage(f"{corpus.describe(pack.path)} is damaged at byte {some[0]['offset']}")
@@ -48,18 +49,16 @@ def _encoded(corpus: Repository, lines: list[Line], scratch: Path) -> Iterator[t
 
 
 def _decoded(data: bytes, lines: list[Line], settings: DecodeSettings) -> list[Wanted]:
-    """Always at full size, so that a value depends on nothing but the picture."""
+    """Always at its stored size, so that a value depends on nothing but the picture."""
     array = open_original(data, settings).pixels().array
-    height, width, channels = array.shape
-    mode = {1: "L", 3: "RGB", 4: "RGBX"}[channels]
-    whole = Image.frombuffer(mode, (width, height), array.tobytes(), "raw", mode, 0, 1).convert("RGB")
     wanted = []
-    for crop, some in itertools.groupby(lines, lambda line: line["crop"]):
-        picture = whole
-        if box := parse_box(crop):
-            left, top, across, down = clip(box, width, height)
-            picture = whole.crop((left, top, left + across, top + down))
-        wanted.append(Wanted(picture, list(some)))
+    # A shrunk picture is already cropped.
+    for crop, some in itertools.groupby(lines, lambda line: None if line.get("shrunk_sha256") else line["crop"]):
+        pixels = cropped(array, box) if (box := parse_box(crop)) else array
+        height, width, channels = pixels.shape
+        mode = {1: "L", 3: "RGB", 4: "RGBX"}[channels]
+        picture = Image.frombuffer(mode, (width, height), pixels.tobytes(), "raw", mode, 0, 1)
+        wanted.append(Wanted(picture.convert("RGB"), list(some)))
     return wanted
 
 

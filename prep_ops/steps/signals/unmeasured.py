@@ -43,18 +43,19 @@ def _wanted(judging: Judging, signals: list[Signal]) -> Relation:
     rows = judging.measurable(judge_each_row(judging))
     wanted = db.table(
         f"""SELECT '' AS identity, NULL::UUID AS item, position, sha256, crop, part, '' AS location,
-                   0::BIGINT AS "offset", 0::BIGINT AS length FROM {rows} LIMIT 0"""
+                   0::BIGINT AS "offset", 0::BIGINT AS length, NULL::BLOB AS shrunk_sha256 FROM {rows} LIMIT 0"""
     )
     for signal in signals:
         known = f"(SELECT item FROM {judging.signals.attach(db, signal, judging.scratch)})"
         db.run(
             f"""INSERT INTO {wanted} BY NAME
                 SELECT {literal(signal.identity)} AS identity, item, sha256, crop, part, "offset", length,
-                       {"position" if signal.reads_text else "NULL"} AS position
-                FROM (FROM (SELECT position, sha256, crop, part, {item_sql(signal.reads_text)} AS item FROM {rows})
+                       shrunk_sha256, {"position" if signal.reads_text else "NULL"} AS position
+                FROM (FROM (SELECT position, sha256, crop, coalesce(crop, '') AS region, part,
+                                   {item_sql(signal.reads_text)} AS item FROM {rows})
                       ANTI JOIN {known} USING (item)
                       QUALIFY row_number() OVER (PARTITION BY item ORDER BY position) = 1)
-                JOIN {judging.originals} USING (part, sha256)"""
+                JOIN {judging.packed} USING (part, sha256, region)"""
         )
         if curation.benchmarks and curation.copy_signal and signal.identity == curation.copy_signal.identity:
             pictures = db.attach(judging.files([each.files["pictures"] for each in curation.benchmarks]), BENCHMARK)
@@ -77,7 +78,7 @@ def _in_order(judging: Judging, wanted: Relation) -> Iterator[pa.Table]:
                     FROM {wanted} GROUP BY 1 ORDER BY 1"""
     for stretch, first, last in db.rows(stretches):
         batches = db.batches(
-            f"""SELECT identity, item::BLOB AS item, sha256, crop, text, location, "offset", length,
+            f"""SELECT identity, item::BLOB AS item, sha256, crop, text, location, "offset", length, shrunk_sha256,
                        ([{keys}]::VARCHAR[])[wanted.part + 1] AS part
                 FROM (FROM {wanted} WHERE (part + 1) // {_PARTS_AT_ONCE} = {stretch}) AS wanted
                 LEFT JOIN (SELECT position, text FROM {judging.listing} WHERE position BETWEEN {first} AND {last})

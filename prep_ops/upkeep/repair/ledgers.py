@@ -18,13 +18,16 @@ from prep_ops.upkeep.repair.survey import DamageSurvey
 def rebuilt_ledger(
     corpus: Repository, survey: DamageSurvey, pack: PackRecord, images: Path, scratch: Path
 ) -> list[LedgerLine] | None:
-    """Its lines lack only their ETags and their number of attempts."""
-    converts = (each for each in survey.records if (each.step, each.part) == ("convert", pack.key))
-    if not (
-        table := next(
-            (each.files["pictures"] for each in converts if each.files["pictures"].path in survey.sound), None
-        )
-    ):
+    """Its lines lack their ETags and their number of attempts; those of shrunk pictures, the originals' MD5s too."""
+    is_shrunk = bool(pack.facts.shrunk_with)
+    tables = (
+        each.files["pictures"]
+        for each in survey.records
+        if (each.step, each.part) == ("convert", pack.key)
+        # Shrunk pictures are known only where they were used as they were kept.
+        and (not is_shrunk or each.files.get("converted", pack.files["pack"]) == pack.files["pack"])
+    )
+    if not (table := next((each for each in tables if each.path in survey.sound), None)):
         return None
     listings = {blob for each in survey.releases for blob in each.listing_files}
     listings |= {blob for each in survey.records if each.step == "listing" for blob in each.files.values()}
@@ -36,7 +39,7 @@ def rebuilt_ledger(
         )
         rows = db.rows(
             f"""SELECT picture::BLOB, coalesce(ref, ''), crop, reason, detail, checked_at, sha256, "offset", length,
-                       converted_sha256
+                       converted_sha256, width, height
                 FROM {pictures} LEFT JOIN (
                     SELECT DISTINCT ON (picture) picture, ref, crop
                     FROM (SELECT picture, ref, crop FROM {listed} UNION ALL SELECT picture, ref, crop FROM {wanted})
@@ -45,12 +48,17 @@ def rebuilt_ledger(
         )
     # The table gives a converted picture's place in the converted pack, so its original must be looked for.
     places = {row[6]: Place(*row[6:9]) for row in rows if row[7] is not None and not row[9]}
-    places |= {place.sha256: place for place in _found_between(images, list(places.values()), {row[6] for row in rows})}
+    found = () if is_shrunk else _found_between(images, list(places.values()), {row[6] for row in rows})
+    places |= {place.sha256: place for place in found}
     lines = []
-    for picture, ref, crop, reason, detail, checked_at, sha256, offset, *_ in rows:
+    for picture, ref, crop, reason, detail, checked_at, sha256, offset, length, converted, width, height in rows:
         line = LedgerLine(picture, ref, crop, checked_at=checked_at, sha256=sha256)
         if offset is None:
             lines.append(line.without_bytes(reason, detail))
+        elif is_shrunk:
+            lines.append(
+                line._replace(offset=offset, length=length, shrunk_sha256=converted, width=width, height=height)
+            )
         else:  # Where it was not found, a place that does not hold it sends the salvage to the other copies.
             lines.append(line.stored_at(places.get(sha256, Place(sha256, 0, 0))))
     return lines

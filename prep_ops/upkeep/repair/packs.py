@@ -8,9 +8,8 @@ from pathlib import Path
 from prep_ops.formats.pack import PackWriter, Place
 from prep_ops.formats.shard import DATA_FILE, readable_images
 from prep_ops.formats.sql import among, database
-from prep_ops.formats.tables import LEDGER
 from prep_ops.passwords import without_passwords
-from prep_ops.steps.download.ledger import LedgerLine, commit_pack, read_ledger
+from prep_ops.steps.download.ledger import LedgerLine, attach_places, commit_pack, read_ledger
 from prep_ops.steps.records import PackFacts, PackRecord
 from prep_ops.store.aside import ASIDE
 from prep_ops.store.base import file_sha256
@@ -95,7 +94,7 @@ class _Salvage:
                 f"({len(damaged) - len(lost):,} from other copies)"
             )
         report.lost += dict.fromkeys(
-            f"the image {without_passwords(line.ref)}" for line in lines if line.place and line.sha256 in lost
+            f"the image {without_passwords(line.ref)}" for line in lines if line.place and line.place.sha256 in lost
         )
         if has_ledger and not lost and self._put_back(damaged):
             return pack.key
@@ -117,10 +116,11 @@ class _Salvage:
         if corpus.is_remote and (cached := corpus.cache.find(own)):
             yield from (place.read(cached) for place in damaged.values())
         with database(self._scratch) as db:
-            ledgers = db.attach(corpus.tables((other.files["ledger"] for other in self._others), self._scratch), LEDGER)
+            stored = "lower(hex(coalesce(shrunk_sha256, sha256)))"
             twins = db.rows(
-                f"""SELECT DISTINCT file_number, "offset", length FROM {ledgers}
-                    WHERE length IS NOT NULL AND {among("lower(hex(sha256))", map(bytes.hex, damaged))}"""
+                f"""SELECT DISTINCT file_number, "offset", length
+                    FROM {attach_places(corpus, db, self._others, self._scratch)}
+                    WHERE length IS NOT NULL AND {among(stored, map(bytes.hex, damaged))}"""
             )
         for number, offset, length in twins:
             entry = corpus.store.stat(corpus.key(self._others[number].files["pack"].path))

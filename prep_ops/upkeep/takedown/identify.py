@@ -14,6 +14,7 @@ from prep_ops.progress import progress
 from prep_ops.releases.model import Manifest, Tombstone
 from prep_ops.releases.tombstones import load_tombstones, tombstone_names
 from prep_ops.steps.convert.digests import stored_images
+from prep_ops.steps.download.ledger import attach_places
 from prep_ops.steps.items import ALGORITHMS, Items, is_hash, url_hashes
 from prep_ops.steps.records import ConvertRecord, LmdbRecord, PackRecord
 from prep_ops.store.repository import Repository
@@ -80,6 +81,11 @@ def _stored_bytes_with(corpus: Repository, db: Database, hashes: set[str], scrat
         f"SELECT lower(hex(converted_sha256)) AS given, lower(hex(sha256)) FROM {pictures} WHERE {items.has('given')}"
     ):
         found[converted].add(original)
+    if shrunk := [pack for pack in corpus.records(PackRecord) if pack.facts.shrunk_with]:
+        noted = f"""SELECT lower(hex(unnest([md5, sha1, shrunk_sha256]))) AS given, lower(hex(sha256))
+                    FROM {attach_places(corpus, db, shrunk, scratch)}"""
+        for given, original in db.rows(f"FROM ({noted}) WHERE {items.has('given')}"):
+            found[given].add(original)
     if left := hashes - found.keys():
         algorithms = {ALGORITHMS[len(each)] for each in left}
         with progress("search stored images") as advance:

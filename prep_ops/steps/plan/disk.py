@@ -1,0 +1,85 @@
+"""How much of the store a run's release will take, for each output, and which settings would make that less."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from prep_ops.formats.sql import Database, Relation
+from prep_ops.imaging.settings import DecodeSettings
+from prep_ops.steps.estimates import USUAL_IMAGE_BYTES, lmdb_bytes, shrunk_bytes
+from prep_ops.steps.plan.plan import Plan
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.stage import Results
+from prep_ops.store.documents import Blob
+
+_TABLE_BYTES_FOR_A_PICTURE = 330  # Its lines in the ledger, the ledger's spare and the other tables of its part.
+_PROPOSED_SIDE = 256
+
+
+class _New(NamedTuple):
+    pictures: int
+    kept_bytes: float
+
+
+def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -> dict[str, Any]:
+    """What is stored counts at its true size. Each new picture counts as one that arrives, and is like those."""
+    outputs, new = drawn.run.outputs, _new_pictures(db, drawn)
+    pictures = new.pictures + sum(results["pack"].counts["fetched"] for results in drawn.known)
+    stored = {blob for results in drawn.known for blob in _files(results, "pack", "converted")}
+    sizes = {"images": sum(blob.size for blob in stored) + new.kept_bytes, "shards": 0.0, "lmdb": 0.0}
+    each = sizes["images"] / (pictures or 1)
+    if outputs.shard_rows:  # A shard has a picture once for each of its rows.
+        row = f"coalesce(length, {new.kept_bytes / new.pictures if new.pictures else each})"
+        query = f"SELECT sum({row} + coalesce(strlen(text), 0) + strlen(meta)) FROM {index} WHERE fate = 'kept'"
+        sizes["shards"] = float(db.value(query) or 0)
+    if resizing := outputs.resizing:
+        resized = [results for results in drawn.known if "lmdb" in results]
+        done = sum(results["pack"].counts["fetched"] for results in resized)
+        there = sum(blob.size for results in resized for blob in _files(results, "lmdb"))
+        guess = there / done if done else sum(lmdb_bytes(resizing, size, each) for size in resizing.sizes)
+        sizes["lmdb"] = there + (pictures - done) * guess
+    sizes["tables"] = row_tables + pictures * _TABLE_BYTES_FOR_A_PICTURE
+    rounded = {name: round(size) for name, size in sizes.items()}
+    savings = [
+        {"output": output, "setting": setting, "bytes": round(saved)}
+        for output, setting, saved in _savings(drawn, new, sizes)
+        if saved >= 1
+    ]
+    return {"store_bytes": rounded | {"total": sum(rounded.values())}, "store_savings": savings}
+
+
+def _files(results: Results, *roles: str) -> list[Blob]:
+    return [blob for record in results.values() for role, blob in record.files.items() if role in roles]
+
+
+def _usual_bytes(drawn: Plan, shrunk_with: DecodeSettings | None) -> float | None:
+    records = (results["pack"] for results in drawn.known)
+    packs = [each for each in records if isinstance(each, PackRecord) and each.facts.shrunk_with == shrunk_with]
+    pictures = sum(pack.counts["fetched"] for pack in packs)
+    return sum(pack.files["pack"].size for pack in packs) / pictures if pictures else None
+
+
+def _new_pictures(db: Database, drawn: Plan) -> _New:
+    decoding, size = drawn.run.outputs.decoding, f"coalesce(size, {_usual_bytes(drawn, None) or USUAL_IMAGE_BYTES})"
+    kept = f"least({size}, {_usual_bytes(drawn, decoding) or shrunk_bytes(decoding)})" if decoding.shrinks else size
+    ((pictures, kept_bytes),) = db.rows(
+        f"""SELECT count(*), coalesce(sum({kept}), 0)::DOUBLE
+            FROM {drawn.judging.listing} SEMI JOIN (FROM {drawn.listed} WHERE is_wanted AND NOT is_stored)
+            USING (position)"""
+    )
+    return _New(pictures, kept_bytes)
+
+
+def _savings(drawn: Plan, new: _New, sizes: dict[str, float]) -> Iterator[tuple[str, str, float]]:
+    outputs = drawn.run.outputs
+    if outputs.decoding.shrinks:
+        lower = outputs.decoding._replace(quality=min(outputs.decoding.quality, 80), reencode="auto")
+        share = shrunk_bytes(lower) / shrunk_bytes(outputs.decoding)
+        setting = f"quality: {lower.quality}" + ", reencode: jpeg" * (outputs.decoding.reencode == "png")
+        yield "images", f"images: {{{setting}}}", new.kept_bytes * (1 - share)
+    else:  # Originals that are already stored stay.
+        sides = (size for size in (outputs.resizing.sizes if outputs.resizing else ()) if isinstance(size, int))
+        proposed = DecodeSettings(keep="shrunk", short_side=max([_PROPOSED_SIDE, *sides]))
+        saved = new.kept_bytes - new.pictures * shrunk_bytes(proposed)
+        yield "images", f"images: {{keep: shrunk, short_side: {proposed.short_side}}}", saved
+    yield "shards", "shards: null", sizes["shards"]
+    yield "lmdb", "lmdb: null", sizes["lmdb"]

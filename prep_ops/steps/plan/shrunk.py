@@ -1,0 +1,44 @@
+"""What a plan has to say of `images.keep: shrunk`."""
+
+from collections.abc import Iterator
+
+from prep_ops.errors import InputError
+from prep_ops.formats.sql import Database, Relation
+from prep_ops.releases.history import latest
+from prep_ops.releases.model import Outputs
+from prep_ops.steps.records import PackRecord
+from prep_ops.steps.shortfall import in_words, may_fall_short
+from prep_ops.store.repository import Repository
+
+_USUAL_RATIO = 2  # Few photographs are longer than this.
+
+
+def require_what_is_asked(
+    corpus: Repository, db: Database, listed: Relation, packs: list[PackRecord], outputs: Outputs
+) -> None:
+    """Once `latest` has asked for as much, the pictures that still fall short are those whose links have died."""
+    ((count, number),) = db.rows(f"SELECT count(*), min(file_number) FROM {listed} WHERE falls_short AND NOT is_wanted")
+    if not count or not (kept := packs[number].facts.shrunk_with):
+        return
+    if not (current := latest(corpus)) or may_fall_short(current.outputs.decoding, outputs.decoding):
+        raise InputError(
+            f"{count:,} pictures were stored with `images: {in_words(kept)}`, and their originals were not kept. "
+            f"`images: {in_words(outputs.decoding)}` asks for more, which needs a refetch: "
+            "build once with --refetch, or in Airflow with `refetch`"
+        )
+
+
+def shrinking_warnings(outputs: Outputs, packs: list[PackRecord]) -> Iterator[str]:
+    decoding, resizing = outputs.decoding, outputs.resizing
+    if not decoding.shrinks:
+        return
+    if originals := sum(pack.counts["fetched"] for pack in packs if not pack.facts.shrunk_with):
+        yield f"the store keeps the originals of {originals:,} pictures that were fetched before `keep: shrunk` was set"
+    if decoding.max_side and resizing and resizing.shape != "pad":
+        size = max(map(int, resizing.sizes))
+        if decoding.max_side < _USUAL_RATIO * size:
+            yield (
+                f"with images.max_side: {decoding.max_side}, a long picture is kept with fewer pixels than the LMDB "
+                f"size {size} needs. An LMDB that is made after the download enlarges it; `short_side: {size}` and a "
+                "refetch would avoid that"
+            )
