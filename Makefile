@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 CORE_TESTS := tests/core tests/curation tests/fetch tests/formats tests/releases tests/sources tests/stores
 
-.PHONY: demo up test test-scheduler test-models test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-scheduler test-models test-frameworks test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -27,6 +27,10 @@ test-scheduler: .venv/.dev
 # Real models, from the Hugging Face Hub: about 1 GB.
 test-models: .venv/.dev
 	$(PYTEST) -m models tests/models
+
+# Lightning, Accelerate and the Hugging Face Trainer, in one process and in two.
+test-frameworks: .venv/.dev
+	$(PYTEST) -m frameworks tests/frameworks
 
 # Needs chromium on PATH.
 test-browser: .venv/.dev

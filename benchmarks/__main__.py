@@ -15,6 +15,8 @@ CASES = {
     "shards": "shards:shards",
     "refresh": "refresh:refresh_and_dag",
     "loader": "loader:loader",
+    "disk": "disk:disk",
+    "streaming": "streaming:streaming",
     "plan": "scale:plan_and_select",
     "million": "scale:tiny_images",
     "open": "scale:opening",
@@ -41,6 +43,7 @@ def main() -> None:
     top = options.pop("folder").absolute()
     os.environ |= {"PREP_OPS_SCRATCH": str(top / "scratch"), "PREP_OPS_CACHE": str(top / "cache")}
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
+    os.environ |= {"LITDATA_DISABLE_VERSION_CHECK": "1", "DO_NOT_TRACK": "1"}
     usual = dict(os.environ)
     for case in cases:
         os.environ.clear()

@@ -1,6 +1,7 @@
 """What every case gets: a folder, the given paths, and inputs made from the photographs."""
 
 import itertools
+import random
 import shutil
 import struct
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from PIL import Image, ImageOps
 
 Figures = dict[str, Any]
 PREP_OPS = Path(sys.executable).with_name("prep-ops")
@@ -26,6 +28,21 @@ def distinct_copy(data: bytes, number: int) -> bytes:
 
 def photographs(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix in (".jpg", ".png"))
+
+
+def collages(folder: Path, count: int) -> Iterator[Image.Image]:
+    """Each is four photographs' quarters, so that no two are alike even when they are shrunk."""
+    photos = [ImageOps.fit(Image.open(path).convert("RGB"), (640, 480)) for path in photographs(folder)]
+    chance = random.Random(0)
+    for _ in range(count):
+        picture = chance.choice(photos).copy()
+        for left, top in ((320, 0), (0, 240), (320, 240)):
+            picture.paste(chance.choice(photos).crop((left, top, left + 320, top + 240)), (left, top))
+        yield picture
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def caption(number: int) -> str:

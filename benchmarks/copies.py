@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import shutil
 import sys
 from collections import defaultdict
@@ -12,7 +11,7 @@ from typing import Any
 from PIL import Image, ImageOps
 
 import prep_ops
-from benchmarks.bench import PREP_OPS, Bench, Figures, photographs
+from benchmarks.bench import PREP_OPS, Bench, Figures, collages, photographs
 from benchmarks.edits import EDITS, lookalikes
 from benchmarks.timing import Timed, require, side_by_side, timed
 
@@ -104,16 +103,10 @@ def found(bench: Bench) -> Figures:
 
 
 def cost(bench: Bench) -> Figures:
-    """Each picture is four photographs' quarters, so that few are copies and both sides write the same shards."""
-    photos = [
-        ImageOps.fit(Image.open(path).convert("RGB"), (640, 480)) for path in photographs(bench.given("photos") / "web")
-    ]
-    chance, count = random.Random(0), bench.count(6_000)
+    """Few of the pictures are copies, so both sides write the same shards."""
+    count = bench.count(6_000)
     (folder := bench.folder / "photos").mkdir()
-    for number in range(count):
-        picture = chance.choice(photos).copy()
-        for left, top in ((320, 0), (0, 240), (320, 240)):
-            picture.paste(chance.choice(photos).crop((left, top, left + 320, top + 240)), (left, top))
+    for number, picture in enumerate(collages(bench.given("photos") / "web", count)):
         picture.save(folder / f"{number}.jpg", quality=92)
         if number % 50 == 0:
             picture.resize((400, 300)).save(folder / f"{number}.copy.jpg")

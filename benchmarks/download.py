@@ -34,7 +34,7 @@ def _compare(bench: Bench, scheme: str) -> Figures:
 
     def theirs(rows: int, threads: int) -> Timed:
         """Its time for each success, as if all had succeeded."""
-        result = timed(_img2dataset(bench, write_list(rows), rows, threads), env=environment)
+        result = timed(img2dataset_command(bench, write_list(rows), rows, threads), env=environment)
         successes = sum(json.loads(path.read_text())["successes"] for path in bench.folder.glob("theirs/*_stats.json"))
         print(f"    img2dataset with {threads} threads: {successes} of {rows} in {result.seconds} s")
         return result._replace(seconds=round(result.seconds * rows / successes, 2))
@@ -51,7 +51,7 @@ def _compare(bench: Bench, scheme: str) -> Figures:
     return medians | {"times as fast": round(medians["peer"] / medians["prep-ops"], 2), "peer's threads": best}
 
 
-def _img2dataset(bench: Bench, urls: Path, rows: int, threads: int) -> list[object]:
+def img2dataset_command(bench: Bench, urls: Path, rows: int, threads: int, **changes: object) -> list[object]:
     """One shard for each core, and no EXIF or hash, which it would take by default."""
     settings = {
         "url_list": urls,
@@ -68,4 +68,4 @@ def _img2dataset(bench: Bench, urls: Path, rows: int, threads: int) -> list[obje
         "compute_hash": None,
         "timeout": 60,
     }
-    return [bench.given("img2dataset"), *(f"--{name}={value}" for name, value in settings.items())]
+    return [bench.given("img2dataset"), *(f"--{name}={value}" for name, value in (settings | changes).items())]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -60,6 +60,27 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=call, daemon=True).start()
     return future
+
+
+class Once(Generic[Item, Result]):
+    """Remembers a function's newest results. Threads that ask for the same one at the same time share a call."""
+
+    def __init__(self, function: Callable[[Item], Result], most: int) -> None:
+        self._function, self._most = function, most
+        self._results: dict[Item, Result] = {}
+        self._locks: dict[tuple[int, Item], threading.Lock] = {}  # By process too: a fork may copy one that is held.
+
+    def __call__(self, item: Item) -> Result:
+        if (result := self._results.get(item)) is not None:
+            return result
+        with self._locks.setdefault(key := (os.getpid(), item), threading.Lock()):
+            if (result := self._results.get(item)) is None:
+                result = self._results[item] = self._function(item)
+            self._locks.pop(key, None)
+        if len(self._results) > self._most:
+            for old in list(self._results)[: self._most // 10 + 1]:
+                self._results.pop(old, None)
+        return result
 
 
 def usable_cores() -> int:

@@ -159,12 +159,16 @@ def gc(
         f"{('Would retire', 'Retired')[tense]} {len(result['retired'])} releases and "
         f"{('delete', 'deleted')[tense]} {result['files']:,} files ({human_bytes(result['bytes'])})"
     ]
+    lines += [f"Kept {name}@{release}, which a job is reading" for release in result["kept_for_readers"]]
     if result["merged_parts"]:
         lines.append(f"{('Would merge', 'Merged')[tense]} {result['merged_parts']:,} small parts")
     if result["compacted_parts"]:
         lines.append(f"{('Would rewrite', 'Rewrote')[tense]} {result['compacted_parts']:,} mostly dead parts")
     if result["yielded"]:
-        lines = [*lines * bool(result["files"]), f"{('Would stop', 'Stopped')[tense]} for a build: {result['yielded']}"]
+        lines = [
+            *lines * bool(result["files"]),
+            f"{('Would stop', 'Stopped')[tense]} for other work: {result['yielded']}",
+        ]
     show(result, lines, as_json)
 
 

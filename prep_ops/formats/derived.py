@@ -24,17 +24,21 @@ def _checksum(data: pa.Buffer) -> bytes:
 
 def derived_file(cache: Cache, source_sha256: str, name: str, write: Callable[[Path], object]) -> pa.Buffer:
     """`write` runs under one of the cache's locks, so it must not use the cache."""
+    written: list[pa.Buffer] = []  # Mapped at once, since a small cache may evict it before it can be opened.
 
     def write_sealed(target: Path) -> None:
         write(target)
-        checksum = _checksum(_mapped(target))
+        written.append(_mapped(target))
         with target.open("ab") as file:
-            file.write(checksum)
+            file.write(_checksum(written[0]))
 
     key = cache.derived_key(source_sha256, name)
     for _ in range(_ATTEMPTS):
-        with suppress(FileNotFoundError):  # Evicted before it was opened.
-            sealed = _mapped(cache.get(key, write_sealed))
+        path = cache.get(key, write_sealed)
+        if written:
+            return written[0]
+        with suppress(FileNotFoundError):
+            sealed = _mapped(path)
             if len(sealed) >= 4 and _checksum(sealed[:-4]) == sealed[-4:].to_pybytes():
                 return sealed[:-4]
         cache.forget(key)

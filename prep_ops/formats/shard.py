@@ -19,7 +19,7 @@ DATA_FILE = "data-00000-of-00001.arrow"
 # Far below Arrow's 2 GB limit on one column of one batch.
 BATCH_BYTES = 8 * 2**20
 _BATCH_ROWS = 1_000
-_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
 class Example(NamedTuple):
@@ -56,7 +56,7 @@ class Layout(NamedTuple):
 
     @property
     def schema(self) -> pa.Schema:
-        special = {"image": _IMAGE, "label": pa.int64(), **self.signals}
+        special = {"image": IMAGE, "label": pa.int64(), **self.signals}
         types = {name: special.get(name, pa.string()) for name in self.features}
         return pa.schema(types, metadata={"huggingface": json.dumps({"info": {"features": self.features}})})
 
@@ -67,7 +67,7 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
     def to_arrow(batch: list[Example]) -> pa.RecordBatch:
         _, images, texts, metas, labels, signals = zip(*batch, strict=True)
         image = pa.StructArray.from_arrays(
-            [pa.array(images, pa.binary()), pa.nulls(len(batch), pa.string())], type=_IMAGE
+            [pa.array(images, pa.binary()), pa.nulls(len(batch), pa.string())], type=IMAGE
         )
         columns = [image, texts, [layout.source] * len(batch), metas, *[labels] * layout.has_labels]
         return pa.record_batch(columns + [[each[name] for each in signals] for name in layout.signals], schema=schema)

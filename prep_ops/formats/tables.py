@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_ops.passwords import PASSWORD_PATTERN
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
 
@@ -220,6 +223,14 @@ def to_lines(table: pa.Table) -> list[dict[str, Any]]:
     plain = pa.schema([(field.name, pa.binary(16) if field.type == _KEY else field.type) for field in table.schema])
     lines: list[dict[str, Any]] = table.cast(plain).to_pylist()
     return lines
+
+
+def as_numpy(column: pa.ChunkedArray) -> "np.ndarray":
+    """Numbers with no nulls. `to_numpy` would import pandas, which takes longer than a loader's first batch."""
+    import numpy as np
+
+    chunks = [np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)]
+    return np.concatenate(chunks) if chunks else np.zeros(0, int)
 
 
 def read_table(path: str | Path, columns: list[str] | None = None) -> pa.Table:

@@ -1,24 +1,26 @@
 """Reading the files of one release. Every byte that is handed out has been checked."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.concurrency import thread_map
+from prep_ops.concurrency import Once, thread_map
 from prep_ops.errors import CheckError, InputError
 from prep_ops.formats.pack import Place
 from prep_ops.formats.shard import Example, Layout
 from prep_ops.formats.tables import read_batches, without_passwords_in
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import BuildInputs, Manifest, Part
+from prep_ops.releases.readers import Opened, ReaderLease, loss_explained, reader_lease
 from prep_ops.releases.resized import ResizedPictures
 from prep_ops.releases.signals import SignalReader, SignalRecord, arrow_type
 from prep_ops.store.documents import Blob
+from prep_ops.store.pieces import Economy, Piece, damage_in, read_pieces
 from prep_ops.store.repository import Repository
 
 IndexLine = Mapping[str, Any]
@@ -51,20 +53,13 @@ def as_example(line: IndexLine, image: bytes, signals: Mapping[str, Any]) -> Exa
     return Example(line["id"], image, line["text"], line["meta"], line["label"], signals)
 
 
-class _Span(NamedTuple):
-    file: Blob
-    offset: int
-    length: int
-    is_sound: Callable[[bytes], bool]
-
-
 class Contents:
     def __init__(self, corpus: Repository, manifest: Manifest) -> None:
         self.corpus = corpus
         self.manifest = manifest
         self.signals = SignalReader(corpus, manifest.signals)
         self.part = lru_cache(_PARTS_REMEMBERED)(self._find_part)
-        self._resized = lru_cache(_MAPPINGS_REMEMBERED)(lambda key, size: ResizedPictures(corpus, self.part(key), size))
+        self._resized = Once(self._find_resized, _MAPPINGS_REMEMBERED)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, (self.corpus, self.manifest)
@@ -77,6 +72,16 @@ class Contents:
     def sizes(self) -> list[int | str]:
         resizing = self.manifest.outputs.resizing
         return list(resizing.sizes) if resizing else []
+
+    @property
+    def as_opened(self) -> Opened:
+        return Opened(self.manifest.id, self.manifest.revision)
+
+    def lease(self) -> ReaderLease:
+        return reader_lease(self.corpus, self.as_opened)
+
+    def loss_explained(self) -> AbstractContextManager[None]:
+        return loss_explained(self.corpus, self.as_opened)
 
     def require_split(self, split: str) -> None:
         if split not in self.manifest.splits:
@@ -108,6 +113,9 @@ class Contents:
             raise CheckError(f"{self.ref}: its index names a part, {key}, that it does not have")
         return Part.model_validate_json(self._part_table["part"][self._part_numbers[key]].as_py())
 
+    def _find_resized(self, part_and_size: tuple[str, int | str]) -> ResizedPictures:
+        return ResizedPictures(self.corpus, self.part(part_and_size[0]), part_and_size[1])
+
     def blobs(self) -> list[Blob]:
         blobs = [*self.manifest.own_blobs(), *(blob for part in self.parts() for blob in part.blobs())]
         return list({blob.path: blob for blob in blobs}.values())
@@ -135,7 +143,7 @@ class Contents:
 
     def image(self, line: IndexLine, size: int | str | None = None, readahead: bool = False) -> bytes:
         """A kept row's encoded picture: the original, or one size of it."""
-        span, corpus = self._span(line, size), self.corpus
+        span, corpus = self.piece(line, size), self.corpus
         for _ in range(2):
             with suppress(FileNotFoundError):
                 path = corpus.unchecked(span.file) if corpus.is_remote else corpus.describe(span.file.path)
@@ -143,28 +151,18 @@ class Contents:
                     return data
             if corpus.is_remote:  # The cached copy was damaged, or evicted between finding and opening.
                 corpus.cache.forget(span.file.path)
-        raise self._damage(span)
+        raise damage_in(corpus, span)
 
     def image_by_range(self, line: IndexLine, size: int | str | None = None) -> bytes:
         """The same, without fetching the rest of its file."""
-        span = self._span(line, size)
-        if span.is_sound(data := self.corpus.store.read_range(self.corpus.key(span.file.path), *span[1:3])):
-            return data
-        raise self._damage(span)
+        return read_pieces(self.corpus, [self.piece(line, size)], Economy())[0]
 
-    def _span(self, line: IndexLine, size: int | str | None) -> _Span:
+    def piece(self, line: IndexLine, size: int | str | None) -> Piece:
         if size is None:
             role, place = stored_place(line)
-            return _Span(self.part(line["part"]).files[role], place.offset, place.length, place.holds)
-        pictures, slot = self._resized(line["part"], size), line["slot"]
-        return _Span(pictures.file, *pictures.span(slot), partial(pictures.is_sound, slot))
-
-    def _damage(self, span: _Span) -> CheckError:
-        return self.corpus.damage(
-            self.corpus.fault(span.file, rehash=False)
-            or f"{self.corpus.describe(span.file.path)} is damaged: "
-            f"the image at byte {span.offset} does not match its checksum"
-        )
+            return Piece(self.part(line["part"]).files[role], place.offset, place.length, place.holds)
+        pictures, slot = self._resized((line["part"], size)), line["slot"]
+        return Piece(pictures.file, *pictures.span(slot), partial(pictures.is_sound, slot))
 
 
 def _read(path: str | Path, offset: int, length: int, readahead: bool) -> bytes:

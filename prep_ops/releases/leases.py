@@ -67,9 +67,9 @@ def lease_path(name: str) -> str:
     return f"leases/{name}.json"
 
 
-def _is_live(corpus: Repository, name: str) -> bool:
+def is_live(corpus: Repository, name: str, folder: str = "leases") -> bool:
     """A damaged lease does not count: its holder, if there is one, writes it again."""
-    data = corpus.read(lease_path(name))
+    data = corpus.read(f"{folder}/{name}.json")
     if data == b"" and name.startswith(_DELETING):  # Written on a full disk.
         return id_time(name.removeprefix(_DELETING)).timestamp() + PROCESS_SECONDS > time.time()
     with suppress(CheckError):
@@ -78,7 +78,7 @@ def _is_live(corpus: Repository, name: str) -> bool:
 
 
 def live_leases(corpus: Repository, prefix: str = "") -> list[str]:
-    return [name for name in corpus.names("leases") if name.startswith(prefix) and _is_live(corpus, name)]
+    return [name for name in corpus.names("leases") if name.startswith(prefix) and is_live(corpus, name)]
 
 
 def release_lease(corpus: Repository, name: str) -> None:

@@ -4,9 +4,6 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from prep_ops.concurrency import thread_map
-from prep_ops.errors import InputError
-from prep_ops.progress import human_bytes
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import resolve
 
@@ -75,34 +72,22 @@ class Release:
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
         """A line for each source row, kept or dropped, in source order. Each signal has a column too."""
         contents = self._contents
-        for batch in contents.index_batches(_INDEX_COLUMNS + ["signals"] * bool(self.signals)):
-            lines = batch.select(_INDEX_COLUMNS)
-            for name in self.signals:
-                lines = lines.append_column(name, contents.signals.column(batch["signals"], name))
-            yield lines
+        with contents.loss_explained():
+            for batch in contents.index_batches(_INDEX_COLUMNS + ["signals"] * bool(self.signals)):
+                lines = batch.select(_INDEX_COLUMNS)
+                for name in self.signals:
+                    lines = lines.append_column(name, contents.signals.column(batch["signals"], name))
+                yield lines
 
     def to_datasets(self) -> "datasets.DatasetDict":
-        """The shards, hashed and then memory-mapped. Rows come part by part, in the order of their first build."""
-        import datasets
+        """The shards, hashed and then memory-mapped. Rows come part by part, in the order of their first build.
 
-        contents, corpus = self._contents, self._contents.corpus
-        if contents.manifest.outputs.shard_rows is None:
-            raise InputError(f"{contents.ref} was built with `shards: null`; use prep_ops.torch or an export")
-        shards = {
-            split: [shard for part in contents.parts() for shard in part.shards.get(split, ())]
-            for split in contents.manifest.splits
-        }
-        size = sum(blob.size for some in shards.values() for shard in some for blob in shard.files)
-        if corpus.is_remote and size > corpus.cache.capacity * 0.9:
-            raise InputError(
-                f"the shards of {contents.ref} ({human_bytes(size)}) do not fit the local cache; "
-                "raise $PREP_OPS_CACHE_GB, or `prep-ops pull` the release to a folder"
-            )
-        loaded = {}
-        for split, some in shards.items():
-            folders = thread_map(lambda shard: [*map(corpus.checked, shard.files)][-1].parent, some, threads=4)
-            loaded[split] = datasets.concatenate_datasets([datasets.load_from_disk(str(folder)) for folder in folders])
-        return datasets.DatasetDict(loaded)
+        With `shards: null` the columns are the same, rows come in source order, and each picture is read from its pack
+        when it is used.
+        """
+        from prep_ops.releases.hugging_face.splits import dataset_dict
+
+        return dataset_dict(self._contents)
 
 
 def open_release(ref: str, store: str | os.PathLike[str] | None = None) -> Release:

@@ -2,15 +2,17 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from prep_ops.concurrency import Once, thread_map
 from prep_ops.formats.derived import derived_file
-from prep_ops.formats.tables import read_batches, without_passwords_in
+from prep_ops.formats.tables import as_numpy, read_batches, without_passwords_in
 from prep_ops.releases.contents import Contents, IndexLine
 
 Columns = dict[str, pa.ChunkedArray]
@@ -37,22 +39,25 @@ class _LazyLine(Mapping[str, Any]):
 class Samples:
     """Each index segment becomes a mapped Arrow file in the machine's cache, the first time that it is read."""
 
-    def __init__(self, contents: Contents, split: str, per_picture: bool) -> None:
+    def __init__(self, contents: Contents, split: str, per_picture: bool, with_meta: bool = False) -> None:
         contents.require_split(split)
         self.contents = contents
         self._split = split
         self._per_picture = per_picture
+        self._with_meta = with_meta
         counted = [
             (segment.file, segment.splits[split]) for segment in contents.manifest.index if split in segment.splits
         ]
         sized = [(file, size) for file, counts in counted if (size := counts.pictures if per_picture else counts.rows)]
         self._files = [file for file, _ in sized]
         self._starts = [0, *itertools.accumulate(size for _, size in sized)]
-        self._names = _COLUMNS + ["signals"] * bool(contents.manifest.signals)
-        self._mapped: dict[int, Columns] = {}
+        self._names = _COLUMNS + ["signals"] * bool(contents.manifest.signals) + ["meta"] * with_meta
+        self._columns = Once(self._map, len(self._files))
+        self.index_bytes = sum(file.size for file in self._files)
+        self.pictures = contents.manifest.splits[split].pictures
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Samples, (self.contents, self._split, self._per_picture)
+        return Samples, (self.contents, self._split, self._per_picture, self._with_meta)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -62,16 +67,37 @@ class Samples:
         segment = bisect.bisect_right(self._starts, index) - 1
         return _LazyLine(self._columns(segment), index - self._starts[segment])
 
-    def columns_by_segment(self) -> list[Columns]:
-        return [self._columns(segment) for segment in range(len(self._files))]
+    def lines(self, indexes: Iterable[int]) -> dict[int, IndexLine]:
+        """Whole lines, by index. Neighbours are read together."""
+        found: dict[int, IndexLine] = {}
+        by_segment = ((bisect.bisect_right(self._starts, index) - 1, index) for index in sorted(set(indexes)))
+        stretches = itertools.groupby(enumerate(by_segment), lambda each: (each[1][0], each[1][1] - each[0]))
+        for (segment, _), stretch in stretches:
+            some = [index for _, (_, index) in stretch]
+            first, columns = some[0] - self._starts[segment], self._columns(segment)
+            cells = zip(*(column.slice(first, len(some)).to_pylist() for column in columns.values()), strict=True)
+            found |= {index: dict(zip(columns, row, strict=True)) for index, row in zip(some, cells, strict=True)}
+        return found
 
-    def _columns(self, segment: int) -> Columns:
-        if segment not in self._mapped:
-            name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}"
-            cache, sha256 = self.contents.corpus.cache, self._files[segment].sha256
-            data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
-            self._mapped[segment] = dict(zip(self._names, pa.ipc.open_file(data).read_all().columns, strict=True))
-        return self._mapped[segment]
+    def columns_by_segment(self) -> list[Columns]:
+        return list(thread_map(self._columns, range(len(self._files))))
+
+    def picture_numbers(self) -> np.ndarray:
+        """Each row's picture, counted in the order in which they are stored."""
+        import pyarrow.compute as pc
+
+        parts = pa.array(sorted(self.contents.part_keys()), pa.string())
+        places = [
+            as_numpy(pc.index_in(columns["part"], parts)).astype(np.int64) << 32 | as_numpy(columns["slot"])
+            for columns in self.columns_by_segment()
+        ]
+        return np.unique(np.concatenate(places), return_inverse=True)[1].astype(np.int32)
+
+    def _map(self, segment: int) -> Columns:
+        name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}{'-meta' * self._with_meta}"
+        cache, sha256 = self.contents.corpus.cache, self._files[segment].sha256
+        data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
+        return dict(zip(self._names, pa.ipc.open_file(data).read_all().columns, strict=True))
 
     def _unpack(self, segment: int, target: Path) -> None:
         import pyarrow.compute as pc

@@ -7,8 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from prep_ops.errors import CheckError
+from prep_ops.formats.pack import Place
 from prep_ops.releases.curation import Shape
 from prep_ops.store.documents import Data, Record
+from prep_ops.store.pieces import Economy, Piece, read_pieces
 from prep_ops.store.repository import Repository
 
 if TYPE_CHECKING:
@@ -73,6 +75,10 @@ def sealed_vector(vector: "np.ndarray") -> bytes:
     return data + zlib.crc32(data).to_bytes(4)
 
 
+def _is_sealed(data: bytes) -> bool:
+    return len(data) > 4 and zlib.crc32(data[:-4]).to_bytes(4) == data[-4:]
+
+
 def vector_bytes(dimensions: int) -> int:
     return 2 * dimensions + 4
 
@@ -85,12 +91,17 @@ class SignalReader:
         self._shapes = shapes
         self._record = lru_cache(20_000)(self._load)
 
-    def values(self, line: Mapping[str, Any], names: Collection[str] | None = None) -> dict[str, Any]:
+    def values(
+        self, line: Mapping[str, Any], names: Collection[str] | None = None, by_range: Economy | None = None
+    ) -> dict[str, Any]:
         """Of a line of the index: all its signals, or the named ones."""
         names = self._shapes if names is None else names
         stored = line["signals"] if names else None
         values = {name: stored and stored[name] for name in names}
-        return {name: self._vector(each) if self._shapes[name] == "vector" else each for name, each in values.items()}
+        return {
+            name: self._vector(each, by_range) if self._shapes[name] == "vector" else each
+            for name, each in values.items()
+        }
 
     def column(self, stored: "pa.StructArray", name: str) -> "pa.Array":
         import pyarrow as pa
@@ -105,7 +116,7 @@ class SignalReader:
             return record
         raise CheckError(f"{self._corpus.name} has lost some embeddings to damage; its next build measures them again")
 
-    def _vector(self, place: dict[str, Any] | None) -> "np.ndarray | None":
+    def _vector(self, place: dict[str, Any] | None, by_range: Economy | None = None) -> "np.ndarray | None":
         import numpy as np
 
         if not place:
@@ -114,10 +125,13 @@ class SignalReader:
             record = self._record(place["record"])
             file, length = record.files["vectors"], vector_bytes(record.facts.dimensions)
             try:
-                with open(self._corpus.unchecked(file), "rb") as vectors:
-                    vectors.seek(place["line"] * length)
-                    data = vectors.read(length)
-                if len(data) == length and zlib.crc32(data[:-4]).to_bytes(4) == data[-4:]:
+                if by_range:
+                    (data,) = read_pieces(
+                        self._corpus, [Piece(file, place["line"] * length, length, _is_sealed)], by_range
+                    )
+                else:
+                    data = Place(b"", place["line"] * length, length).read(self._corpus.unchecked(file))
+                if len(data) == length and _is_sealed(data):
                     return np.frombuffer(data[:-4], "<f2").astype(np.float32)
             except (FileNotFoundError, CheckError):
                 self._record.cache_clear()  # A purge replaces the file.

@@ -28,6 +28,10 @@ class Store(ABC):
         """Write a small file if its version is `if_version` (None: if it is absent). False means that it was not."""
 
     @abstractmethod
+    def leave(self, key: str, data: bytes) -> None:
+        """Write a small file that nobody else writes, with one request and no condition."""
+
+    @abstractmethod
     def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         """Store a finished file under a key that its content decides. False means that it was there.
 

@@ -55,7 +55,13 @@ class Cache:
         return path
 
     def forget(self, key: str) -> None:
-        (self._files / key).unlink(missing_ok=True)
+        for each in (key, self.pieces_key(key)):
+            (self._files / each).unlink(missing_ok=True)
+
+    @staticmethod
+    def pieces_key(key: str) -> str:
+        """Of a copy with holes, which has only the ranges that were read."""
+        return f"pieces/{key}"
 
     @staticmethod
     def derived_key(source_sha256: str, name: str) -> str:

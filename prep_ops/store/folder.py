@@ -67,6 +67,11 @@ class FolderStore(Store):
                 os.replace(staged, target)
         return True
 
+    def leave(self, key: str, data: bytes) -> None:
+        with self._staged(key) as (staged, target):
+            staged.write_bytes(data)
+            os.replace(staged, target)
+
     def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         present = None if over_damage else self.stat(key)
         if present and present.size == path.stat().st_size and self.sha256(key) == sha256:

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ DOCUMENTS_WITH_SPARES = ("latest.json", "releases/", "runs/", "tombstones/", "re
 # Where content-addressed files live.
 _BLOB_FOLDERS = ("packs", "tables", "lmdb", "shards", "inputs", f"{SPARES}/tables")
 _WRITE_ATTEMPTS = 50
+_BYTES_IN_ONE_REQUEST = 8 * 2**20
 _work_lock = threading.Lock()
 
 
@@ -222,6 +224,11 @@ class Repository:
         return [str(paths[blob.path]) for blob in blobs]
 
     def download(self, blob: Blob, target: Path) -> None:
+        if self.is_remote and 0 < blob.size <= _BYTES_IN_ONE_REQUEST:
+            with suppress(StoreError):  # The longer way says what is wrong.
+                target.write_bytes(self.store.read_range(self.key(blob.path), 0, blob.size + 1))
+                if file_sha256(target) == blob.sha256:
+                    return
         self._require_sound(blob, rehash=False)
         for _ in range(2):  # Once more, in case the damage was done on the way.
             self.store.download(self.key(blob.path), target)

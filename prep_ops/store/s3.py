@@ -15,13 +15,14 @@ from s3transfer.manager import TransferConfig, TransferManager
 
 from prep_ops.errors import InputError, StoreError
 from prep_ops.store.base import Store, StoredFile
-from prep_ops.store.s3_client import ConnectionSource, s3_client
+from prep_ops.store.s3_client import ConnectionSource, discard_client, impatience, s3_client
 
 Result = TypeVar("Result")
 
 _TRANSFER = TransferConfig(multipart_threshold=16 * 2**20, multipart_chunksize=16 * 2**20, max_request_concurrency=8)
 _ABSENT = ("404", "NoSuchKey")
 _DENIED = ("403", "AccessDenied")
+_EXPIRED = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId")
 _BODY_ATTEMPTS = 3
 
 
@@ -50,7 +51,7 @@ class S3Store(Store):
                 raise
 
     def read_range(self, key: str, offset: int, length: int) -> bytes:
-        with self._explained("read", key):
+        with self._explained("read", key), impatience():
             return self._get(key, lambda reply: reply["Body"].read(), Range=f"bytes={offset}-{offset + length - 1}")
 
     def write(self, key: str, data: bytes, *, if_version: str | None) -> bool:
@@ -64,6 +65,10 @@ class S3Store(Store):
             raise
         # A write can land and lose its answer; boto3's own retry is then refused because of that very write.
         return self._holds(key, data)
+
+    def leave(self, key: str, data: bytes) -> None:
+        with self._explained("write", key), impatience():
+            self._renewing(lambda client: client.put_object(**self._at(key), Body=data))
 
     def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         self._prove_writable()
@@ -129,12 +134,23 @@ class S3Store(Store):
         """boto3 retries a request, but not a body that stalls or breaks off."""
         attempt = 1
         while True:
-            reply = self._client.get_object(**self._at(key), **options)
+            reply = self._renewing(lambda client: client.get_object(**self._at(key), **options))
             try:
                 return consume(reply)
             except (BotoCoreError, urllib3.exceptions.HTTPError):
                 if (attempt := attempt + 1) > _BODY_ATTEMPTS:
                     raise
+
+    def _renewing(self, call: Callable[[Any], Result]) -> Result:
+        """botocore renews only credentials that say when they expire. A new client reads any others again."""
+        client = self._client
+        try:
+            return call(client)
+        except ClientError as error:
+            if _code(error) not in _EXPIRED:
+                raise
+        discard_client(client)
+        return call(self._client)
 
     def _head(self, key: str) -> Any:
         with self._explained("read", key):

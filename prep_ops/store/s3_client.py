@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,6 +16,16 @@ ConnectionSource = Callable[[], dict[str, Any]]
 _connection: ConnectionSource | None = None
 _clients: dict[tuple[int, ConnectionSource | None], Any] = {}
 _lock = threading.Lock()
+_of_thread = threading.local()
+_FIRST_WAIT = 3.0
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()  # Another thread may have held it.
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def use_connection(connection: ConnectionSource | None) -> None:
@@ -30,6 +41,29 @@ def s3_client(connection: ConnectionSource | None = None) -> Any:
         with _lock:
             client = _clients.get(key) or _clients.setdefault(key, _new_client(key[1]))
     return client
+
+
+def discard_client(client: Any) -> None:
+    with _lock:
+        for key in [key for key, each in _clients.items() if each is client]:
+            del _clients[key]
+
+
+@contextmanager
+def impatience() -> Iterator[None]:
+    """This thread's requests are tried again after a few silent seconds, and then wait twice as long each time."""
+    _of_thread.wait = _FIRST_WAIT
+    try:
+        yield
+    finally:
+        _of_thread.wait = None
+
+
+def _shorten_the_wait(request: Any, **_: Any) -> None:
+    """An older botocore passes over this, and waits for its usual timeout."""
+    if wait := getattr(_of_thread, "wait", None):
+        request.context["read_timeout"] = min(wait, request.context["client_config"].read_timeout)
+        _of_thread.wait = 2 * wait
 
 
 def _new_client(connection: ConnectionSource | None) -> Any:
@@ -50,6 +84,7 @@ def _new_client(connection: ConnectionSource | None) -> Any:
         )
     except ProfileNotFound as error:
         raise InputError(str(error)) from None
+    client.meta.events.register("request-created.s3", _shorten_the_wait)
     if settings.get("requester_pays"):
         client.meta.events.register("before-call.s3", _accept_the_charges)
     return client

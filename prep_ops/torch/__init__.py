@@ -2,7 +2,8 @@
 
 from prep_ops.torch.collate import TextCollate
 from prep_ops.torch.datasets import CaptionDataset, ImageDataset
-from prep_ops.torch.loading import ResumableLoader, dataloaders
+from prep_ops.torch.loaders import ResumableLoader
+from prep_ops.torch.loading import dataloaders
 from prep_ops.torch.samplers import BucketBatchSampler
 from prep_ops.torch.transforms import image_transform
 

@@ -1,9 +1,28 @@
-"""Batching captions with any Hugging Face tokenizer or processor."""
+"""Making a batch of items, and of their captions with any Hugging Face tokenizer or processor."""
 
 import copy
 from typing import Any
 
+import torch
+from PIL import Image
 from torch.utils.data import default_collate
+
+from prep_ops.errors import InputError
+
+
+def collate(items: list[Any]) -> Any:
+    """As torch does it, but PIL images become a list, and pictures that cannot be stacked get a clear error."""
+    first = items[0].get("image") if isinstance(items[0], dict) else None
+    if isinstance(first, Image.Image):
+        rest = default_collate([{name: value for name, value in item.items() if name != "image"} for item in items])
+        return {"image": [item["image"] for item in items], **rest}
+    if isinstance(first, torch.Tensor) and len(shapes := {tuple(item["image"].shape) for item in items}) > 1:
+        raise InputError(
+            f"a batch has pictures of {len(shapes)} shapes, such as {min(shapes)} and {max(shapes)}, which cannot be "
+            "stacked. Give dataloaders buckets=True, so that each batch has one shape; or a transform that crops, such "
+            "as image_transform(crop=224); or a `size` whose `lmdb.shape` is crop or pad"
+        )
+    return default_collate(items)
 
 
 class TextCollate:
@@ -48,7 +67,7 @@ class TextCollate:
         texts = [self._prompt(item["text"]) if self._chat_template else item["text"] for item in items]
         images = {"images": [item["image"] for item in items]} if self._process_images else {}
         rest = [{name: value for name, value in item.items() if not (images and name == "image")} for item in items]
-        return {**default_collate(rest), **self._tokenizer(text=texts, **images, **self._arguments)}
+        return {**collate(rest), **self._tokenizer(text=texts, **images, **self._arguments)}
 
     def _prompt(self, text: str) -> Any:
         pieces = [{"type": "image"}] * self._process_images + [{"type": "text", "text": text}]

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import simplejpeg
@@ -11,15 +11,19 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
-from prep_ops.errors import InputError
+from prep_ops.errors import CheckError, InputError
 from prep_ops.imaging.geometry import place, stored_size
 from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.release import Release, open_release
 from prep_ops.releases.samples import Samples
 from prep_ops.releases.signals import without_vectors
+from prep_ops.releases.streaming import Sample, Stream
+from prep_ops.torch.fetching import Fetched, fetched_now
 
 Transform = Callable[[Any], Any]
+Decode = Literal["tensor", "pil"]
+_FIELDS = ("sha256", "meta")
 
 
 def _decode(data: bytes, channels: int) -> torch.Tensor:
@@ -28,8 +32,14 @@ def _decode(data: bytes, channels: int) -> torch.Tensor:
         with suppress(ValueError, KeyError):  # Pillow reads the odd ones.
             array = simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY")
     if array is None:
-        array = np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert("RGB" if channels == 3 else "L")))
+        array = np.atleast_3d(np.asarray(_decode_with_pillow(data, channels)))
     return torch.from_numpy(array.transpose(2, 0, 1).copy())
+
+
+def _decode_with_pillow(data: bytes, channels: int) -> Image.Image:
+    image, mode = Image.open(io.BytesIO(data)), "RGB" if channels == 3 else "L"
+    image.load()
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _without_nulls(value: Any, shape: Shape) -> Any:
@@ -51,6 +61,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
     :param readahead: Let the system read ahead in LMDBs, which can speed up a first pass on network storage.
     :param signals: The signals that items have, each under its name; all but embeddings when left out. A null is NaN,
         empty text or False, so that items can share a batch.
+    :param decode: With `pil`, `image` is a PIL image.
+    :param fields: More for items to have: `sha256`, the original's hash, and `meta`, the row's metadata as JSON text.
     """
 
     _per_picture: ClassVar[bool] = True
@@ -66,6 +78,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
         channels: int | None = None,
         readahead: bool = False,
         signals: Sequence[str] | None = None,
+        decode: Decode = "tensor",
+        fields: Sequence[str] = (),
     ) -> None:
         self.release = open_release(release) if isinstance(release, str) else release
         self._contents = self.release._contents
@@ -73,6 +87,12 @@ class ImageDataset(Dataset[dict[str, Any]]):
             self._contents.require_size(size)
         if channels not in (None, 1, 3):
             raise InputError(f"channels must be 1 or 3, not {channels!r}")
+        if decode not in ("tensor", "pil"):
+            raise InputError(f"decode must be 'tensor' or 'pil', not {decode!r}")
+        self._fields = [fields] if isinstance(fields, str) else list(fields)
+        if unknown := [name for name in self._fields if name not in _FIELDS]:
+            raise InputError(f"fields can have {' and '.join(_FIELDS)}, not {unknown[0]!r}; signals go in `signals`")
+        self._decode = _decode if decode == "tensor" else _decode_with_pillow
         self.transform = transform
         self.target_transform = target_transform
         self._size = size
@@ -84,16 +104,44 @@ class ImageDataset(Dataset[dict[str, Any]]):
             raise InputError(f"{self._contents.ref} has no signal {unknown[0]!r}; it has {', '.join(shapes) or 'none'}")
         self._signals = without_vectors(shapes) if signals is None else {name: shapes[name] for name in signals}
         self._new_labels: list[int] | None = None  # In a mixture, the number that each of its labels gets.
-        self._samples = Samples(self._contents, split, self._per_picture)
+        self._samples = Samples(self._contents, split, self._per_picture, "meta" in self._fields)
+        self._stream = Stream(self._samples, size, self._signals)
+        self._is_remote = self._contents.corpus.is_remote
+        self._lease = self._contents.lease()
+        if self._is_remote:
+            with self._contents.loss_explained():
+                self._stream.warn_if_it_would_thrash()
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._item(self._samples.line(index))
+        if isinstance(index, Fetched):
+            return self._item(*index.sample)
+        if self._is_remote:
+            return self._item(*self._stream.read([range(len(self))[index]])[0])
+        try:
+            line, contents = self._samples.line(index), self._contents
+            image = contents.image(line, self._size, self._readahead)
+            signals = contents.signals.values(line, self._signals)
+        except CheckError:
+            with self._contents.loss_explained():
+                raise
+        return self._item(line, image, signals)
 
-    def _item(self, line: IndexLine) -> dict[str, Any]:
-        image = _decode(self._contents.image(line, self._size, self._readahead), self._channels)
+    def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Any]]:
+        """For a `DataLoader`, which so makes a batch's requests to S3 all at once."""
+        return [self[index] for index in (fetched_now(self, indexes) if self._is_remote else indexes)]
+
+    def _neighbours(self, indexes: Sequence[int]) -> list[list[int]]:
+        inside = [index for index in map(int, indexes) if 0 <= index < len(self)]
+        return self._stream.neighbours(inside) if self._is_remote and inside else []
+
+    def _fetch(self, group: list[int], ranks: int) -> list[Sample]:
+        return self._stream.read(group, ranks)
+
+    def _item(self, line: IndexLine, data: bytes, signals: dict[str, Any]) -> dict[str, Any]:
+        image = self._decode(data, self._channels)
         targets: dict[str, Any] = {}
         if self._traits.has_labels:
             label = line["label"]
@@ -102,8 +150,9 @@ class ImageDataset(Dataset[dict[str, Any]]):
             targets["attributes"] = torch.tensor([float(bit) for bit in line["attributes"]])
         if self.target_transform:
             targets = {name: self.target_transform(target) for name, target in targets.items()}
-        for name, value in self._contents.signals.values(line, self._signals).items():
+        for name, value in signals.items():
             targets[name] = _without_nulls(value, self._signals[name])
+        targets |= {name: line[name] for name in self._fields}
         return {"image": self.transform(image) if self.transform else image, "ref": line["ref"], **targets}
 
     def _shapes(self) -> np.ndarray:
@@ -128,5 +177,5 @@ class CaptionDataset(ImageDataset):
 
     _per_picture = False
 
-    def _item(self, line: IndexLine) -> dict[str, Any]:
-        return {**super()._item(line), "text": line["text"] or "", "id": line["id"]}
+    def _item(self, line: IndexLine, data: bytes, signals: dict[str, Any]) -> dict[str, Any]:
+        return {**super()._item(line, data, signals), "text": line["text"] or "", "id": line["id"]}

@@ -1,7 +1,7 @@
 """Train and validation loaders in one call."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,75 +9,13 @@ from torch.utils.data import DataLoader
 
 from prep_ops.errors import InputError
 from prep_ops.releases.release import Release, open_release
-from prep_ops.torch.datasets import CaptionDataset, ImageDataset, Transform
+from prep_ops.torch.collate import collate
+from prep_ops.torch.datasets import CaptionDataset, Decode, ImageDataset, Transform
+from prep_ops.torch.loaders import RankLoader, ResumableLoader
 from prep_ops.torch.mixture import Mixture, merged_classes
 from prep_ops.torch.order import Order
-from prep_ops.torch.samplers import PlainSampler, RankSampler, ShapeSampler, StepsTaken
-
-
-class ResumableLoader(DataLoader[dict[str, Any]]):
-    """The training loader that `dataloaders` gives. Every pass is a whole new epoch, however the last one ended.
-
-    Only the first pass after `load_state_dict` is shorter: it gives what the saved epoch had left.
-    """
-
-    def __init__(
-        self, dataset: Any, sampler: RankSampler, identity: dict[str, Any], classes: list[str], **arguments: Any
-    ) -> None:
-        super().__init__(dataset, batch_sampler=sampler, **arguments)
-        self._sampler = sampler
-        self._identity = identity
-        self._classes = classes
-        self._steps = 0  # Counted here, not in the sampler, which workers run ahead of.
-        self._pass = object()
-
-    @property
-    def epoch(self) -> int:
-        return self._sampler._epoch
-
-    @property
-    def classes(self) -> list[str]:
-        """Class names, by label. Mixed corpora share one list, merged by name."""
-        return list(self._classes)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Naming the epoch that was just resumed keeps its place."""
-        if epoch != self.epoch or self._steps:
-            self._go_to(epoch, [])
-
-    def _go_to(self, epoch: int, taken: list[StepsTaken]) -> None:
-        self._sampler._epoch, self._sampler._taken, self._steps, self._pass = epoch, taken, 0, object()
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._steps:  # The last pass was left early.
-            self._go_to(self.epoch + 1, [])
-        this_pass, length = self._pass, len(self)
-        for batch in super().__iter__() if length else ():
-            if self._pass is this_pass:
-                self._steps += 1
-                if self._steps == length:  # Now, since a caller that counts batches does not ask for another.
-                    self._go_to(self.epoch + 1, [])
-            yield batch
-        if self._pass is this_pass:
-            self._go_to(self.epoch + 1, [])
-
-    def state_dict(self) -> dict[str, Any]:
-        """Plain data, and the same on every rank that has taken as many steps."""
-        current = StepsTaken(self._sampler._world_size, self._sampler.batch_size, self._steps)
-        taken = self._sampler._taken + [current] * bool(self._steps)
-        return {"version": 1, **self._identity, "epoch": self.epoch, "stints": [list(each) for each in taken]}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume at the first unseen sample, with any number of ranks."""
-        state = {"content": self._identity["content"], **state}  # The first states did not say.
-        for name, value in {"version": 1, **self._identity}.items():
-            if state.get(name) != value:
-                raise InputError(
-                    f"cannot resume: the state has {name} = {state.get(name)!r}, and this loader {value!r}"
-                )
-        self._go_to(state["epoch"], [StepsTaken(*each) for each in state["stints"]])
-        if state["stints"] and not len(self):
-            self._go_to(self.epoch + 1, [])
+from prep_ops.torch.runs import RunSampler
+from prep_ops.torch.samplers import PlainSampler, RankLayout, RankSampler, ShapeSampler
 
 
 def dataloaders(
@@ -97,6 +35,8 @@ def dataloaders(
     buckets: bool = False,
     shuffle_block: int | None = None,
     signals: Sequence[str] | None = None,
+    decode: Decode = "tensor",
+    fields: Sequence[str] = (),
     rank: int | None = None,
     world_size: int | None = None,
     **loader_arguments: Any,
@@ -110,8 +50,10 @@ def dataloaders(
     :param validation_transform: `transform` when left out.
     :param drop_last: Leave out the training samples that do not fill a last batch on every rank.
     :param buckets: Give each batch one shape.
-    :param shuffle_block: Shuffle blocks of this many neighbours, and within them, to keep reads local.
+    :param shuffle_block: Shuffle blocks of this many neighbours, and within them, to keep reads from a slow disk local.
     :param signals: The signals that batches have; all but embeddings when left out.
+    :param decode: With `pil`, transforms get a PIL image, and a batch lists any that are left.
+    :param fields: More for batches to have: `sha256` and `meta`.
     :param loader_arguments: For `DataLoader`, such as `num_workers`.
     """
     shares = dict(corpora) if isinstance(corpora, Mapping) else {corpora: 1.0}
@@ -137,19 +79,25 @@ def dataloaders(
             target_transform=target_transform,
             channels=channels,
             signals=signals,
+            decode=decode,
+            fields=fields,
         )
         made._new_labels = renumberings[releases.index(release)]
         return made
 
-    def dealt(datasets: list[ImageDataset], order: Order, is_training: bool) -> tuple[Any, RankSampler]:
-        layout = batch_size, drop_last and is_training, is_training, rank, world_size
+    def dealt(datasets: list[ImageDataset], order: Order, is_training: bool) -> tuple[Any, RankSampler, bool]:
+        layout = RankLayout(batch_size, drop_last and is_training, is_training, rank, world_size)
         joined = datasets[0] if len(datasets) == 1 else Mixture(datasets)
+        is_remote = any(each._is_remote for each in datasets)
+        sampler: RankSampler = PlainSampler(order, layout)
         if buckets:
             shapes = np.concatenate([each._shapes() for each in datasets])
-            return joined, ShapeSampler(shapes, order, seed if is_training else None, *layout)
-        return joined, PlainSampler(order, *layout)
+            sampler = ShapeSampler(shapes, order, seed if is_training else None, layout)
+        elif is_training and not shuffle_block:
+            sampler = RunSampler(order, [each._stream for each in datasets], seed, is_remote, layout)
+        return joined, sampler, is_remote
 
-    arguments = {"collate_fn": collate_fn, **loader_arguments}
+    arguments = {"collate_fn": collate_fn or collate, **loader_arguments}
     training = [dataset(release, "train", transform) for release in releases]
     weights = [float(share) for share in shares.values()] if len(shares) > 1 else None
     order = Order([len(each) for each in training], weights, seed, shuffle_block)
@@ -167,5 +115,4 @@ def dataloaders(
         held_out := [dataset(release, split, validation_transform or transform) for release, split in splits if split]
     ):
         return train, None
-    joined, sampler = dealt(held_out, Order([len(each) for each in held_out]), is_training=False)
-    return train, DataLoader(joined, batch_sampler=sampler, **arguments)
+    return train, RankLoader(*dealt(held_out, Order([len(each) for each in held_out]), is_training=False), **arguments)

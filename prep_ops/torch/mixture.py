@@ -1,12 +1,16 @@
 """Several corpora as one data set, with one list of classes."""
 
+import bisect
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from torch.utils.data import ConcatDataset
 
 from prep_ops.releases.release import Release
+from prep_ops.releases.streaming import Sample
 from prep_ops.torch.datasets import ImageDataset
+from prep_ops.torch.fetching import Fetched, fetched, fetched_now
 
 
 def _class_names(release: Release) -> list[str]:
@@ -41,6 +45,7 @@ class Mixture(ConcatDataset[dict[str, Any]]):
 
     def __init__(self, datasets: list[ImageDataset]) -> None:
         super().__init__(datasets)
+        self._members, self._starts = datasets, [0, *self.cumulative_sizes[:-1]]
         traits = [dataset._traits for dataset in datasets]
         self._uneven = ["label"] * (not all(each.has_labels for each in traits))
         self._uneven += ["attributes"] * any(each.attributes != traits[0].attributes for each in traits)
@@ -53,4 +58,27 @@ class Mixture(ConcatDataset[dict[str, Any]]):
         ]
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {name: value for name, value in super().__getitem__(index).items() if name not in self._uneven}
+        if isinstance(index, Fetched):
+            dataset, start = self._owner(index)
+            item = dataset[fetched(index - start, index.sample)]
+        else:
+            item = super().__getitem__(index)
+        return {name: value for name, value in item.items() if name not in self._uneven}
+
+    def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Any]]:
+        return [self[index] for index in fetched_now(self, indexes)]
+
+    def _owner(self, index: int) -> tuple[ImageDataset, int]:
+        number = bisect.bisect_right(self.cumulative_sizes, index)
+        return self._members[number], self._starts[number]
+
+    def _neighbours(self, indexes: Sequence[int]) -> list[list[int]]:
+        return [
+            [start + index for index in group]
+            for dataset, start in zip(self._members, self._starts, strict=True)
+            for group in dataset._neighbours([index - start for index in indexes])
+        ]
+
+    def _fetch(self, group: list[int], ranks: int) -> list[Sample]:
+        dataset, start = self._owner(group[0])
+        return dataset._fetch([index - start for index in group], ranks)

@@ -44,12 +44,17 @@ class Order:
     ) -> None:
         """Without a seed, the order is the data sets' own."""
         self.size = sum(sizes)
-        self._sizes = sizes
+        self.sizes = sizes
         self._seed = seed
         self._block = block
         self._bounds = (
             np.rint(np.cumsum([0, *weights]) / sum(weights) * self.size).astype(np.int64) if weights else None
         )
+
+    @property
+    def shares(self) -> np.ndarray:
+        """How many samples each data set gives to an epoch."""
+        return np.array(self.sizes) if self._bounds is None else np.diff(self._bounds)
 
     def indexes(self, epoch: int, positions: np.ndarray) -> np.ndarray:
         if self._seed is None:
@@ -60,7 +65,7 @@ class Order:
         # Each data set gives its share of the epoch from an endless run of its own shuffles, so none is drawn twice
         # before all of its samples have been.
         indexes, offset = np.empty_like(drawn), 0
-        for number, size in enumerate(self._sizes):
+        for number, size in enumerate(self.sizes):
             low, high = self._bounds[number : number + 2]
             ours = (low <= drawn) & (drawn < high)
             cycle, position = np.divmod(drawn[ours] - low + epoch * (high - low), size)

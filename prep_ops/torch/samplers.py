@@ -1,18 +1,23 @@
 """Dealing an epoch's samples to ranks in batches, so that each rank gets the same number of them."""
 
 import itertools
+import warnings
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch.distributed
+from torch import distributed
 from torch.utils.data import Sampler
 
+from prep_ops.concurrency import batched
 from prep_ops.errors import InputError
 from prep_ops.torch.datasets import ImageDataset
+from prep_ops.torch.frameworks import refuse_second_dealing
 from prep_ops.torch.order import Order, permute
 
 _STEPS_AT_ONCE = 64
+_SAMPLES_IN_A_WINDOW = 512
 
 
 class StepsTaken(NamedTuple):
@@ -23,41 +28,73 @@ class StepsTaken(NamedTuple):
     steps: int
 
 
-class RankSampler(Sampler[list[int]]):
+class RankLayout:
+    """How batches are dealt. What is not given comes from `torch.distributed`, which a framework may start late."""
+
     def __init__(
         self, batch_size: int, drop_last: bool, may_repeat: bool, rank: int | None, world_size: int | None
     ) -> None:
-        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if world_size is None:
-            world_size = torch.distributed.get_world_size() if is_distributed else 1
-        if rank is None:
-            rank = torch.distributed.get_rank() if is_distributed else 0
-        if batch_size < 1 or not 0 <= rank < world_size:
-            raise InputError(f"cannot deal batches of {batch_size} to rank {rank} of {world_size}")
-        self.batch_size = batch_size
-        self._drop_last = drop_last
-        self._may_repeat = may_repeat
-        self._rank = rank
-        self._world_size = world_size
+        self.batch_size, self.drop_last, self.may_repeat = batch_size, drop_last, may_repeat
+        self.rank, self.world_size = rank, world_size
+        self.is_given = world_size is not None
+        _ = self.place
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """The rank, and the number of ranks."""
+        if None in (self.rank, self.world_size) and distributed.is_available() and distributed.is_initialized():
+            self.rank = distributed.get_rank() if self.rank is None else self.rank
+            self.world_size = distributed.get_world_size() if self.world_size is None else self.world_size
+        rank, world_size = self.rank or 0, 1 if self.world_size is None else self.world_size
+        if self.batch_size < 1 or not 0 <= rank < world_size:
+            raise InputError(f"cannot deal batches of {self.batch_size} to rank {rank} of {world_size}")
+        return rank, world_size
+
+
+class RankSampler(Sampler[list[int]]):
+    runs: list[int] | None = None  # See runs.py.
+
+    def __init__(self, layout: RankLayout) -> None:
+        self.layout = layout
+        self.batch_size = layout.batch_size
+        self._drop_last = layout.drop_last
         self._epoch = 0
         self._taken: list[StepsTaken] = []
 
+    @property
+    def sampler(self) -> "RankSampler":
+        """Where frameworks look for `set_epoch`."""
+        return self
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
     def set_epoch(self, epoch: int) -> None:
         if epoch != self._epoch:
-            self._epoch, self._taken = epoch, []
+            self.go_to(epoch, [])
+
+    def go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
+        self._epoch, self._taken = epoch, taken
+
+    def windows(self) -> Iterator[list[list[int]]]:
+        """The epoch's remaining batches, in groups that are worth fetching together."""
+        return batched(iter(self), max(2, _SAMPLES_IN_A_WINDOW // self.batch_size))
+
+    def _place(self) -> tuple[int, int]:
+        rank, world_size = self.layout.place
+        refuse_second_dealing(world_size)
+        return rank, world_size
 
     def _require_repeats(self, samples: int, world_size: int) -> None:
-        if not self._may_repeat:
+        if not self.layout.may_repeat:
             raise InputError(
                 f"{samples} samples cannot be dealt once each, in equally many batches, to {world_size} ranks"
             )
 
 
 class PlainSampler(RankSampler):
-    def __init__(
-        self, order: Order, batch_size: int, drop_last: bool, may_repeat: bool, rank: int | None, world_size: int | None
-    ) -> None:
-        super().__init__(batch_size, drop_last, may_repeat, rank, world_size)
+    def __init__(self, order: Order, layout: RankLayout) -> None:
+        super().__init__(layout)
         self._order = order
 
     def _bounds(self, start: int, world_size: int, batch_size: int) -> np.ndarray:
@@ -79,7 +116,7 @@ class PlainSampler(RankSampler):
         start = 0
         for taken in self._taken:
             start = int(self._bounds(start, taken.world_size, taken.batch_size)[taken.steps])
-        return self._bounds(start, self._world_size, self.batch_size)
+        return self._bounds(start, self._place()[1], self.batch_size)
 
     def __len__(self) -> int:
         return len(self._remaining()) - 1
@@ -88,34 +125,37 @@ class PlainSampler(RankSampler):
         return self._batches(self._remaining(), self._epoch)
 
     def _batches(self, bounds: np.ndarray, epoch: int) -> Iterator[list[int]]:
+        rank, world_size = self.layout.place
         for first in range(0, len(bounds) - 1, _STEPS_AT_ONCE):
             some = bounds[first : first + _STEPS_AT_ONCE + 1].tolist()
             # A rank that would get nothing takes a sample from the start of the epoch again.
             steps = [
-                np.arange(low + self._rank, max(high, low + self._rank + 1), self._world_size)
-                for low, high in itertools.pairwise(some)
+                np.arange(low + rank, max(high, low + rank + 1), world_size) for low, high in itertools.pairwise(some)
             ]
             indexes = iter(self._order.indexes(epoch, np.concatenate(steps) % self._order.size).tolist())
             yield from (list(itertools.islice(indexes, len(step))) for step in steps)
 
 
 class ShapeSampler(RankSampler):
-    def __init__(
-        self,
-        shapes: np.ndarray,
-        order: Order,
-        seed: int | None,
-        batch_size: int,
-        drop_last: bool,
-        may_repeat: bool,
-        rank: int | None,
-        world_size: int | None,
-    ) -> None:
-        super().__init__(batch_size, drop_last, may_repeat, rank, world_size)
+    def __init__(self, shapes: np.ndarray, order: Order, seed: int | None, layout: RankLayout) -> None:
+        super().__init__(layout)
         self._shapes = np.unique(shapes, return_inverse=True)[1].astype(np.int32)
         self._order = order
         self._seed = seed
         self._dealt: tuple[object, list[np.ndarray]] = (None, [])
+        if layout.drop_last:
+            self._warn_of_small_buckets()
+
+    def _warn_of_small_buckets(self) -> None:
+        counts, size = np.bincount(self._shapes), self.batch_size
+        lost, small = int((counts % size).sum()), counts[counts < size]
+        if lost >= size or len(small):
+            never = f"; {small.sum():,} of them are in {len(small):,} buckets smaller than a batch, and never come"
+            warnings.warn(
+                f"drop_last leaves out {lost:,} of {counts.sum():,} samples in each epoch, since each shape's last "
+                f"batch is short{never * bool(len(small))}. Use drop_last=False, or a smaller batch_size",
+                stacklevel=4,
+            )
 
     def _epoch_batches(self) -> list[np.ndarray]:
         indexes = self._order.indexes(self._epoch, np.arange(self._order.size))
@@ -146,13 +186,14 @@ class ShapeSampler(RankSampler):
         return batches
 
     def _remaining(self) -> list[np.ndarray]:
-        if self._dealt[0] != (state := (self._epoch, tuple(self._taken))):
+        rank, world_size = self._place()
+        if self._dealt[0] != (state := (self._epoch, tuple(self._taken), rank, world_size)):
             batches = self._epoch_batches()
             for taken in self._taken:
                 if taken.batch_size != self.batch_size:
                     raise InputError(f"an epoch in buckets must resume with its own batch size, {taken.batch_size}")
                 batches = self._evened(batches, taken.world_size)[taken.steps * taken.world_size :]
-            self._dealt = state, self._evened(batches, self._world_size)[self._rank :: self._world_size]
+            self._dealt = state, self._evened(batches, world_size)[rank::world_size]
         return self._dealt[1]
 
     def __len__(self) -> int:
@@ -180,6 +221,5 @@ class BucketBatchSampler(ShapeSampler):
         world_size: int | None = None,
     ) -> None:
         key = seed if shuffle else None
-        super().__init__(
-            dataset._shapes(), Order([len(dataset)], seed=key), key, batch_size, drop_last, True, rank, world_size
-        )
+        layout = RankLayout(batch_size, drop_last, True, rank, world_size)
+        super().__init__(dataset._shapes(), Order([len(dataset)], seed=key), key, layout)

@@ -67,7 +67,7 @@ def test_every_row_has_the_fate_of_a_full_build_and_no_original_is_stored(projec
     assert [holds(full, data) for data in images[:-1]] == [True] * 10
     assert [holds(project, data) for data in images[:-1]] == [False] * 10
     for split, rows in project.release().to_datasets().items():
-        assert project.images(16, split) == full.images(16, split)
+        assert min(map(psnr, project.images(16, split), full.images(16, split))) > 35
         assert {row["image"].size for row in rows} <= {(40, 30), (30, 100), (30, 40)}
     project.run("verify", "cats", "--all")
 

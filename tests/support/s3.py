@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import requests
 
@@ -72,6 +73,18 @@ class _Relay(Handler):
             if name.lower() not in ("connection", "server", "date", "content-length")
         }
         self.reply(status, body, Content_Length=headers.get("Content-Length", len(body)), **kept)
+
+
+def upload_folder(folder, url):
+    """A store is the same on S3, and is built far sooner on disk."""
+    for path in Path(folder).rglob("*"):
+        if path.is_file():
+            put(f"{url}/{path.relative_to(folder)}", path.read_bytes())
+
+
+def refuse(request, status, code):
+    request.reply(status, f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode())
+    return True
 
 
 class S3Proxy(Site):

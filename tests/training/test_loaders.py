@@ -11,6 +11,7 @@ import pytest
 import tokenizers
 import transformers
 from torch.utils.data import DataLoader
+from torchvision import transforms
 
 from demo.local_airflow import free_port
 from prep_ops import InputError
@@ -260,3 +261,35 @@ def test_mixed_corpora_get_one_list_of_classes(tmp_path):
     assert train.classes == ["cat", "dog", "bus"]
     for (batch,) in (train, validation):
         assert [train.classes[n - 10] for n in batch["label"]] == [ref.split("/")[1] for ref in batch["ref"]]
+
+
+def test_pil_images_hashes_and_metadata_come_on_request(project):
+    line = project.index()[0]
+    item = CaptionDataset(project.release(), decode="pil", fields=["sha256", "meta"], channels=1)[0]
+    assert (item["image"].mode, item["image"].size, item["sha256"], item["meta"]) == (
+        "L",
+        (40, 30),
+        line["sha256"],
+        line["meta"],
+    )
+
+    listed = next(iter(dataloaders(project.release(), batch_size=9, decode="pil", fields=["sha256"])[0]))
+    assert ({image.mode for image in listed["image"]}, len(listed["sha256"])) == ({"RGB"}, 9)
+    transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+    train, _ = dataloaders(project.release(), batch_size=9, decode="pil", transform=transform)
+    assert next(iter(train))["image"].shape == (9, 3, 8, 8)
+    for wrong, message in (({"decode": "numpy"}, "'tensor' or 'pil'"), ({"fields": ["url"]}, "not 'url'")):
+        with pytest.raises(InputError, match=message):
+            CaptionDataset(project.release(), **wrong)
+
+
+def test_mixed_shapes_and_small_buckets_are_explained(project, tokenizer, recwarn):
+    for collate in (None, TextCollate(tokenizer)):
+        with pytest.raises(InputError, match=r"3 shapes, such as \(3, 26, 36\).*buckets=True"):
+            next(iter(dataloaders(project.release(), size=32, batch_size=20, collate_fn=collate)[0]))
+
+    ranks(project.release(), 1, batch_size=6, buckets=True, drop_last=True)
+    assert not any("drop_last" in str(each.message) for each in recwarn)
+    with pytest.warns(UserWarning, match="leaves out 24 of 37 samples.*24 of them are in 2 buckets"):
+        ((train, _),) = ranks(project.release(), 1, batch_size=13, buckets=True, drop_last=True)
+    assert len(texts(train)) == 13

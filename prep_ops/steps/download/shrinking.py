@@ -28,6 +28,6 @@ def shrunk_lines(
         place = conversion.add(line, picture)
         assert place
         if not line.true_size:
-            facts = {"width": picture.width, "height": picture.height, "md5": picture.md5, "sha1": picture.sha1}
-            line = line._replace(file_bytes=line.length, **facts)
+            line = line._replace(width=picture.width, height=picture.height, file_bytes=line.length)
+            line = line._replace(md5=picture.md5, sha1=picture.sha1)
         yield line.stored_at(place)._replace(shrunk_sha256=place.sha256)

@@ -1,7 +1,6 @@
 """A dry run: what a build would do, worked out by the build's own rules and gates from what the store has."""
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,7 +48,7 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         tables = [*paths, *map(Path, planner.listing.new_paths())]
         resharded = _shard_bytes(corpus, db, drawn, selection, index, parts)
         rewritten = resharded + _bytes_not_stored(corpus, tables)
-        row_tables = sum(os.path.getsize(path) for path in (*paths, *drawn.judging.listing_paths))
+        row_tables = sum(path.stat().st_size for path in (*paths, *map(Path, drawn.judging.listing_paths)))
         disk = disk_forecast(db, drawn, index, row_tables)
     resizing = run.outputs.resizing
     packs = [results["pack"] for results in drawn.stale if "lmdb" not in results]

@@ -1,6 +1,7 @@
 """One clean-up, from its survey to its report."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from prep_ops.errors import DiskFullError, disk_errors_explained
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 def collect_garbage(
     corpus: Repository, keep_last: int | None = None, keep_days: float | None = None, dry_run: bool = False
 ) -> dict[str, Any]:
-    """`yielded` names the build that made it stop, if one did. A later run picks up where it left off.
+    """`yielded` names the build or the reader that made it stop, if one did. A later run picks up where it left off.
 
     `files` and `bytes` count what goes outright, and not what is replaced by a merged or compacted part.
     """
@@ -29,7 +30,7 @@ def collect_garbage(
     usual = built.outputs if built else Retention()
     keep_last, keep_days = keep_last or usual.keep_last, usual.keep_days if keep_days is None else keep_days
     report: dict[str, Any] = {"name": corpus.name, "dry_run": dry_run, "yielded": None}
-    report |= {"merged_parts": 0, "compacted_parts": 0, "retired": [], "files": 0, "bytes": 0}
+    report |= {"merged_parts": 0, "compacted_parts": 0, "retired": [], "kept_for_readers": [], "files": 0, "bytes": 0}
     try:
         with scratch_folder_anywhere() as scratch, database(scratch) as db:
             # Deleting comes first and writes nothing but its lease, so it works on a full disk.
@@ -39,9 +40,10 @@ def collect_garbage(
             else:
                 with deleting(corpus) as check:
                     survey = GarbageSurvey(corpus, db, keep_last, keep_days, scratch)
-                    delete_garbage(corpus, survey.garbage, check)
+                    _delete(corpus, survey, check)
             files, rewrites = survey.garbage.files, plan_rewrites(corpus, survey)
             report |= {"retired": survey.retired, "files": len(files), "bytes": sum(files.values())}
+            report["kept_for_readers"] = survey.kept_for_readers
             if not dry_run:
                 # Rewriting deletes nothing, so it holds only a builder's lease and no build has to wait for it.
                 with disk_errors_explained(), building(corpus):
@@ -50,7 +52,7 @@ def collect_garbage(
             report |= {"merged_parts": sum(map(len, rewrites.merges)), "compacted_parts": len(rewrites.compactions)}
             if any(rewrites) and not dry_run:
                 with deleting(corpus) as check:
-                    delete_garbage(corpus, GarbageSurvey(corpus, db, None, keep_days, scratch).garbage, check)
+                    _delete(corpus, GarbageSurvey(corpus, db, None, keep_days, scratch), check)
     except BusyError as busy:
         report["yielded"] = str(busy)
     except DiskFullError as error:
@@ -58,3 +60,11 @@ def collect_garbage(
             raise
         log.warning("There is still no room to merge or compact parts: %s", error)
     return report
+
+
+def _delete(corpus: Repository, survey: GarbageSurvey, require_no_build: Callable[[], None]) -> None:
+    def check() -> None:
+        require_no_build()
+        survey.require_no_new_reader()
+
+    delete_garbage(corpus, survey.garbage, check)

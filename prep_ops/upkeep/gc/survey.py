@@ -6,7 +6,9 @@ from pathlib import Path
 from prep_ops.formats.sql import Database
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_pointer, manifest_path, pointed_at
+from prep_ops.releases.leases import BusyError
 from prep_ops.releases.model import Manifest
+from prep_ops.releases.readers import READERS, Opened, live_readers
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
 from prep_ops.steps.stage import Stage
@@ -31,10 +33,17 @@ class GarbageSurvey:
         self.latest = pointed_at(corpus, pointer) if pointer else None
         everything = list(corpus.load_all(Manifest, "releases"))
         self.parts = {each.id: Contents(corpus, each).part_keys() for each in everything}
-        self.releases = self._retained(everything, keep_last) if keep_last else everything
+        reader_names = corpus.names(READERS)
+        self._readers = live_readers(corpus, reader_names)
+        self._seen_readers = set(reader_names)
+        in_use = {opened.release for opened in self._readers.values()}
+        retained = {each.id for each in (self._retained(everything, keep_last) if keep_last else everything)}
+        self.kept_for_readers = [each.id for each in everything if each.id in in_use - retained]
+        self.releases = [each for each in everything if each.id in retained | in_use]
         kept = {manifest.id for manifest in self.releases}
         self.retired = [manifest.id for manifest in everything if manifest.id not in kept]
         layouts = self._live_layouts(kept)
+        self._staying = {Opened(each.id, each.revision) for each in (*self.releases, *layouts.values())}
         # The last build that was accepted says what the source needs; later ones hold what was fetched since.
         all_runs = list(corpus.load_all(Run, "runs"))
         runs = [run for run in all_runs if run.planned >= self._accepted]
@@ -60,6 +69,7 @@ class GarbageSurvey:
         going = [
             *(f"layouts/{name}.json" for name in corpus.names("layouts") if name not in layouts),
             *map(manifest_path, self.retired),
+            *(f"{READERS}/{name}.json" for name in reader_names if name not in self._readers),
             *(run.path for run in all_runs if run.planned < self._accepted),
             *(f"refused/{name}.json" for name in corpus.names("refused") if self._is_settled(name)),
         ]
@@ -78,8 +88,17 @@ class GarbageSurvey:
     def _live_layouts(self, releases: set[str]) -> dict[str, Manifest]:
         """A reader that opened a release before it was rewritten has as long as one of a superseded release."""
         names = ((name, *name.split("_")) for name in self._corpus.names("layouts"))
-        live = (name for name, release, since in names if release in releases and id_time(since) > self._cutoff)
-        return {name: found for name in live if (found := self._corpus.load(Manifest, f"layouts/{name}.json"))}
+        is_recent = {name: id_time(since) > self._cutoff for name, release, since in names if release in releases}
+        found = ((name, self._corpus.load(Manifest, f"layouts/{name}.json")) for name in is_recent)
+        in_use = set(self._readers.values())
+        return {name: each for name, each in found if each and (is_recent[name] or (each.id, each.revision) in in_use)}
+
+    def require_no_new_reader(self) -> None:
+        """Of what is about to go. A reader writes its lease before it reads, and does not wait for gc."""
+        names = [name for name in self._corpus.names(READERS) if name not in self._seen_readers]
+        if late := set(live_readers(self._corpus, names).values()) - self._staying:
+            raise BusyError(f"a reader has just opened {self._corpus.name}@{min(late).release}")
+        self._seen_readers.update(names)
 
     def _is_settled(self, refusal: str) -> bool:
         return refusal < self._accepted and id_time(refusal) <= self._cutoff

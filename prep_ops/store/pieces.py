@@ -1,0 +1,98 @@
+"""Reading checked pieces of remote files by range, with one request for those that lie close together."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from prep_ops.errors import CheckError, StoreError
+from prep_ops.store.documents import Blob
+from prep_ops.store.repository import Repository
+
+
+class Piece(NamedTuple):
+    file: Blob
+    offset: int
+    length: int
+    is_sound: Callable[[bytes], bool]
+
+
+class Economy(NamedTuple):
+    keeps: bool = False  # Whether what is fetched goes into the machine's cache.
+    spare_share: float = 0  # The unwanted bytes that may be read to save requests, as a share of the wanted ones.
+    spare_less: float = 0  # That allowance shrinks by this many bytes for each piece that is asked for.
+
+
+def read_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[bytes]:
+    by_file: dict[str, dict[int, Piece]] = defaultdict(dict)
+    for piece in pieces:
+        by_file[piece.file.path][piece.offset] = piece
+    found = {}
+    for path, by_offset in by_file.items():
+        some = [by_offset[offset] for offset in sorted(by_offset)]
+        cached = _cached(corpus, some) if corpus.is_remote else {}
+        missing = [piece for piece in some if piece.offset not in cached]
+        spare = sum(piece.length * economy.spare_share - economy.spare_less for piece in missing)
+        for request in _requests(missing, spare):
+            cached |= _fetched(corpus, request, economy.keeps)
+        found[path] = cached
+    return [found[piece.file.path][piece.offset] for piece in pieces]
+
+
+def damage_in(corpus: Repository, piece: Piece) -> CheckError:
+    return corpus.damage(
+        corpus.fault(piece.file, rehash=False)
+        or f"{corpus.describe(piece.file.path)} is damaged: "
+        f"the image at byte {piece.offset} does not match its checksum"
+    )
+
+
+def _cached(corpus: Repository, pieces: list[Piece]) -> dict[int, bytes]:
+    """A hole fails its checksum as damage does, so nothing need record which ranges a copy has."""
+    cache, file, found = corpus.cache, pieces[0].file, {}
+    if path := cache.find(file.path, file.size) or cache.find(cache.pieces_key(file.path), file.size):
+        with suppress(FileNotFoundError), open(path, "rb", buffering=0) as copy:
+            for piece in pieces:
+                if piece.is_sound(data := os.pread(copy.fileno(), piece.length, piece.offset)):
+                    found[piece.offset] = data
+    return found
+
+
+def _requests(pieces: list[Piece], spare: float) -> list[list[Piece]]:
+    """The narrowest gaps are read too, for as long as the spare bytes last."""
+    gaps = [after.offset - before.offset - before.length for before, after in itertools.pairwise(pieces)]
+    narrowest_first = sorted(range(len(gaps)), key=gaps.__getitem__)
+    totals = itertools.accumulate(gaps[at] for at in narrowest_first)
+    cuts = sorted(at + 1 for at, total in zip(narrowest_first, totals, strict=True) if total > max(spare, 0))
+    return [pieces[first:end] for first, end in itertools.pairwise([0, *cuts, len(pieces)]) if first < end]
+
+
+def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, bytes]:
+    file, start = pieces[0].file, pieces[0].offset
+    for _ in range(2):  # Once more, in case the damage was done on the way.
+        try:
+            data = corpus.store.read_range(corpus.key(file.path), start, pieces[-1].offset + pieces[-1].length - start)
+        except StoreError:
+            if fault := corpus.fault(file, rehash=False):
+                raise corpus.damage(fault) from None
+            raise
+        found = {piece.offset: data[piece.offset - start : piece.offset - start + piece.length] for piece in pieces}
+        if not (unsound := [piece for piece in pieces if not piece.is_sound(found[piece.offset])]):
+            if keeps:
+                _keep(corpus, file, start, data)
+            return found
+    raise damage_in(corpus, unsound[0])
+
+
+def _keep(corpus: Repository, file: Blob, offset: int, data: bytes) -> None:
+    def make_hollow(target: Path) -> None:
+        target.touch()
+        os.truncate(target, file.size)
+
+    cache = corpus.cache
+    # A full disk, or an eviction, costs only a later request.
+    with suppress(OSError), cache.get(cache.pieces_key(file.path), make_hollow, file.size).open("r+b", 0) as copy:
+        os.pwrite(copy.fileno(), data, offset)
