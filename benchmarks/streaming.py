@@ -80,7 +80,6 @@ def _cold_epoch(bench: Bench, endpoint: str, side: str, size: str) -> str:
     cache = str(bench.empty("cache"))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ALLOW_HTTP": "true",
         "AWS_ACCESS_KEY_ID": "bench",
         "AWS_SECRET_ACCESS_KEY": "bench",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -113,6 +112,8 @@ def _loader(side: str, size: str, tars: int, library: Any) -> Any:
         pixels = int(size) if size.isdigit() else None
         return library.dataloaders("bench", store="s3://bucket/ours", size=pixels, **options)[0]
     if side == "litdata":
+        # It has no setting for a server without TLS.
+        library.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
         data = library.StreamingDataset(f"s3://bucket/litdata-{size}", shuffle=True, transform=_as_item)
         return library.StreamingDataLoader(data, **options)
     urls = [f"{os.environ['AWS_ENDPOINT_URL']}/bucket/webdataset-{size}/{number:05}.tar" for number in range(tars)]
