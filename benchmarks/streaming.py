@@ -3,6 +3,7 @@
 import importlib
 import io
 import json
+import math
 import os
 import statistics
 import sys
@@ -25,7 +26,7 @@ _SIDES = ("prep-ops", "litdata", "webdataset")
 
 
 def streaming(bench: Bench) -> Figures:
-    count, figures = bench.count(20_000), {}
+    count, figures = bench.count(20_480), {}
     for number, picture in enumerate(collages(bench.given("photos") / "web", count)):
         (folder := bench.folder / f"photos/{number * _CLASSES // count:03}").mkdir(parents=True, exist_ok=True)
         picture.save(folder / f"{number:05}.jpg", quality=92)
@@ -55,18 +56,21 @@ def _samples(bucket: Path, size: str) -> Iterator[dict[str, Any]]:
 
 def _write_for_peers(bucket: Path, size: str) -> int:
     """In source order. Gives the pictures' bytes."""
+    from litdata import Jpeg
     from litdata.streaming.cache import Cache
 
     (tars := bucket / f"webdataset-{size}").mkdir()
     (chunks := bucket / f"litdata-{size}").mkdir()
-    writer, lengths = Cache(str(chunks), chunk_bytes=_CHUNK_BYTES), []
+    lengths = [len(sample["image"]) for sample in _samples(bucket, size)]
+    # Whole batches, and as many for each worker: litdata is many times slower on a chunk that two workers share.
+    for_a_worker = 2 ** max(0, round(math.log2(sum(lengths) / _CHUNK_BYTES / usable_cores())))
+    each = -(-len(lengths) // (usable_cores() * for_a_worker))
+    writer = Cache(str(chunks), chunk_size=each)
     for number, sample in enumerate(_samples(bucket, size)):
-        writer[number] = sample
-        lengths.append(len(sample["image"]))
+        writer[number] = sample | {"image": Jpeg(bytes=sample["image"], max_quality=None)}
     writer.done()
     writer.merge()
-    shards = -(-sum(lengths) // _CHUNK_BYTES // usable_cores()) * usable_cores()  # As many for each worker.
-    for shard, some in enumerate(batched(enumerate(_samples(bucket, size)), -(-len(lengths) // shards))):
+    for shard, some in enumerate(batched(enumerate(_samples(bucket, size)), each)):
         with tarfile.open(tars / f"{shard:05}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
             for number, sample in some:
                 members = {"jpg": sample["image"], "txt": sample["text"].encode(), "cls": b"%d" % sample["label"]}
@@ -92,16 +96,13 @@ def _cold_epoch(bench: Bench, endpoint: str, side: str, size: str) -> str:
     return timed(command, env=environment).output.splitlines()[-1]
 
 
-def _as_item(sample: dict[str, Any]) -> dict[str, Any]:
-    """The peers get the decoder that litdata advises, which is the quickest that they have."""
+def _from_tar(sample: dict[str, Any]) -> dict[str, Any]:
+    """With the decoder that litdata uses, which is quicker than WebDataset's own."""
     import torch
     from torchvision.io import decode_jpeg
 
-    return sample | {"image": decode_jpeg(torch.frombuffer(sample["image"], dtype=torch.uint8))}
-
-
-def _from_tar(sample: dict[str, Any]) -> dict[str, Any]:
-    return _as_item({"image": sample["jpg"], "text": sample["txt"].decode(), "label": int(sample["cls"])})
+    image = decode_jpeg(torch.frombuffer(sample["jpg"], dtype=torch.uint8))
+    return {"image": image, "text": sample["txt"].decode(), "label": int(sample["cls"])}
 
 
 def _loader(side: str, size: str, tars: int, library: Any) -> Any:
@@ -114,7 +115,7 @@ def _loader(side: str, size: str, tars: int, library: Any) -> Any:
     if side == "litdata":
         # It has no setting for a server without TLS.
         library.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
-        data = library.StreamingDataset(f"s3://bucket/litdata-{size}", shuffle=True, transform=_as_item)
+        data = library.StreamingDataset(f"s3://bucket/litdata-{size}", shuffle=True)
         return library.StreamingDataLoader(data, **options)
     urls = [f"{os.environ['AWS_ENDPOINT_URL']}/bucket/webdataset-{size}/{number:05}.tar" for number in range(tars)]
     return DataLoader(library.WebDataset(urls, shardshuffle=100).shuffle(1000).map(_from_tar), **options)
@@ -126,6 +127,7 @@ def _epoch(side: str, size: str, tars: str) -> Figures:
     start, times, texts, classes = time.perf_counter(), [], set(), []
     for batch in _loader(side, size, int(tars), library):
         times.append(time.perf_counter() - start)
+        require("dimensions of a decoded batch", batch["image"].dim(), 4)
         texts.update(batch["text"])
         classes.append(len(batch["label"].unique()))
     return {

@@ -1,13 +1,15 @@
 """Starting our own processes: the command line, a task's child and image workers."""
 
 import ctypes
+import functools
 import gc
 import os
 import sys
 from pathlib import Path
 
 
-def _keep_freed_memory() -> None:
+@functools.cache
+def keep_freed_memory() -> None:
     """glibc returns each picture's buffers to the system, and then pays page faults to get them back."""
     trim_threshold, mmap_threshold = -1, -3
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -16,7 +18,7 @@ def _keep_freed_memory() -> None:
 
 
 def prepare_own_process() -> None:
-    _keep_freed_memory()
+    keep_freed_memory()
     gc.set_threshold(20_000)  # By default, imports and long lists are walked again and again.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -1,5 +1,6 @@
 """The Parquet tables of a store, and how a long one is cut into segments."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -223,6 +224,14 @@ def to_lines(table: pa.Table) -> list[dict[str, Any]]:
     plain = pa.schema([(field.name, pa.binary(16) if field.type == _KEY else field.type) for field in table.schema])
     lines: list[dict[str, Any]] = table.cast(plain).to_pylist()
     return lines
+
+
+def text_scalar(text: str) -> pa.Scalar:
+    """For comparing with a column. Given a Python string, pyarrow would spend half a second on loading pandas."""
+    data = text.encode()
+    return pa.Array.from_buffers(
+        pa.string(), 1, [None, pa.py_buffer(struct.pack("=2i", 0, len(data))), pa.py_buffer(data)]
+    )[0]
 
 
 def as_numpy(column: pa.ChunkedArray) -> "np.ndarray":

@@ -8,7 +8,7 @@ import numpy as np
 
 from prep_ops.formats.derived import derived_file
 from prep_ops.formats.lmdb_offsets import offsets_table
-from prep_ops.formats.tables import as_numpy, read_table
+from prep_ops.formats.tables import as_numpy, read_table, text_scalar
 from prep_ops.releases.model import Part
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
@@ -54,7 +54,7 @@ class ResizedPictures:
         else:
             source = self._corpus.checked(blob)
         table = read_table(source) if stored else offsets_table(source)
-        ours = table.filter(pc.equal(table["size"], self._size))
+        ours = table.filter(pc.equal(table["size"], text_scalar(self._size)))
         slots = as_numpy(ours["slot"])
         places = np.zeros(slots.max(initial=0) + 1, _PLACE)
         for name in ("offset", "length", "crc32"):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from prep_ops.concurrency import Once, thread_map
 from prep_ops.formats.derived import derived_file
-from prep_ops.formats.tables import as_numpy, read_batches, without_passwords_in
+from prep_ops.formats.tables import as_numpy, read_batches, text_scalar, without_passwords_in
 from prep_ops.releases.contents import Contents, IndexLine
 
 Columns = dict[str, pa.ChunkedArray]
@@ -107,7 +107,7 @@ class Samples:
         schema = pa.schema(map(pq.read_schema(source).field, self._names))
         with pa.OSFile(str(target), "wb") as file, pa.ipc.new_file(file, schema) as writer:
             for batch in map(without_passwords_in, read_batches([source], [*self._names, "split", "first"])):
-                wanted = pc.equal(batch["split"], self._split)
+                wanted = pc.equal(batch["split"], text_scalar(self._split))
                 writer.write(
                     batch.filter(pc.and_(wanted, batch["first"]) if self._per_picture else wanted).select(self._names)
                 )

@@ -15,11 +15,11 @@ from prep_ops.progress import human_bytes
 from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.model import Part
 from prep_ops.releases.samples import Samples
-from prep_ops.store.pieces import Economy, read_pieces
+from prep_ops.store.pieces import Bytes, Economy, view_pieces
 
 Result = TypeVar("Result")
 
-_RUN_BYTES = 2**19
+_RUN_BYTES = 2**20
 _LONGEST_RUN = 64
 _FEWEST_RUNS = 256  # A small split has shorter runs, so that it can still be mixed.
 _MOST_BYTES_READ = 1.25  # For each byte of pictures. It covers the tables, and the padding between an LMDB's values.
@@ -30,7 +30,7 @@ _PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # After botocore's own retries.
 
 class Sample(NamedTuple):
     line: IndexLine
-    image: bytes
+    image: Bytes
     signals: dict[str, Any]
 
 
@@ -123,7 +123,7 @@ class Stream:
     def _read(self, indexes: Sequence[int], economy: Economy) -> list[Sample]:
         contents, by_index = self._contents, self._samples.lines(indexes)
         lines = [by_index[index] for index in indexes]
-        images = read_pieces(contents.corpus, [contents.piece(line, self._size) for line in lines], economy)
+        images = view_pieces(contents.corpus, [contents.piece(line, self._size) for line in lines], economy)
         signals = (contents.signals.values(line, self._signals, economy) for line in lines)
         return list(itertools.starmap(Sample, zip(lines, images, signals, strict=True)))
 

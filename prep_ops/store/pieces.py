@@ -6,18 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
+
+Bytes = bytes | memoryview
 
 
 class Piece(NamedTuple):
     file: Blob
     offset: int
     length: int
-    is_sound: Callable[[bytes], bool]
+    is_sound: Callable[[Any], bool]
 
 
 class Economy(NamedTuple):
@@ -27,6 +29,11 @@ class Economy(NamedTuple):
 
 
 def read_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[bytes]:
+    return list(map(bytes, view_pieces(corpus, pieces, economy)))
+
+
+def view_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[Bytes]:
+    """Without copying them out of the replies, for pieces that wait a while before they are used."""
     by_file: dict[str, dict[int, Piece]] = defaultdict(dict)
     for piece in pieces:
         by_file[piece.file.path][piece.offset] = piece
@@ -50,15 +57,20 @@ def damage_in(corpus: Repository, piece: Piece) -> CheckError:
     )
 
 
-def _cached(corpus: Repository, pieces: list[Piece]) -> dict[int, bytes]:
+def _cached(corpus: Repository, pieces: list[Piece]) -> dict[int, Bytes]:
     """A hole fails its checksum as damage does, so nothing need record which ranges a copy has."""
-    cache, file, found = corpus.cache, pieces[0].file, {}
+    cache, file, found = corpus.cache, pieces[0].file, dict[int, Bytes]()
     if path := cache.find(file.path, file.size) or cache.find(cache.pieces_key(file.path), file.size):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as copy:
-            for piece in pieces:
+            for piece in pieces if _has_data(copy.fileno(), pieces[len(pieces) // 2]) else ():
                 if piece.is_sound(data := os.pread(copy.fileno(), piece.length, piece.offset)):
                     found[piece.offset] = data
     return found
+
+
+def _has_data(descriptor: int, piece: Piece) -> bool:
+    """Neighbours are fetched together, so where one is a hole the others are not worth a look."""
+    return os.pread(descriptor, piece.length, piece.offset) != bytes(piece.length)
 
 
 def _requests(pieces: list[Piece], spare: float) -> list[list[Piece]]:
@@ -70,7 +82,7 @@ def _requests(pieces: list[Piece], spare: float) -> list[list[Piece]]:
     return [pieces[first:end] for first, end in itertools.pairwise([0, *cuts, len(pieces)]) if first < end]
 
 
-def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, bytes]:
+def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, Bytes]:
     file, start = pieces[0].file, pieces[0].offset
     for _ in range(2):  # Once more, in case the damage was done on the way.
         try:
@@ -79,7 +91,8 @@ def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, 
             if fault := corpus.fault(file, rehash=False):
                 raise corpus.damage(fault) from None
             raise
-        found = {piece.offset: data[piece.offset - start : piece.offset - start + piece.length] for piece in pieces}
+        view = memoryview(data)
+        found: dict[int, Bytes] = {piece.offset: view[piece.offset - start :][: piece.length] for piece in pieces}
         if not (unsound := [piece for piece in pieces if not piece.is_sound(found[piece.offset])]):
             if keeps:
                 _keep(corpus, file, start, data)

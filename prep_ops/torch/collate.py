@@ -1,13 +1,17 @@
 """Making a batch of items, and of their captions with any Hugging Face tokenizer or processor."""
 
 import copy
+import ctypes
 from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from prep_ops.errors import InputError
+
+_LIBC = ctypes.CDLL(None)
+_POPULATE_FOR_WRITING = 23  # Linux 5.14. Other systems refuse it, which does no harm.
 
 
 def collate(items: list[Any]) -> Any:
@@ -22,7 +26,18 @@ def collate(items: list[Any]) -> Any:
             "stacked. Give dataloaders buckets=True, so that each batch has one shape; or a transform that crops, such "
             "as image_transform(crop=224); or a `size` whose `lmdb.shape` is crop or pad"
         )
+    if type(first) is torch.Tensor and first.numel() and get_worker_info():
+        rest = default_collate([{name: value for name, value in item.items() if name != "image"} for item in items])
+        return {"image": _stacked_for_the_parent([item["image"] for item in items]), **rest}
     return default_collate(items)
+
+
+def _stacked_for_the_parent(images: list[torch.Tensor]) -> torch.Tensor:
+    """In shared memory, as torch does it. Mapping all of its pages at once is cheaper than a fault for each."""
+    first = images[0]
+    storage = torch.UntypedStorage._new_shared(len(images) * first.nbytes)
+    _LIBC.madvise(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes()), _POPULATE_FOR_WRITING)
+    return torch.stack(images, out=first.new(storage).resize_(len(images), *first.shape))
 
 
 class TextCollate:

@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 import torch
 from PIL import Image
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from prep_ops.errors import CheckError, InputError
 from prep_ops.imaging.geometry import place, stored_size
@@ -19,7 +19,8 @@ from prep_ops.releases.release import Release, open_release
 from prep_ops.releases.samples import Samples
 from prep_ops.releases.signals import without_vectors
 from prep_ops.releases.streaming import Sample, Stream
-from prep_ops.torch.fetching import Fetched, fetched_now
+from prep_ops.startup import keep_freed_memory
+from prep_ops.torch.fetching import Fetched, fetched, fetched_now
 
 Transform = Callable[[Any], Any]
 Decode = Literal["tensor", "pil"]
@@ -119,7 +120,7 @@ class ImageDataset(Dataset[dict[str, Any]]):
         if isinstance(index, Fetched):
             return self._item(*index.sample)
         if self._is_remote:
-            return self._item(*self._stream.read([range(len(self))[index]])[0])
+            return self[fetched(index, self._stream.read([range(len(self))[index]])[0])]
         try:
             line, contents = self._samples.line(index), self._contents
             image = contents.image(line, self._size, self._readahead)
@@ -131,6 +132,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
 
     def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Any]]:
         """For a `DataLoader`, which so makes a batch's requests to S3 all at once."""
+        if get_worker_info():  # The caller's own process is not ours to tune.
+            keep_freed_memory()
         return [self[index] for index in (fetched_now(self, indexes) if self._is_remote else indexes)]
 
     def _neighbours(self, indexes: Sequence[int]) -> list[list[int]]:

@@ -4,27 +4,31 @@ A rank's own process does it, and hands the bytes to its workers with the indexe
 and so to different workers, which could not share a request.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Protocol
+from typing import Any, Protocol
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import StoreError
+from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.streaming import Sample
 
 Window = list[list[int]]  # Batches whose samples are fetched together.
 _REQUESTS_AT_ONCE = 32
+_SHARE_AFTER_A_BATCH = 1 / 16  # Of a window's requests.
 
 
 class Fetched(int):
     """An index that brings its sample with it. It passes through any code that expects a plain one."""
 
-    sample: Sample
+    sample: tuple[IndexLine, bytes, dict[str, Any]]
 
 
 def fetched(index: int, sample: Sample) -> Fetched:
     made = Fetched(index)
-    made.sample = sample
+    made.sample = sample.line, bytes(sample.image), sample.signals
     return made
 
 
@@ -57,34 +61,45 @@ def fetched_ahead(dataset: Fetchable, windows: Iterator[Window], ranks: int) -> 
             failures.append(error)
             raise
 
-    def start(window: Window | None) -> Iterator[list[int]] | None:
-        return _started(dataset, window, lambda group: pool.submit(fetch, group)) if window else None
-
+    coming = (_Coming(dataset, window, lambda group: pool.submit(fetch, group)) for window in windows)
     try:
-        current = start(next(windows, None))
+        current, following = next(coming, None), None
         while current:
-            yield next(current)  # Before the next window takes any of the machine's time.
-            following = start(next(windows, None))
-            yield from current
-            current = following
+            for batch in current.batches:
+                yield current.arrived(batch)
+                # A few requests at a time, so that they never keep a batch that is ready from the machine's cores.
+                if not current.request(_SHARE_AFTER_A_BATCH) and (following := following or next(coming, None)):
+                    following.request(max(_SHARE_AFTER_A_BATCH, 2 / len(current.batches)))
+            current, following = following or next(coming, None), None
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _started(
-    dataset: Fetchable, window: Window, submit: Callable[[list[int]], Future[list[Sample]]]
-) -> Iterator[list[int]]:
-    """Submits the window's requests at once, in the order in which its batches need them."""
-    indexes = [index for batch in window for index in batch]
-    group_of = {index: group for group in dataset._neighbours(indexes) for index in group}
-    coming: dict[int, tuple[Future[list[Sample]], int]] = {}
-    for index in indexes:
-        if index in group_of and index not in coming:
-            future = submit(group := group_of[index])
-            coming |= {each: (future, at) for at, each in enumerate(group)}
+class _Coming:
+    """A window's requests, in the order in which its batches need them."""
 
-    def arrived(index: int) -> int:
-        future, at = coming[index]
-        return fetched(index, future.result()[at])
+    def __init__(self, dataset: Fetchable, window: Window, submit: Callable[[list[int]], Future[list[Sample]]]) -> None:
+        self.batches, self._submit = window, submit
+        indexes = [index for batch in window for index in batch]
+        self._groups = dataset._neighbours(indexes)
+        self._group_of = {
+            index: (number, at) for number, group in enumerate(self._groups) for at, index in enumerate(group)
+        }
+        self._order = iter(dict.fromkeys(self._group_of[index][0] for index in indexes if index in self._group_of))
+        self._futures: dict[int, Future[list[Sample]]] = {}
 
-    return ([arrived(index) if index in coming else index for index in batch] for batch in window)
+    def request(self, share: float) -> bool:
+        """Whether any request was left to make."""
+        numbers = list(itertools.islice(self._order, max(1, math.ceil(share * len(self._groups)))))
+        self._futures |= {number: self._submit(self._groups[number]) for number in numbers}
+        return bool(numbers)
+
+    def arrived(self, batch: list[int]) -> list[int]:
+        places = [self._group_of.get(index) for index in batch]
+        for number, _ in filter(None, places):
+            while number not in self._futures:
+                self.request(0)
+        return [
+            fetched(index, self._futures[place[0]].result()[place[1]]) if place else index
+            for index, place in zip(batch, places, strict=True)
+        ]

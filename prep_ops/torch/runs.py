@@ -1,6 +1,6 @@
 """An order that S3 can serve. A run is some neighbouring pictures, which one request fetches.
 
-The runs are shuffled, and each rank takes a window of several hundred in turn. Within a window, a batch takes each of
+The runs are shuffled, and each rank takes a window of a hundred or more in turn. Within a window, a batch takes each of
 its samples from another run, so it is as mixed as if every sample had been drawn alone.
 
 A saved state replays all of this, so no formula here may change without a new version of the state.
@@ -17,7 +17,8 @@ from prep_ops.torch.fetching import Window
 from prep_ops.torch.order import Order, permute
 from prep_ops.torch.samplers import PlainSampler, RankLayout, StepsTaken
 
-_RUNS_IN_A_WINDOW = 256, 512  # At least and at most. In between, as many as a batch has samples.
+_RUNS_IN_A_WINDOW = 128, 512  # At least and at most. In between, as many as a batch has samples.
+_RUNS_AT_FIRST, _FIRST_BATCHES = 64, 8
 _RUNS_IN_A_TURN = 32  # Mixed corpora take turns within this many, so every window has each in its share.
 
 
@@ -145,5 +146,7 @@ class _Deal(NamedTuple):
         # Each layer has one row of every run.
         keys, length, inside = (self.seed, self.epoch, first), self.order.rows_in_a_run, np.arange(count)
         layers = permute(np.arange(length), length, *keys, 7)[inside % length]
+        if bounds[0] == self.start:  # The first batches draw on fewer runs, so that they come sooner.
+            layers = layers + (inside >= length * max(_RUNS_AT_FIRST, int(sizes[0]))) * min(length // 2, _FIRST_BATCHES)
         mixed = positions[np.lexsort((permute(inside, count, *keys, 8), layers))]
         return np.split(mixed, np.cumsum(sizes))[:-1]
