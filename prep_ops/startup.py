@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 
 
-@functools.cache
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """glibc returns each picture's buffers to the system, and then pays page faults to get them back."""
     trim_threshold, mmap_threshold = -1, -3
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -17,8 +16,14 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, 64 * 2**20)
 
 
+@functools.cache
+def prepare_loader_worker() -> None:
+    _keep_freed_memory()
+    gc.freeze()  # A collection would walk all of torch's objects, and copy each of the parent's pages to do so.
+
+
 def prepare_own_process() -> None:
-    keep_freed_memory()
+    _keep_freed_memory()
     gc.set_threshold(20_000)  # By default, imports and long lists are walked again and again.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

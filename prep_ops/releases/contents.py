@@ -14,6 +14,7 @@ from prep_ops.errors import CheckError, InputError
 from prep_ops.formats.pack import Place
 from prep_ops.formats.shard import Example, Layout
 from prep_ops.formats.tables import read_batches, without_passwords_in
+from prep_ops.imaging.geometry import place, stored_size
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.model import BuildInputs, Manifest, Part
 from prep_ops.releases.readers import Opened, ReaderLease, loss_explained, reader_lease
@@ -141,6 +142,13 @@ class Contents:
         for batch in self.index_batches(split=split):
             yield from batch.filter(pc.field("split") == split).to_pylist()
 
+    def shape(self, width: int, height: int, size: int | str | None) -> tuple[int, int]:
+        """The width and height of what `image` gives, for a picture of this true size."""
+        outputs = self.manifest.outputs
+        if size and outputs.resizing:
+            return place(width, height, size, outputs.resizing.shape, outputs.resizing.upscale).canvas
+        return stored_size(width, height, outputs.decoding)
+
     def image(self, line: IndexLine, size: int | str | None = None, readahead: bool = False) -> bytes:
         """A kept row's encoded picture: the original, or one size of it."""
         span, corpus = self.piece(line, size), self.corpus
@@ -159,8 +167,8 @@ class Contents:
 
     def piece(self, line: IndexLine, size: int | str | None) -> Piece:
         if size is None:
-            role, place = stored_place(line)
-            return Piece(self.part(line["part"]).files[role], place.offset, place.length, place.holds)
+            role, stored = stored_place(line)
+            return Piece(self.part(line["part"]).files[role], stored.offset, stored.length, stored.holds)
         pictures, slot = self._resized((line["part"], size)), line["slot"]
         return Piece(pictures.file, *pictures.span(slot), partial(pictures.is_sound, slot))
 

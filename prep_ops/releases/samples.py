@@ -67,16 +67,16 @@ class Samples:
         segment = bisect.bisect_right(self._starts, index) - 1
         return _LazyLine(self._columns(segment), index - self._starts[segment])
 
-    def lines(self, indexes: Iterable[int]) -> dict[int, IndexLine]:
-        """Whole lines, by index. Neighbours are read together."""
+    def lines(self, indexes: Iterable[int], names: list[str]) -> dict[int, IndexLine]:
+        """Some cells of each line, by index. Neighbours are read together."""
         found: dict[int, IndexLine] = {}
         by_segment = ((bisect.bisect_right(self._starts, index) - 1, index) for index in sorted(set(indexes)))
         stretches = itertools.groupby(enumerate(by_segment), lambda each: (each[1][0], each[1][1] - each[0]))
         for (segment, _), stretch in stretches:
             some = [index for _, (_, index) in stretch]
             first, columns = some[0] - self._starts[segment], self._columns(segment)
-            cells = zip(*(column.slice(first, len(some)).to_pylist() for column in columns.values()), strict=True)
-            found |= {index: dict(zip(columns, row, strict=True)) for index, row in zip(some, cells, strict=True)}
+            cells = zip(*(columns[name].slice(first, len(some)).to_pylist() for name in names), strict=True)
+            found |= {index: dict(zip(names, row, strict=True)) for index, row in zip(some, cells, strict=True)}
         return found
 
     def columns_by_segment(self) -> list[Columns]:

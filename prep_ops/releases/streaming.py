@@ -1,21 +1,21 @@
 """Reading a split's samples from S3 by range: which lie together, and how many bytes may be spent to join them."""
 
-import itertools
 import os
 import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from prep_ops.errors import StoreError
+from prep_ops.errors import CheckError, StoreError
 from prep_ops.progress import human_bytes
 from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.model import Part
 from prep_ops.releases.samples import Samples
-from prep_ops.store.pieces import Bytes, Economy, view_pieces
+from prep_ops.store.pieces import Bytes, Economy, cached_copy, read_span, unchecked_pieces
 
 Result = TypeVar("Result")
 
@@ -29,8 +29,9 @@ _PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # After botocore's own retries.
 
 
 class Sample(NamedTuple):
-    line: IndexLine
-    image: Bytes
+    """What had to be fetched. The picture has yet to be checked."""
+
+    image: Bytes | str  # Or the path of the file in the cache that now holds it.
     signals: dict[str, Any]
 
 
@@ -120,12 +121,31 @@ class Stream:
         with self._contents.loss_explained():
             return patiently(lambda: self._read(indexes, self._economy(ranks)))
 
+    def checked(self, line: IndexLine, image: Bytes | str) -> bytes:
+        """A sample's picture. One that was damaged on its way, or has left the cache, is fetched again."""
+        with suppress(FileNotFoundError, StoreError, CheckError):
+            piece = self._contents.piece(line, self._size)
+            data = read_span(image, piece.offset, piece.length) if isinstance(image, str) else bytes(image)
+            if piece.is_sound(data):
+                return data
+        with self._contents.loss_explained():
+            return patiently(lambda: self._contents.image_by_range(line, self._size))
+
     def _read(self, indexes: Sequence[int], economy: Economy) -> list[Sample]:
-        contents, by_index = self._contents, self._samples.lines(indexes)
+        place = ["slot"] if self._size else ["offset", "length", "sha256", "converted_sha256"]
+        contents, by_index = (
+            self._contents,
+            self._samples.lines(indexes, ["part", *place, *["signals"] * bool(self._signals)]),
+        )
         lines = [by_index[index] for index in indexes]
-        images = view_pieces(contents.corpus, [contents.piece(line, self._size) for line in lines], economy)
+        pieces = [contents.piece(line, self._size) for line in lines]
+        images: Sequence[Bytes | str] = unchecked_pieces(contents.corpus, pieces, economy)
+        if economy.keeps:  # A worker reads the cache for less than it costs to hold the bytes and send them.
+            files = {piece.file.path: piece.file for piece in pieces}
+            copies = {path: str(cached_copy(contents.corpus, file) or "") for path, file in files.items()}
+            images = [copies[piece.file.path] or image for piece, image in zip(pieces, images, strict=True)]
         signals = (contents.signals.values(line, self._signals, economy) for line in lines)
-        return list(itertools.starmap(Sample, zip(lines, images, signals, strict=True)))
+        return list(map(Sample, images, signals))
 
     def _economy(self, ranks: int) -> Economy:
         """Every machine reads the tables, and that comes out of the same allowance."""

@@ -29,11 +29,15 @@ class Economy(NamedTuple):
 
 
 def read_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[bytes]:
-    return list(map(bytes, view_pieces(corpus, pieces, economy)))
+    return list(map(bytes, _gathered(corpus, pieces, economy, checks=True)))
 
 
-def view_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[Bytes]:
-    """Without copying them out of the replies, for pieces that wait a while before they are used."""
+def unchecked_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -> list[Bytes]:
+    """For a caller that checks each where it is used. They are not copied out of the replies."""
+    return _gathered(corpus, pieces, economy, checks=False)
+
+
+def _gathered(corpus: Repository, pieces: Sequence[Piece], economy: Economy, checks: bool) -> list[Bytes]:
     by_file: dict[str, dict[int, Piece]] = defaultdict(dict)
     for piece in pieces:
         by_file[piece.file.path][piece.offset] = piece
@@ -44,9 +48,23 @@ def view_pieces(corpus: Repository, pieces: Sequence[Piece], economy: Economy) -
         missing = [piece for piece in some if piece.offset not in cached]
         spare = sum(piece.length * economy.spare_share - economy.spare_less for piece in missing)
         for request in _requests(missing, spare):
-            cached |= _fetched(corpus, request, economy.keeps)
+            cached |= _fetched(corpus, request, economy.keeps, checks)
         found[path] = cached
     return [found[piece.file.path][piece.offset] for piece in pieces]
+
+
+def cached_copy(corpus: Repository, file: Blob) -> Path | None:
+    """The machine's copy of a file, which may have holes."""
+    cache = corpus.cache
+    return cache.find(file.path, file.size) or cache.find(cache.pieces_key(file.path), file.size)
+
+
+def read_span(path: str | Path, offset: int, length: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, length, offset)
+    finally:
+        os.close(descriptor)
 
 
 def damage_in(corpus: Repository, piece: Piece) -> CheckError:
@@ -59,8 +77,8 @@ def damage_in(corpus: Repository, piece: Piece) -> CheckError:
 
 def _cached(corpus: Repository, pieces: list[Piece]) -> dict[int, Bytes]:
     """A hole fails its checksum as damage does, so nothing need record which ranges a copy has."""
-    cache, file, found = corpus.cache, pieces[0].file, dict[int, Bytes]()
-    if path := cache.find(file.path, file.size) or cache.find(cache.pieces_key(file.path), file.size):
+    found: dict[int, Bytes] = {}
+    if path := cached_copy(corpus, pieces[0].file):
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as copy:
             for piece in pieces if _has_data(copy.fileno(), pieces[len(pieces) // 2]) else ():
                 if piece.is_sound(data := os.pread(copy.fileno(), piece.length, piece.offset)):
@@ -82,7 +100,7 @@ def _requests(pieces: list[Piece], spare: float) -> list[list[Piece]]:
     return [pieces[first:end] for first, end in itertools.pairwise([0, *cuts, len(pieces)]) if first < end]
 
 
-def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, Bytes]:
+def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool, checks: bool) -> dict[int, Bytes]:
     file, start = pieces[0].file, pieces[0].offset
     for _ in range(2):  # Once more, in case the damage was done on the way.
         try:
@@ -93,7 +111,7 @@ def _fetched(corpus: Repository, pieces: list[Piece], keeps: bool) -> dict[int, 
             raise
         view = memoryview(data)
         found: dict[int, Bytes] = {piece.offset: view[piece.offset - start :][: piece.length] for piece in pieces}
-        if not (unsound := [piece for piece in pieces if not piece.is_sound(found[piece.offset])]):
+        if not (unsound := [piece for piece in pieces if checks and not piece.is_sound(found[piece.offset])]):
             if keeps:
                 _keep(corpus, file, start, data)
             return found

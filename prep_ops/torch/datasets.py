@@ -12,14 +12,13 @@ from PIL import Image
 from torch.utils.data import Dataset, get_worker_info
 
 from prep_ops.errors import CheckError, InputError
-from prep_ops.imaging.geometry import place, stored_size
 from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.release import Release, open_release
 from prep_ops.releases.samples import Samples
 from prep_ops.releases.signals import without_vectors
 from prep_ops.releases.streaming import Sample, Stream
-from prep_ops.startup import keep_freed_memory
+from prep_ops.startup import prepare_loader_worker
 from prep_ops.torch.fetching import Fetched, fetched, fetched_now
 
 Transform = Callable[[Any], Any]
@@ -118,7 +117,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if isinstance(index, Fetched):
-            return self._item(*index.sample)
+            line = self._samples.line(index)
+            return self._item(line, self._stream.checked(line, index.sample.image), index.sample.signals)
         if self._is_remote:
             return self[fetched(index, self._stream.read([range(len(self))[index]])[0])]
         try:
@@ -133,7 +133,7 @@ class ImageDataset(Dataset[dict[str, Any]]):
     def __getitems__(self, indexes: Sequence[int]) -> list[dict[str, Any]]:
         """For a `DataLoader`, which so makes a batch's requests to S3 all at once."""
         if get_worker_info():  # The caller's own process is not ours to tune.
-            keep_freed_memory()
+            prepare_loader_worker()
         return [self[index] for index in (fetched_now(self, indexes) if self._is_remote else indexes)]
 
     def _neighbours(self, indexes: Sequence[int]) -> list[list[int]]:
@@ -164,15 +164,9 @@ class ImageDataset(Dataset[dict[str, Any]]):
         for columns in self._samples.columns_by_segment():
             originals = columns["width"].to_numpy().astype(np.int64) << 32 | columns["height"].to_numpy()
             distinct, positions = np.unique(originals, return_inverse=True)
-            sides = (self._shape(*divmod(shape, 2**32)) for shape in distinct.tolist())
+            sides = (self._contents.shape(shape >> 32, shape % 2**32, self._size) for shape in distinct.tolist())
             shapes.append(np.array([width << 32 | height for width, height in sides])[positions])
         return np.concatenate(shapes)
-
-    def _shape(self, width: int, height: int) -> tuple[int, int]:
-        outputs = self._contents.manifest.outputs
-        if self._size and outputs.resizing:
-            return place(width, height, self._size, outputs.resizing.shape, outputs.resizing.upscale).canvas
-        return stored_size(width, height, outputs.decoding)
 
 
 class CaptionDataset(ImageDataset):

@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import StoreError
-from prep_ops.releases.contents import IndexLine
 from prep_ops.releases.streaming import Sample
 
 Window = list[list[int]]  # Batches whose samples are fetched together.
@@ -23,12 +22,19 @@ _SHARE_AFTER_A_BATCH = 1 / 16  # Of a window's requests.
 class Fetched(int):
     """An index that brings its sample with it. It passes through any code that expects a plain one."""
 
-    sample: tuple[IndexLine, bytes, dict[str, Any]]
+    sample: Sample
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (int(self), *self.sample)
+
+
+def _rebuilt(index: int, *sample: Any) -> Fetched:
+    return fetched(index, Sample(*sample))
 
 
 def fetched(index: int, sample: Sample) -> Fetched:
     made = Fetched(index)
-    made.sample = sample.line, bytes(sample.image), sample.signals
+    made.sample = sample._replace(image=bytes(sample.image)) if isinstance(sample.image, memoryview) else sample
     return made
 
 

@@ -1,6 +1,6 @@
 """An order that S3 can serve. A run is some neighbouring pictures, which one request fetches.
 
-The runs are shuffled, and each rank takes a window of a hundred or more in turn. Within a window, a batch takes each of
+The runs are shuffled, and each rank takes a window of several hundred in turn. Within a window, a batch takes each of
 its samples from another run, so it is as mixed as if every sample had been drawn alone.
 
 A saved state replays all of this, so no formula here may change without a new version of the state.
@@ -17,7 +17,7 @@ from prep_ops.torch.fetching import Window
 from prep_ops.torch.order import Order, permute
 from prep_ops.torch.samplers import PlainSampler, RankLayout, StepsTaken
 
-_RUNS_IN_A_WINDOW = 128, 512  # At least and at most. In between, as many as a batch has samples.
+_RUNS_IN_A_WINDOW = 256, 512  # At least and at most. In between, as many as a batch has samples.
 _RUNS_AT_FIRST, _FIRST_BATCHES = 64, 8
 _RUNS_IN_A_TURN = 32  # Mixed corpora take turns within this many, so every window has each in its share.
 
@@ -92,7 +92,7 @@ class RunSampler(PlainSampler):
         rank, ranks = self.layout.place
         # Steps under one layout count as one stint, so a resume with it gives the very batches that were due.
         stints = itertools.groupby([*self._taken, StepsTaken(ranks, self.batch_size, 0)], lambda each: each[:2])
-        *earlier, now = (StepsTaken(*layout, sum(each.steps for each in some)) for layout, some in stints)
+        *earlier, now = (StepsTaken(world, size, sum(each.steps for each in some)) for (world, size), some in stints)
         for stint in earlier:
             deal = deal.after(self._bounds(deal.start, stint.world_size, stint.batch_size), stint)
         return deal.windows(self._bounds(deal.start, ranks, self.batch_size), now, rank)
