@@ -45,11 +45,11 @@ test-installs: .venv/.dev .venv/torch/.ready
 	$(PYTEST) -m installs tests/installs
 
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. Left out: the golden keys, which are of the pinned
-# libraries' bytes; a test that needs transformers; and the slowest, with most repeats on S3.
+# libraries' bytes; the tests that need transformers or another peer; and the slowest, with most repeats on S3.
 test-oldest: .venv/oldest/.ready
 	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
 		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
-		-k "not (20000 or few_histories or any_history_gives) and (not s3 or test_stores or test_access)"
+		-k "not (open_clip or mlcroissant or 20000 or few_histories or any_history_gives) and (not s3 or test_stores or test_access)"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev

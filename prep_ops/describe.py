@@ -50,6 +50,8 @@ def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") ->
     for reason, count in rows["dropped"].items():
         examples = report["examples"].get(reason)
         lines.append(f"  {reason}: {count:,}" + (f", such as {_example(examples[0])}" if examples else ""))
+    if without_caption := report.get("without_caption"):
+        lines.append(f"Kept rows with no caption: {without_caption:,} of {rows['kept']:,}")
     if report["rules"]:
         lines.append("Dropped by each rule:")
         lines += [

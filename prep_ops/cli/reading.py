@@ -14,14 +14,20 @@ from prep_ops.progress import human_bytes
 
 def export(
     ref: Ref,
-    format: Annotated[str, typer.Option(help="lmdb, pmd, webdataset, parquet or pickled-lmdb.")],
+    format: Annotated[str, typer.Option(help="lmdb, pmd, webdataset, parquet, imagefolder or pickled-lmdb.")],
     out: Annotated[str, typer.Option(metavar="PATH", help="A path, or an s3:// prefix.")],
     split: Annotated[
         str | None, typer.Option(help="Default: train for the two LMDB formats, else every split.")
     ] = None,
     size: Annotated[str | None, typer.Option(help="Export this LMDB size, not the originals or every size.")] = None,
-    captions: Annotated[bool, typer.Option("--captions", help="For lmdb: also write each picture's captions.")] = False,
+    captions: Annotated[
+        bool, typer.Option("--captions", help="For lmdb and imagefolder: also write each picture's captions.")
+    ] = False,
     store: StoreUrl = None,
+    shard_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="For webdataset, parquet and pmd: the rows in one file.")
+    ] = None,
+    shuffle: Annotated[int | None, typer.Option(metavar="SEED", help="Write the rows in a random order.")] = None,
 ) -> None:
     """Copy a release into another tool's layout.
 
@@ -36,8 +42,9 @@ def export(
     from prep_ops.steps.export.export import export as write_export
 
     given = {"format": format, "out": out, "split": split, "size": int(size) if size and size.isdecimal() else size}
+    given |= {"captions": captions, "shard_rows": shard_rows, "shuffle": shuffle}
     try:
-        settings = Export.model_validate({**given, "captions": captions}, context={"folder": os.getcwd()})
+        settings = Export.model_validate(given, context={"folder": os.getcwd()})
     except ValidationError as error:
         raise InputError(explain(error, given)) from None
     contents = Contents(*resolve(ref, store))

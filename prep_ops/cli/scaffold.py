@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 
 from prep_ops.errors import InputError, suggestion
 from prep_ops.fetch.inputs import open_inputs
-from prep_ops.fetch.locations import expand, find_file, is_http
-from prep_ops.imaging.signatures import has_image_extension
+from prep_ops.fetch.locations import expand
 from prep_ops.sources.base import Row
-from prep_ops.sources.lists.reader import format_of
+from prep_ops.sources.guessing.kinds import proposals
 from prep_ops.sources.lists.text import COMPRESSED_SUFFIX
 from prep_ops.sources.registry import open_source
+from prep_ops.sources.trees import is_in_archives
 from prep_ops.spec import model
 from prep_ops.spec.loading import parse_spec
 from prep_ops.spec.sources import SUBSETS
@@ -31,15 +31,22 @@ _LISTS = ("urls", "manifest", "folder")  # The kinds whose rows can be counted w
 _BY_NAME = {name: {"kind": "pmd", "subset": name} for name in SUBSETS} | {
     name: {"kind": name} for name in ("mnist", "fashion", "kmnist", "cifar10")
 }
-# What a file's name gives away, most telling first.
-_SIGNS = (
-    (r"(^|/)list_eval_partition\.(txt|csv)$", ("celeba",)),
-    (r"(^|/)(train_data_batch_\d+|val_data)(\.npz)?$", ("imagenet64", "imagenet32", "imagenet16", "imagenet8")),
-    (r"(^|/)metadata\.(jsonl|csv|parquet)$", ("manifest",)),
-    (r"(^|/)data\.mdb$|\.lmdb$", ("lmdb", "pickled-lmdb")),
-    (r"\.(tar|tgz|tar\.gz)$", ("webdataset",)),
-    (r"\.arrow$", ("dataset",)),
-)
+_MEANINGS = {
+    "layout": "what each level of folders is",
+    "split_folders": "the split of each of these folders",
+    "not_classes": "pictures in these folders get no label",
+    "ignore": "these look like masks or thumbnails, and are passed over",
+    "caption_files": "the extensions of caption files; YOLO's boxes are none",
+    "caption_folder": "the caption files are in this folder",
+    "json_files": "the JSON beside each picture goes to its metadata",
+    "url_column": "the pictures' URLs",
+    "image_column": "the pictures",
+    "text_column": "the captions",
+    "label_column": "the labels",
+    "split_column": "each row's split",
+    "split_by_name": "each list's name gives its split",
+    "columns": "the list has no header",
+}
 _TEMPLATE = """\
 # yaml-language-server: $schema={schema}
 name: {name}
@@ -79,17 +86,13 @@ def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
         parse_spec({"name": name, "source": settings}, "--name")
         is_large = source in SUBSETS
     else:
-        settings, rows, is_large = _recognise(source if "://" in source else os.path.abspath(source), name)
-        holds = [
-            what
-            for what, field in (("captions", "text"), ("labels", "label"))
-            if any(getattr(r, field) is not None for r in rows)
-        ]
-        found = (
-            f"The first {len(rows)} rows were read, and have {' and '.join(holds) or 'neither captions nor labels'}."
-        )
-        if "://" not in source and Path(settings["path"]).is_relative_to(folder := out.absolute().parent):
-            settings["path"] = os.path.relpath(settings["path"], folder)
+        settings, rows, warnings, is_large = _recognise(source if "://" in source else os.path.abspath(source), name)
+        found, notes = _what_rows_hold(rows), [*_what_keys_mean(settings), *(f"Warning: {each}" for each in warnings)]
+        for key in {"path", "images"} & settings.keys():
+            if "://" not in source and Path(settings[key]).is_relative_to(folder := out.absolute().parent):
+                settings[key] = os.path.relpath(settings[key], folder)
+        if faulty := [row for row in rows if row.reason]:
+            notes.append(f"Warning: {len(faulty)} of those rows will be dropped, such as: {faulty[0].detail}")
         if any(re.match(r"https?://(localhost|127\.|10\.|192\.168\.|\[::1\])", row.ref) for row in rows):
             notes.append("The list names private hosts. If you trust it, set download.allow_private_hosts in the spec.")
     lines = "\n".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
@@ -107,34 +110,39 @@ def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
     ]
 
 
-def _likely_kinds(source: str) -> tuple[str, ...]:
-    if not (files := expand(source)):
+def _what_rows_hold(rows: list[Row]) -> str:
+    fields = {"captions": "text", "labels": "label"}
+    holds = [what for what, field in fields.items() if any(getattr(row, field) is not None for row in rows)]
+    return f"The first {len(rows)} rows were read, and have {' and '.join(holds) or 'neither captions nor labels'}."
+
+
+def _what_keys_mean(settings: dict[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        if key in _MEANINGS:
+            meaning = "no level of folders is a split or a class" if (key, value) == ("layout", "") else _MEANINGS[key]
+            yield f"  {key}: {json.dumps(value, ensure_ascii=False)}  ({meaning})"
+
+
+def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row], list[str], bool]:
+    """The first proposal whose own reader gives a usable row; its first rows and warnings; and whether it has many."""
+    if not (files := expand(source)) and not is_in_archives(source):
         raise InputError(
             f"{source}: no such file or folder, or it is empty{suggestion(os.path.basename(source), _BY_NAME)}"
         )
-    for pattern, kinds in _SIGNS:
-        if any(re.search(pattern, file) for file in files):
-            return kinds
-    if not (is_http(source) or find_file(source)) and any(map(has_image_extension, files)):
-        return ("folder",)
-    return ("urls", "manifest", "dataset") if "parquet" in map(format_of, files) else ("urls", "manifest")
-
-
-def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row], bool]:
-    """The first likely kind whose own reader gives a usable row; its first rows; and whether it has many."""
     faults = []
-    for kind in _likely_kinds(source):
-        settings = {"kind": kind, "path": source}
-        spec = parse_spec({"name": name, "source": settings}, "--name")
-        try:
-            with scratch_folder() as scratch, open_inputs(Repository(open_store(scratch), name), scratch) as inputs:
-                rows = list(itertools.islice(stream := open_source(spec.source, inputs).rows(), _SAMPLE_ROWS))
-                if any(not row.reason for row in rows):
-                    return settings, rows, kind in _LISTS and _has_more(stream, _LARGE - _SAMPLE_ROWS)
-        except InputError as error:
-            faults.append(str(error))
-            continue
-        faults.append(f"{source}: {rows[0].detail if rows else 'it has no rows'}")
+    with scratch_folder() as scratch, open_inputs(Repository(open_store(scratch), name), scratch) as inputs:
+        for settings in proposals(source, files, inputs):
+            spec = parse_spec({"name": name, "source": settings}, "--name")
+            try:
+                opened = open_source(spec.source, inputs)
+                rows = list(itertools.islice(stream := opened.rows(), _SAMPLE_ROWS))
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            if any(not row.reason for row in rows):
+                is_large = settings["kind"] in _LISTS and _has_more(stream, _LARGE - _SAMPLE_ROWS)
+                return settings, rows, opened.warnings, is_large
+            faults.append(f"{source}: {rows[0].detail if rows else 'it has no rows'}")
     raise InputError(faults[0])
 
 

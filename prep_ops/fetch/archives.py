@@ -1,6 +1,9 @@
 """Zip and tar members, read into memory and never unpacked: no member name ever becomes a path."""
 
+import gzip
 import io
+import lzma
+import re
 import struct
 import tarfile
 import zipfile
@@ -16,7 +19,10 @@ from prep_ops.fetch.locations import Ranged
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _HEADER_SLACK = 512
-ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError)
+ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, EOFError)
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|" + re.escape(_ZSTD))
+START_BYTES = 16
 
 
 @contextmanager
@@ -52,14 +58,41 @@ def _zip_member(file: Ranged, entry: zipfile.ZipInfo) -> bytes | Drop:
         return Drop("undecodable", f"damaged in its archive: {error}")
 
 
-def tar_files(stream: IO[bytes], location: str, mode: str = "r|*") -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+def is_zip(start: bytes) -> bool:
+    return start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def span_of(entry: tarfile.TarInfo) -> str:
+    return f"{entry.offset_data}+{entry.size}"
+
+
+def any_tar_files(stream: IO[bytes], location: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+    """Of a seekable tar, plain or compressed as its bytes say. Links come too, with no content."""
+    start = stream.read(START_BYTES)
+    stream.seek(0)
+    if not start.startswith(_ZSTD):
+        yield from tar_files(stream, location, "r|*" if _COMPRESSED.match(start) else "r:", with_links=True)
+        return
+    import pyarrow as pa
+
+    try:
+        yield from tar_files(pa.CompressedInputStream(stream, "zstd"), location, "r|", with_links=True)
+    except OSError as error:
+        raise InputError(f"{location}: the archive is damaged or cut short: {error}") from None
+
+
+def tar_files(
+    stream: IO[bytes], location: str, mode: str = "r|*", with_links: bool = False
+) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
     """Each regular file in turn, with a name that has no leading `./`."""
     with archive_errors_explained(location), tarfile.open(fileobj=stream, mode=mode) as archive:  # type: ignore[call-overload]
         while entry := archive.next():
             archive.members.clear()  # Otherwise every header stays in memory.
+            entry.name = entry.name.removeprefix("./")
             if entry.isfile():
-                entry.name = entry.name.removeprefix("./")
                 yield entry, archive.extractfile(entry)
+            elif with_links and (entry.islnk() or entry.issym()):
+                yield entry, io.BytesIO()
         # tarfile takes a file that stops between two members, or at a garbled header, for a whole one.
         stopped_early = archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE
         if stopped_early or any(archive.fileobj.read(tarfile.BLOCKSIZE)):
@@ -85,3 +118,21 @@ def read_spans(reading: Reading) -> Members:
             offset, length = map(int, member.split("+"))
             stream.seek(offset)
             yield member, reading.over_cap(length) or stream.read(length)
+
+
+def read_archive(reading: Reading) -> Members:
+    """A zip or any tar, whatever it is named. A tar's members are named by their spans, which are never alike."""
+    file = reading.file
+    if is_zip(start := file.read(0, min(START_BYTES, file.size))):
+        yield from read_zip(reading)
+    elif not _COMPRESSED.match(start):
+        yield from read_spans(reading)
+    else:
+        wanted = set(reading.members)
+        with file.open() as stream, archive_errors_explained(reading.location):
+            for entry, content in any_tar_files(stream, reading.location):
+                if (span := span_of(entry)) in wanted:
+                    wanted.remove(span)
+                    yield span, reading.over_cap(entry.size) or content.read()
+                    if not wanted:
+                        return

@@ -11,7 +11,7 @@ from prep_ops.fetch.archives import tar_files
 from prep_ops.fetch.containers import Members, Reading
 from prep_ops.formats import lmdb_file
 from prep_ops.formats.arrays import from_planes, read_batch, read_idx
-from prep_ops.formats.foreign_tables import table_batches
+from prep_ops.formats.foreign_tables import bytes_in, table_batches
 from prep_ops.formats.safe_pickle import load_pickle
 from prep_ops.imaging.encode import encode
 
@@ -42,18 +42,16 @@ def read_batch_rows(reading: Reading) -> Members:
 
 
 def read_table_cells(reading: Reading) -> Members:
-    wanted = sorted(map(int, reading.members), reverse=True)
+    """Members are `<row>`, or `<row>.<place>` in a cell that is a list."""
+    wanted = sorted((tuple(map(int, member.split("."))) for member in reading.members), reverse=True)
     start = 0
     with reading.file.open() as file:
         for batch in table_batches(file, reading.location, [reading.container.options["column"]]):
-            while wanted and wanted[-1] < start + len(batch):
-                row = wanted.pop()
-                cell = batch[0][row - start].as_py()
-                data = cell.get("bytes") if isinstance(cell, dict) else cell
-                yield (
-                    str(row),
-                    data if isinstance(data, bytes) else Drop("missing_file", "the row holds no image bytes"),
-                )
+            while wanted and wanted[-1][0] < start + len(batch):
+                row, *inside = place = wanted.pop()
+                cell = batch[0][row - start]
+                data = bytes_in((cell[inside[0]] if inside else cell).as_py())
+                yield ".".join(map(str, place)), data or Drop("missing_file", "the row holds no image bytes")
             if not wanted:
                 return
             start += len(batch)

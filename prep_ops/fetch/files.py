@@ -4,11 +4,26 @@ import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
+from urllib.parse import quote, unquote_to_bytes
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import Drop, StoreError
 from prep_ops.fetch.containers import Members, Reading
 from prep_ops.fetch.locations import is_s3, join, on_s3
+
+_ESCAPED = "/%"  # No relative name starts so.
+
+
+def as_member(name: str) -> str:
+    """A file's name as text that a table can hold, even if its bytes are not UTF-8."""
+    try:
+        return name if name.isascii() else name.encode().decode()
+    except UnicodeError:
+        return _ESCAPED + quote(os.fsencode(name))
+
+
+def _as_name(member: str) -> str:
+    return os.fsdecode(unquote_to_bytes(member.removeprefix(_ESCAPED))) if member.startswith(_ESCAPED) else member
 
 
 def read_files(reading: Reading) -> Members:
@@ -19,7 +34,7 @@ def read_files(reading: Reading) -> Members:
         raise StoreError(f"{reading.location}: this machine has no such folder; every worker must see the source")
     for member in reading.members:
         try:
-            with open(join(reading.location, member), "rb", buffering=0) as file:
+            with open(join(reading.location, _as_name(member)), "rb", buffering=0) as file:
                 body = reading.over_cap(os.fstat(file.fileno()).st_size) or file.readall()
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             body = Drop("missing_file", error.strerror or "")

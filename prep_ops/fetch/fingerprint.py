@@ -4,12 +4,16 @@ import hashlib
 import os
 
 from prep_ops.errors import AbsentError
-from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, walk
+from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, split_at_archive, walk, without_braces
 from prep_ops.store.base import file_sha256
 
 
 def fingerprint(location: str) -> str | None:
     """None while there is nothing at the location."""
+    location, _ = split_at_archive(location)
+    if len(spelled := without_braces(location)) > 1 and not os.path.exists(location):
+        each = list(map(fingerprint, spelled))
+        return hashlib.sha256(repr(each).encode()).hexdigest() if all(each) else None
     if is_http(location):
         return _of_url(location)
     if found := find_file(location):

@@ -3,6 +3,7 @@
 import fnmatch
 import glob
 import io
+import itertools
 import os
 import re
 import stat
@@ -15,6 +16,9 @@ from prep_ops.store.base import Store
 from prep_ops.store.opening import open_store
 
 _WILDCARD = re.compile(r"[*?\[]")
+_BRACES = re.compile(r"\{[^{}/]*\.\.[^{}/]*\}|\{[^{}]*,[^{}]*\}")
+_MOST_IN_BRACES = 10**6
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz|zst))(?=/|$|\?)", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -90,6 +94,8 @@ def _walk_disk(folder: str, prefix: str, hidden: bool, above: frozenset[str]) ->
                 entry.name + "/" * entry.is_dir() for entry in entries if hidden or not is_clutter(entry.name)
             )
     except OSError as error:
+        if any(map(is_clutter, prefix.split("/"))):
+            return
         raise InputError(f"{folder}: {error.strerror}") from None
     for name in names:
         if name.endswith("/"):
@@ -104,20 +110,63 @@ def _walk_disk(folder: str, prefix: str, hidden: bool, above: frozenset[str]) ->
                 yield _found(prefix + name, status)
 
 
+def has_archive_suffix(name: str) -> bool:
+    return bool(_ARCHIVE.search(name.rpartition("/")[2]))
+
+
+def is_pattern(location: str) -> bool:
+    return bool(_BRACES.search(location) or (_WILDCARD.search(location) and not is_http(location)))
+
+
+def split_at_archive(location: str) -> tuple[str, str]:
+    """The archive that a location passes through, and the path inside it; or else the location and nothing."""
+    for suffix in _ARCHIVE.finditer(location):
+        outer, inner = location[: suffix.end()], location[suffix.end() :]
+        is_the_host = outer.count("/") < 3 and "://" in outer
+        if inner.startswith("/") and not is_the_host and (is_http(outer) or is_pattern(outer) or find_file(outer)):
+            return outer, inner.strip("/")
+    return location, ""
+
+
+def without_braces(pattern: str) -> list[str]:
+    """What `{00..09}` and `{a,b}` stand for."""
+    if not _BRACES.search(pattern):
+        return [pattern]
+    from braceexpand import braceexpand
+
+    try:
+        spelled = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_IN_BRACES + 1))
+    except ValueError:
+        raise InputError(f"{pattern}: its braces do not pair up") from None
+    if len(spelled) > _MOST_IN_BRACES:
+        raise InputError(f"{pattern}: its braces name over {_MOST_IN_BRACES:,} files")
+    return list(dict.fromkeys(spelled))
+
+
+def matches(name: str, pattern: str) -> bool:
+    """As a glob would: only `**` crosses folders."""
+    if "**" in pattern:
+        return fnmatch.fnmatchcase(name, pattern.replace("**/", "*"))
+    return name.count("/") == pattern.count("/") and fnmatch.fnmatchcase(name, pattern)
+
+
 def expand(pattern: str) -> list[str]:
-    """The files that a location names: itself, what its wildcards match, or what is in it."""
+    """The files that a location names: itself, what its wildcards and braces match, or what is in it."""
+    if not _BRACES.search(pattern) or (not is_http(pattern) and (find_file(pattern) or os.path.isdir(pattern))):
+        return _expand(pattern)
+    spelled = without_braces(pattern)
+    found = list(map(_expand, spelled))
+    if any(found) and not all(found):
+        raise AbsentError(f"{spelled[found.index([])]}: no such file, though the braces in `source.path` name it")
+    return list(dict.fromkeys(itertools.chain.from_iterable(found)))
+
+
+def _expand(pattern: str) -> list[str]:
     if is_http(pattern) or find_file(pattern):
         return [pattern]
     if is_s3(pattern) and (wildcard := _WILDCARD.search(pattern)):
         folder = pattern[: wildcard.start()].rpartition("/")[0]
-        everything = (join(folder, file.name) for file in walk(folder))
-        depth_is_free = "**" in pattern
-        return [
-            location
-            for location in everything
-            if fnmatch.fnmatchcase(location, pattern.replace("**/", "*"))
-            and (depth_is_free or location.count("/") == pattern.count("/"))
-        ]
+        return [location for file in walk(folder) if matches(location := join(folder, file.name), pattern)]
     if is_s3(pattern) or os.path.isdir(pattern):
         return [join(pattern, file.name) for file in walk(pattern)]
     return sorted(path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path))

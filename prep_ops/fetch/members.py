@@ -13,6 +13,7 @@ def read_members(container: Container, members: Sequence[str], store: Store, max
     """Each member once, in whatever order is quickest."""
     reader = {
         "folder": files.read_files,
+        "archive": archives.read_archive,
         "zip": archives.read_zip,
         "tar": archives.read_tar,
         "tar-offsets": archives.read_spans,

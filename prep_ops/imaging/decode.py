@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from prep_ops.errors import Drop, is_our_shortage
-from prep_ops.imaging.colour import to_eight_bit
+from prep_ops.imaging.colour import has_signed_samples, to_eight_bit
 from prep_ops.imaging.metadata import plainer_copies
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.imaging.signatures import PILLOW_FORMATS, extension_of
@@ -58,6 +58,15 @@ def _raise_if_our_trouble(error: Exception) -> None:
         raise MemoryError(str(error))
 
 
+def _opened(data: bytes, extension: str) -> ImageFile.ImageFile:
+    if extension != "heic":
+        return Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
+    from pi_heif import HeifImageFile  # Not registered with Pillow, so that nothing else comes to rely on it.
+
+    image: ImageFile.ImageFile = HeifImageFile(io.BytesIO(data))
+    return image
+
+
 def open_original(data: bytes, settings: DecodeSettings) -> "Original":
     """A file that only its metadata spoils is opened without that, and gets new bytes."""
     try:
@@ -75,9 +84,10 @@ class Original:
     def __init__(self, data: bytes, settings: DecodeSettings, is_copy: bool = False) -> None:
         self._data = data
         self._settings = settings
-        self.is_jpeg = extension_of(data) == "jpg"
+        extension = extension_of(data)
+        self.is_jpeg, self.is_lossy = extension == "jpg", extension in ("jpg", "heic")
         with _undecodable_on_error():
-            self._image = image = Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
+            self._image = image = _opened(data, extension)
             if image.width * image.height > settings.max_pixels:
                 raise Drop("too_many_pixels", f"{image.width} x {image.height} is over {settings.max_pixels:,} pixels")
             arguments = image.tile[0].args if image.tile else ""
@@ -86,7 +96,8 @@ class Original:
             if image.format == "PNG":
                 image.load()
             self._orientation = self._read_orientation()
-            if image.format == "TIFF":  # Both can fail on metadata as they load, which must show here.
+            # These can fail on metadata as they load, or change their size, which must show here.
+            if image.format in ("TIFF", "HEIF"):
                 image.load()
             self.will_do = not is_copy and self._is_plain()
         # Pillow reports a TIFF's upright size, and turns its pixels on loading.
@@ -109,7 +120,9 @@ class Original:
         image = self._image
         return (
             self._orientation == 1
+            and image.format != "HEIF"
             and image.mode in ("RGB", "L", "P", "1")
+            and not has_signed_samples(image)
             and not image.has_transparency_data
             and ";16" not in self._raw_mode
             and (self.is_jpeg or not getattr(image, "is_animated", False))

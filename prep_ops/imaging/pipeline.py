@@ -107,7 +107,7 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     if needs_bytes and recipe.convert:
         is_enough = is_shrinking or pixels.reduction == 1
         whole = source if is_enough else _Source(original.pixels().array, original.width, original.height)
-        converted = _new_bytes(whole, pixels.profile, recipe.decode, was_jpeg=original.is_jpeg and not crop)
+        converted = _new_bytes(whole, pixels.profile, recipe.decode, was_lossy=original.is_lossy and not crop)
     array = source.array
     if recipe.views and not (crop or is_shrinking) and original.is_jpeg and original.will_do:
         wanted = _allowed_reduction(original.width, original.height, _SCALE_OF_VIEWS)
@@ -115,13 +115,13 @@ def _picture(original: Original, pixels: Pixels, crop: Box | None, recipe: Recip
     return _with_sizes(source, converted, thumbnails_of(array) if recipe.views else (), recipe.resize)
 
 
-def _new_bytes(source: _Source, profile: bytes | None, settings: DecodeSettings, was_jpeg: bool) -> bytes:
+def _new_bytes(source: _Source, profile: bytes | None, settings: DecodeSettings, was_lossy: bool) -> bytes:
     array, width, height, steps = source
     if (size := stored_size(width, height, settings)) != (width, height):
         (array,) = resize(array, steps, [Placement((0, 0, width, height), size, size)], "lanczos")
     if settings.shrinks:
         return encode_shrunk(array, settings.reencode == "png", settings.quality)
-    as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, was_jpeg)
+    as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, was_lossy)
     return encode_original(array, as_jpeg, profile if array.shape[2] > 1 else None)
 
 

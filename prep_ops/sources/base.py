@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from prep_ops.fetch.access import may_be_a_row
 from prep_ops.fetch.containers import Container
-from prep_ops.fetch.locations import is_s3
+from prep_ops.fetch.locations import is_http, is_s3
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.passwords import without_passwords
 
@@ -66,6 +66,8 @@ def as_json_value(value: Any) -> str:
 
 def below(pattern: str, location: str) -> str:
     """A matched file's path from the last folder that its pattern names outright."""
+    if is_http(location):
+        pattern, location = pattern.partition("?")[0], location.partition("?")[0]
     if location.startswith(f"{pattern.rstrip('/')}/"):
         return location[len(pattern.rstrip("/")) + 1 :]
     if location == pattern:

@@ -1,18 +1,14 @@
 """Looking up an image's size and version in the folder or archive that holds it."""
 
-import hashlib
-import os
 import sqlite3
 import zipfile
-from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
 
 from prep_ops.fetch.archives import archive_errors_explained, tar_files
 from prep_ops.fetch.containers import Container
 from prep_ops.fetch.inputs import InputFile, Inputs
-from prep_ops.fetch.locations import Found, walk
-from prep_ops.imaging.signatures import has_image_extension
+from prep_ops.fetch.locations import Found
 from prep_ops.sources.base import Row
 from prep_ops.store.documents import new_id
 
@@ -37,38 +33,6 @@ def scratch_database(inputs: Inputs) -> sqlite3.Connection:
     database = sqlite3.connect(inputs.scratch / f"{new_id()}.sqlite")
     database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
     return inputs.locks.enter_context(closing(database))
-
-
-class FolderCatalogue(Catalogue):
-    """One walk of a folder, which joins the source's fingerprint."""
-
-    def __init__(self, folder: str, inputs: Inputs, name: str = "the image folder") -> None:
-        self.name = name
-        self.container = Container(kind="folder", location=folder)
-        self.branches: set[tuple[str, ...]] = set()  # The first two folders of each image's path.
-        hasher = hashlib.sha256()
-
-        def hashed() -> Iterator[tuple[bytes, int, str]]:
-            for file in walk(folder):
-                encoded = os.fsencode(file.name)
-                hasher.update(b"%s\0%s\0" % (encoded, file.version.encode()))
-                if has_image_extension(file.name):
-                    self.branches.add(tuple(file.name.split("/")[:-1][:2]))
-                yield encoded, file.size, file.version
-
-        self._files = scratch_database(inputs)
-        self._files.execute("CREATE TABLE files (name BLOB PRIMARY KEY, size, version) WITHOUT ROWID")
-        self._files.executemany("INSERT INTO files VALUES (?, ?, ?)", hashed())
-        inputs.note(name, hasher.hexdigest())
-
-    def __iter__(self) -> Iterator[Found]:
-        for name, size, version in self._files.execute("SELECT * FROM files ORDER BY name"):
-            yield Found(os.fsdecode(name), size, version)
-
-    def find(self, member: str) -> Found | None:
-        name = member.encode(errors="surrogatepass")
-        found = self._files.execute("SELECT size, version FROM files WHERE name = ?", (name,)).fetchone()
-        return Found(member, *found) if found else None
 
 
 class ArchiveCatalogue(Catalogue):

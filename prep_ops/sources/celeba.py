@@ -7,8 +7,9 @@ from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile, Inputs
 from prep_ops.fetch.locations import find_file, join
 from prep_ops.sources.base import Row, Source, bad_row
-from prep_ops.sources.catalogues import ArchiveCatalogue, Catalogue, FolderCatalogue, containers_of
+from prep_ops.sources.catalogues import ArchiveCatalogue, Catalogue, containers_of
 from prep_ops.sources.lists.text import detect_encoding, read_lines
+from prep_ops.sources.trees import FolderTree
 from prep_ops.spec.sources import CelebASource
 
 _FACE = "15,40,148,148"
@@ -24,7 +25,7 @@ def open_source(settings: CelebASource, inputs: Inputs) -> Source:
     if find_file(zipped):
         images = ArchiveCatalogue(inputs.file(zipped, by_content=False))
     else:
-        images = FolderCatalogue(join(root, _IMAGES), inputs)
+        images = FolderTree(join(root, _IMAGES), inputs)
 
     def rows() -> Iterator[Row]:
         source.attributes[:], attributes = _read_attributes(attribute_list)

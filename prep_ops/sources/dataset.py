@@ -1,100 +1,138 @@
 """A `save_to_disk` or Parquet data set that holds its images."""
 
 import json
-import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile, Inputs
-from prep_ops.fetch.locations import expand, find_file, is_http, join, ranged
-from prep_ops.formats.foreign_tables import table_batches, table_schema
-from prep_ops.sources.base import Row, Source, bad_row, below
+from prep_ops.formats.foreign_tables import class_names, table_batches, table_schema
+from prep_ops.sources.base import Row, Source, bad_row
+from prep_ops.sources.data_files import data_files
+from prep_ops.sources.labels import Labels, class_names_among
 from prep_ops.sources.lists.columns import Column, text_column
-from prep_ops.sources.lists.reader import as_split, as_texts
-from prep_ops.sources.splits import file_splits
+from prep_ops.sources.lists.reader import NO_CAPTION_COLUMN, paired, unused_columns
+from prep_ops.sources.splits import as_split
+from prep_ops.sources.texts import as_texts, is_structure
 from prep_ops.spec.sources import DatasetSource
+
+_USUAL = ("image", "img", "jpg", "png", "webp", "images", "jpeg", "image_bytes")
 
 
 def open_source(settings: DatasetSource, inputs: Inputs) -> Source:
-    locations = [
-        location
-        for location in expand(settings.path)
-        if location.endswith((".arrow", ".parquet")) and not posixpath.basename(location).startswith("cache-")
-    ]
-    if not locations:
-        raise InputError(f"{settings.path}: no .arrow or .parquet file")
-    files = {below(settings.path, location): inputs.file(location, by_content=False) for location in locations}
-    inputs.note(list(files))
-    splits = file_splits(files, inputs, _declared_splits(settings.path))
+    files, splits, warnings = data_files(settings, inputs)
+    if not files:
+        raise InputError(f"the data set {settings.dataset} has no split {settings.split!r}; check `source.split`")
     first = next(iter(files.values()))
-    image = Column("image_column", settings.image_column, ("image", "img", "jpg", "png", "webp"), is_required=True)
     with first.open() as stream:
         schema = table_schema(stream, first.location)
-    image.require(schema.names, first.location)
-    image_name = image.among(schema.names) or ""
-    if not _holds_bytes(schema.field(image_name).type):
-        raise InputError(
-            f"{first.location}: the column {image_name!r} holds no image bytes; try kind `urls` or `manifest`"
-        )
+    image = _image_column(schema, settings.image_column, first.location)
 
     def rows() -> Iterator[Row]:
+        reader = _Reader(settings, image, schema, source)
+        labels = reader.labels(list(files.values()))
         for name, file in files.items():
-            yield from _file_rows(name, splits[name], file, settings, image_name, source)
+            yield from reader.rows(name, file, splits[file.location], labels)
 
-    source = Source(rows, {name: file.container("table", column=image_name) for name, file in files.items()})
+    containers = {name: file.container("table", column=image) for name, file in files.items()}
+    source = Source(rows, containers, warnings=warnings)
     return source
 
 
-def _declared_splits(folder: str) -> list[str]:
-    if is_http(folder) or not (found := find_file(join(folder, "dataset_dict.json"))):
-        return []
-    try:
-        return list(json.loads(ranged(found.name, found.size).read(0, found.size))["splits"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{found.name}: not the list of a data set's splits") from None
+def byte_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if "binary" in str(field.type)]
 
 
-def _holds_bytes(type: pa.DataType) -> bool:
-    return "binary" in str(type)
-
-
-def _file_rows(
-    name: str, usual_split: str | None, file: InputFile, settings: DatasetSource, image_name: str, source: Source
-) -> Iterator[Row]:
-    with file.open() as stream:
-        schema = table_schema(stream, file.location)
-        labels = Column("label_column", settings.label_column, ("label",))
-        columns = (text_column(settings.text_column), labels, Column("split_column", settings.split_column))
-        for column in (Column("image_column", image_name), *columns):
-            column.require(schema.names, file.location)
-        text, label, split = (column.among(schema.names) for column in columns)
-        if label and not pa.types.is_integer(schema.field(label).type):
-            if settings.label_column:
-                raise InputError(f"{file.location}: the column {label!r} does not hold class numbers")
-            label = None
-        source.roles |= {name: role for name, role in ((text, "text"), (label, "label"), (split, "split")) if name}
-        with suppress(KeyError, TypeError, ValueError):
-            source.classes[:] = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-        light = [field.name for field in schema if not _holds_bytes(field.type)]
-        batches = table_batches(stream, file.location, light or [image_name])
-        records = (
-            record for batch in batches for record in (batch.to_pylist() if light else [{} for _ in range(len(batch))])
+def _image_column(schema: pa.Schema, given: str | None, location: str) -> str:
+    column = Column("image_column", given, _USUAL, is_required=True)
+    column.require(schema.names, location)
+    if not (name := column.among(byte_columns(schema))):
+        raise InputError(
+            f"{location}: the column {column.among(schema.names)!r} holds no image bytes; set `source.image_column`, "
+            "or `source.kind` to `urls` or `manifest`"
         )
-        for number, record in enumerate(records):
-            ref = f"{name}#{number}"
-            try:
-                row_split = as_split(record.pop(split)) if split else usual_split
-            except ValueError as error:
-                yield bad_row(f"{name} row {number}", str(error), ref)
-                continue
-            class_number = record.pop(label, None)
-            known_class = None if class_number == -1 else class_number  # How `datasets` spells "unlabelled".
-            for caption in as_texts(record.pop(text, None)):
-                yield Row(ref, caption, _meta(record), row_split, known_class, None, name, str(number), file.version)
+    return name
+
+
+class _Reader:
+    def __init__(self, settings: DatasetSource, image: str, schema: pa.Schema, source: Source) -> None:
+        self._image, self._schema, self._source = image, schema, source
+        self._text, self._split = text_column(settings.text_column), Column("split_column", settings.split_column)
+        self._label = Column("label_column", settings.label_column, ("label",))
+        label, text = self._label.among(schema.names), self._text.among(schema.names)
+        self._are_numbers = bool(label) and pa.types.is_integer(schema.field(label).type)
+        if not settings.label_column and not self._are_numbers:
+            self._label = self._label._replace(usual=())
+        spare = [name for name in schema.names if name not in (image, text, self._label.among(schema.names))]
+        source.warnings += unused_columns(spare, settings)
+        source.warnings += [
+            f"the bytes in the column {name!r} were passed over; `source.image_column` chooses which pictures to read"
+            for name in byte_columns(schema)
+            if name in spare
+        ]
+        has_words = any("string" in str(schema.field(name).type) for name in set(spare) - set(byte_columns(schema)))
+        source.warnings += [NO_CAPTION_COLUMN] * (has_words and not text and not label)
+
+    def labels(self, files: list[InputFile]) -> Labels:
+        if self._are_numbers or not self._label.given:
+            self._source.classes[:] = class_names(self._schema, self._label.among(self._schema.names))
+            return Labels()
+
+        def cells() -> Iterator[Any]:
+            for file in files:
+                with file.open() as stream:
+                    self._label.require(names := table_schema(stream, file.location).names, file.location)
+                    for batch in table_batches(stream, file.location, [self._label.among(names) or ""]):
+                        yield from map(self._label.cell, batch.to_pylist())
+
+        self._source.classes[:] = class_names_among(cells())
+        return Labels(self._source.classes)
+
+    def rows(self, name: str, file: InputFile, usual_split: str | None, labels: Labels) -> Iterator[Row]:
+        with file.open() as stream:
+            schema, columns = table_schema(stream, file.location), (self._text, self._label, self._split)
+            for column in (Column("image_column", self._image), *columns):
+                column.require(schema.names, file.location)
+            roles = [column.among(schema.names) for column in columns]
+            self._source.roles |= {at: role for at, role in zip(roles, ("text", "label", "split"), strict=True) if at}
+            if self._are_numbers and not self._source.classes:
+                self._source.classes[:] = class_names(schema, roles[1])
+            for number, (record, count) in enumerate(self._records(stream, file.location, schema, roles[0])):
+                text, label, split = (
+                    at and each.within(at, record[at]) for each, at in zip(columns, roles, strict=True)
+                )
+                meta = _meta({key: value for key, value in record.items() if key not in roles or is_structure(value)})
+                members = [str(number)] if count is None else [f"{number}.{at}" for at in range(count)]
+                try:
+                    facts = meta, as_split(split) if roles[2] else usual_split, labels.number(label), None, name
+                    pairs = paired(members, as_texts(text))
+                except ValueError as error:
+                    yield bad_row(f"{name} row {number}", str(error), f"{name}#{number}")
+                    continue
+                yield from (Row(f"{name}#{member}", caption, *facts, member, file.version) for member, caption in pairs)
+                if not members:
+                    yield Row(f"{name}#{number}", reason="missing_file", detail="the row's list of images is empty")
+
+    def _records(
+        self, stream: IO[bytes], location: str, schema: pa.Schema, text: str | None
+    ) -> Iterator[tuple[dict[str, Any], int | None]]:
+        """Each without its bytes, and with the number of its pictures if they are a list."""
+        import pyarrow.compute as pc
+
+        heavy = set(byte_columns(schema)) - {text}
+        light, is_list = (
+            [name for name in schema.names if name not in heavy],
+            hasattr(schema.field(self._image).type, "value_field"),
+        )
+        for batch in table_batches(stream, location, light + [self._image] * (is_list or not light)):
+            records = batch.select(light).to_pylist() if light else [{}] * len(batch)
+            counts = (
+                pc.list_value_length(batch[self._image]).fill_null(0).to_pylist() if is_list else [None] * len(batch)
+            )
+            yield from zip(records, counts, strict=True)
 
 
 def _meta(record: dict[str, Any]) -> dict[str, Any]:

@@ -5,18 +5,21 @@ from urllib.parse import unquote
 
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Row, Source, bad_row
-from prep_ops.sources.catalogues import FolderCatalogue, containers_of, scratch_database
+from prep_ops.sources.catalogues import scratch_database
+from prep_ops.sources.data_files import data_files
 from prep_ops.sources.lists.columns import url_column
-from prep_ops.sources.lists.hub import list_files
 from prep_ops.sources.lists.reader import ListReader
+from prep_ops.sources.names import Finder
+from prep_ops.sources.trees import open_tree
 from prep_ops.sources.urls import listed_url
 from prep_ops.spec.sources import DownloadedSource
 
 
 def open_source(settings: DownloadedSource, inputs: Inputs) -> Source:
-    files, file_splits = list_files(settings, inputs)
-    reader = ListReader(files, settings, url_column(settings.url_column))
-    folder = FolderCatalogue(settings.images, inputs)
+    files, file_splits, warnings = data_files(settings, inputs)
+    reader = ListReader(list(files.values()), settings, url_column(settings.url_column))
+    folder = open_tree(settings.images, inputs, encoding=settings.encoding)
+    finder = Finder(folder)
 
     def placed() -> Iterator[tuple[Row, str]]:
         for entry in reader.entries(source):
@@ -27,7 +30,9 @@ def open_source(settings: DownloadedSource, inputs: Inputs) -> Source:
             else:
                 segment = entry.reference.strip().rpartition("/")[2]
                 spellings = (segment, unquote(segment.partition("?")[0]))
-                yield folder.place(row, next(filter(folder.find, spellings), segment)), entry.place
+                file = next(filter(None, map(folder.file, spellings)), None) or finder.find(spellings[1], entry.place)
+                folder.use(file)
+                yield folder.place_file(row, file) if file else folder.place(row, segment), entry.place
 
     def rows() -> Iterator[Row]:
         owners = scratch_database(inputs)
@@ -50,6 +55,8 @@ def open_source(settings: DownloadedSource, inputs: Inputs) -> Source:
             ):
                 row = bad_row(place, f"the file name {row.member!r} clashes with that of {other[0]}", row.ref)
             yield row
+        folder.use_all(file.location for file in files.values())
+        source.warnings += folder.warnings(about_unused="the pictures that no row names")
 
-    source = Source(rows, containers_of(folder))
+    source = Source(rows, folder.containers, warnings=warnings)
     return source

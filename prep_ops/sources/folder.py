@@ -1,49 +1,104 @@
-"""A folder of images."""
+"""A folder of images, or an archive of one."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 from prep_ops.concurrency import thread_map
 from prep_ops.fetch.inputs import Inputs
-from prep_ops.fetch.locations import Found, is_s3, join, ranged
-from prep_ops.imaging.signatures import has_image_extension
 from prep_ops.sources.base import Row, Source
-from prep_ops.sources.catalogues import FolderCatalogue, containers_of
-from prep_ops.sources.lists.text import MAX_LINE, decode_caption
-from prep_ops.sources.splits import folder_splits
+from prep_ops.sources.guessing.folders import folder_keys
+from prep_ops.sources.guessing.levels import is_no_class
+from prep_ops.sources.labels import Labels, class_names_among
+from prep_ops.sources.layout import Layout
+from prep_ops.sources.sidecars import Describer, Description, Text, caption_stems
+from prep_ops.sources.splits import are_splits
+from prep_ops.sources.trees import File, Tree, open_tree
 from prep_ops.spec.sources import FolderSource
+
+_ADVICE = dict.fromkeys(("csv", "tsv", "jsonl", "parquet"), "`source.kind: manifest` reads a table of captions")
+Beside = tuple[File, File | None, File | None]  # A picture, its caption file and its JSON.
 
 
 def open_source(settings: FolderSource, inputs: Inputs) -> Source:
-    folder = FolderCatalogue(settings.path, inputs)
-    splits = folder_splits(folder.branches, inputs)
-    depth = int(splits is not None)  # Where top-level folders are splits, the classes lie below them.
-    classes = sorted({branch[depth] for branch in folder.branches if len(branch) > depth})
-
-    def uncaptioned() -> Iterator[tuple[Row, Found | None]]:
-        labels = {name: number for number, name in enumerate(classes)}
-        for file in (file for file in folder if has_image_extension(file.name)):
-            *parents, _ = file.name.split("/")
-            split = splits[parents[0]] if splits and parents else None
-            label = labels[parents[depth]] if len(parents) > depth else None
-            stem = file.name.rpartition(".")[0]
-            caption = next(filter(None, map(folder.find, (f"{stem}.txt", f"{file.name}.txt", f"{stem}.TXT"))), None)
-            yield folder.place(Row(file.name, None, {"path": file.name}, split, label)), caption
-
-    def captioned(item: tuple[Row, Found | None]) -> Row:
-        row, caption = item
-        if caption is None:
-            return row
-        if caption.size > MAX_LINE:
-            return row._replace(reason="bad_row", detail=f"{caption.name} is longer than 4 MiB")
-        try:
-            data = (
-                ranged(join(settings.path, caption.name), caption.size).read(0, caption.size) if caption.size else b""
-            )
-        except OSError as error:
-            return row._replace(reason="bad_row", detail=f"{caption.name}: {error.strerror}")
-        return row._replace(text=decode_caption(data))
+    tree = open_tree(settings.path, inputs, settings.ignore, settings.encoding)
 
     def rows() -> Iterator[Row]:
-        return thread_map(captioned, uncaptioned(), 16) if is_s3(settings.path) else map(captioned, uncaptioned())
+        settled = settings if settings.layout is not None else _with_a_layout(settings, tree, source.warnings)
+        yield from _Reader(settled, tree).rows(source)
 
-    return Source(rows, containers_of(folder), classes)
+    source = Source(rows, tree.containers)
+    return source
+
+
+def _with_a_layout(settings: FolderSource, tree: Tree, warnings: list[str]) -> FolderSource:
+    """Without `layout`, the first level is classes or splits. Only splits that this would miss are looked for."""
+    branches = {tuple(file.name.split("/")[:-1][:2]) for file in tree.pictures()}
+    depth = int(are_splits(branches))
+    classes = {branch[depth] for branch in branches if len(branch) > depth}
+    keys: dict[str, Any] = {"layout": "/".join(["{split}"] * depth + ["{label}"] * bool(classes))}
+    guessed = {key: value for key, value in folder_keys(tree).items() if key not in settings.model_fields_set}
+    tree.ignore(settings.ignore)
+    of_layout: dict[str, Any] = {
+        key: guessed.pop(key) for key in ("layout", "split_folders", "not_classes") if key in guessed
+    }
+    if "{split}" in of_layout.get("layout", "") and not depth:
+        keys = of_layout
+    elif of_layout != keys and any(map(is_no_class, classes)) and (len(classes) > 1 or "{" in of_layout["layout"]):
+        guessed = of_layout | guessed
+    if guessed:
+        lines = ", ".join(f"`{key}: {json.dumps(value)}`" for key, value in guessed.items())
+        warnings.append(f"the folder may need these keys in `source`: {lines}; any `layout` ends this warning")
+    return settings.model_copy(update=keys)
+
+
+class _Reader:
+    def __init__(self, settings: FolderSource, tree: Tree) -> None:
+        self._settings, self._tree = settings, tree
+        self._layout, self._describer = Layout(settings), Describer(settings)
+
+    def rows(self, source: Source) -> Iterator[Row]:
+        tree, settings = self._tree, self._settings
+        if settings.label_column:
+            names = class_names_among(each.label for _, each in self._described() if isinstance(each, Description))
+        else:
+            names = sorted({label for file in tree.pictures() if (label := self._layout.of(file.name).label)})
+        source.classes[:], labels = map(tree.shown, names), Labels(names)
+        for file, description in self._described():
+            ref, placing = tree.shown(file.name), self._layout.counted(file.name)
+            meta = {"path": ref} | ({"repeats": placing.repeats} if placing.repeats else {})
+            row = tree.place_file(Row(ref, None, meta, placing.split), file)
+            try:
+                if isinstance(description, ValueError):
+                    raise description
+                number = labels.number(description.label) if settings.label_column else labels.of_name(placing.label)
+            except ValueError as error:
+                yield row._replace(reason="bad_row", detail=str(error))
+                continue
+            row = row._replace(meta=description.fields | meta, label=number)
+            yield from (row._replace(text=caption) for caption in description.captions)
+        self._describer.require_named_fields(settings.path)
+        source.warnings += [*self._describer.decoder.warnings(), *self._layout.warnings(), *tree.warnings(_ADVICE)]
+
+    def _described(self) -> Iterator[tuple[File, Description | ValueError]]:
+        found = map(self._beside, self._tree.pictures())
+        return thread_map(self._describe, found, 16) if self._tree.is_remote else map(self._describe, found)
+
+    def _beside(self, picture: File) -> Beside:
+        settings = self._settings
+        caption = self._first(picture, settings.caption_files, settings.caption_folder)
+        document = self._first(picture, ["json"], None) if settings.json_files else None
+        self._tree.use(caption, document)
+        return picture, caption, document
+
+    def _first(self, picture: File, kinds: list[str], folder: str | None) -> File | None:
+        places = ((start, kind) for kind in kinds for start in caption_stems(picture.name, folder))
+        return next(filter(None, (self._tree.with_extension(*place) for place in places)), None)
+
+    def _describe(self, files: Beside) -> tuple[File, Description | ValueError]:
+        picture, *sidecars = files
+        try:
+            texts = (Text(self._tree.shown(file.name), self._tree.read(file)) if file else None for file in sidecars)
+            return picture, self._describer.describe(*texts)
+        except ValueError as error:
+            return picture, error

@@ -1,51 +1,164 @@
 """A table of file names beside a folder of images, or a Hugging Face imagefolder."""
 
-import os
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 from prep_ops.errors import InputError
-from prep_ops.fetch.inputs import Inputs
-from prep_ops.fetch.locations import expand, is_http, stays_inside
+from prep_ops.fetch.inputs import InputFile, Inputs
+from prep_ops.fetch.locations import (
+    expand,
+    find_file,
+    is_http,
+    is_pattern,
+    join,
+    split_at_archive,
+    stays_inside,
+    without_braces,
+)
 from prep_ops.sources.base import Row, Source, bad_row, below
-from prep_ops.sources.catalogues import FolderCatalogue, containers_of
+from prep_ops.sources.data_files import unused_split_names
+from prep_ops.sources.labels import Labels
+from prep_ops.sources.layout import Layout
 from prep_ops.sources.lists.columns import file_column
+from prep_ops.sources.lists.formats import format_of
 from prep_ops.sources.lists.reader import ListEntry, ListReader
+from prep_ops.sources.names import Finder
 from prep_ops.sources.splits import file_splits
+from prep_ops.sources.trees import File, Tree, open_tree
 from prep_ops.spec.sources import ManifestSource
 
-_IMAGEFOLDER_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+IMAGEFOLDER_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+Lists = dict[str, InputFile]  # By their paths from the last folder that `path` names outright.
 
 
 def open_source(settings: ManifestSource, inputs: Inputs) -> Source:
     path = (settings.path or "").rstrip("/")
+    if split_at_archive(path)[1]:
+        tree, lists = _in_an_archive(path, settings, inputs)
+    else:
+        tree, lists = _in_a_folder(path, settings, inputs)
+    source = Source(lambda: _Reader(settings, tree, lists()).rows(source), tree.containers)
+    return source
+
+
+def _none_found(path: str) -> InputError:
+    return InputError(
+        f"{path}: no such manifest, nor a folder that holds {' or '.join(IMAGEFOLDER_FILES)}; set `source.path` to "
+        "the table of file names, and `source.images` to the pictures' folder"
+    )
+
+
+def _in_a_folder(path: str, settings: ManifestSource, inputs: Inputs) -> tuple[Tree, Callable[[], Lists]]:
     locations = expand(path)
     if locations and locations[0].startswith(f"{path}/"):
-        locations = [location for location in locations if posixpath.basename(location) in _IMAGEFOLDER_FILES]
+        locations = [location for location in locations if posixpath.basename(location) in IMAGEFOLDER_FILES]
     if not locations:
-        raise InputError(f"{path}: no such manifest, nor a folder that holds {' or '.join(_IMAGEFOLDER_FILES)}")
+        raise _none_found(path)
     if is_http(path) and not settings.images:
         raise InputError(f"{path}: a manifest on the web needs `source.images`")
-    relative = {location: below(path, location) for location in locations}
-    inputs.note(list(relative.values()), bool(settings.images))
-    splits = file_splits(list(map(posixpath.dirname, relative.values())), inputs)
-    root = settings.images or locations[0].removesuffix(relative[locations[0]]).rstrip("/")
-    folder = FolderCatalogue(root, inputs)
-    reader = ListReader([inputs.file(location) for location in locations], settings, file_column(settings.image_column))
+    names = [below(path, location) for location in locations]
+    inputs.note(names, bool(settings.images))
+    root = settings.images or locations[0].removesuffix(names[0]).rstrip("/")
+    tree = open_tree(root, inputs, settings.ignore, settings.encoding)
+    lists = dict(zip(names, map(inputs.file, locations), strict=True))
+    return tree, lambda: lists
 
-    def row(entry: ListEntry) -> Row:
-        if not isinstance(entry.reference, str) or not entry.reference.strip():
-            return bad_row(entry.place, "no file name")
-        subfolder = posixpath.dirname(relative[entry.file.location])
-        name = entry.reference.strip().replace("\\", "/").removeprefix(root + os.sep)
-        name = posixpath.normpath(name if settings.images else posixpath.join(subfolder, name))
-        if not stays_inside(name):
-            return bad_row(entry.place, f"{entry.reference!r} is outside the image folder", entry.reference)
-        split = entry.split or splits[subfolder]
-        return folder.place(Row(name, entry.text, {"path": name, **entry.extra}, split, entry.label))
 
-    def rows() -> Iterator[Row]:
-        return (entry if isinstance(entry, Row) else row(entry) for entry in reader.entries(source))
+def _in_an_archive(path: str, settings: ManifestSource, inputs: Inputs) -> tuple[Tree, Callable[[], Lists]]:
+    archive, inner = split_at_archive(path)
+    parts = inner.split("/")
+    is_a_folder = not is_pattern(inner) and not format_of(inner)
+    fixed = (
+        len(parts)
+        if is_a_folder
+        else next(at for at, part in enumerate(parts) if at == len(parts) - 1 or re.search(r"[*?\[{]", part))
+    )
+    patterns = [f"**/{name}" for name in IMAGEFOLDER_FILES] if is_a_folder else without_braces("/".join(parts[fixed:]))
+    holder = open_tree("/".join([archive, *parts[:fixed]]), inputs, settings.ignore, settings.encoding)
+    inputs.note(patterns, bool(settings.images))
 
-    source = Source(rows, containers_of(folder))
-    return source
+    def lists() -> Lists:
+        if not (files := holder.matching(patterns)):
+            raise _none_found(path)
+        return {file.name: holder.as_input(file) for file in files}
+
+    if settings.images in (None, holder.location):
+        return holder, lists
+    return open_tree(settings.images or "", inputs, settings.ignore, settings.encoding), lists
+
+
+class _Reader:
+    def __init__(self, settings: ManifestSource, tree: Tree, lists: Lists) -> None:
+        self._settings, self._tree, self._lists = settings, tree, lists
+        self._finder, self._layout, self._labels = Finder(tree), Layout(settings), Labels()
+        self._names = {file.location: name for name, file in lists.items()}
+        self._split_keys = {name: name if settings.split_by_name else posixpath.dirname(name) for name in lists}
+        self._splits = file_splits(list(self._split_keys.values()), tree.inputs)
+
+    def rows(self, source: Source) -> Iterator[Row]:
+        settings, tree = self._settings, self._tree
+        entries = ListReader(list(self._lists.values()), settings, file_column(settings.image_column)).entries(source)
+        if settings.layout and not settings.label_column:
+            names = sorted({label for file in tree.pictures() if (label := self._layout.of(file.name).label)})
+            source.classes[:], self._labels = map(tree.shown, names), Labels(names)
+        for entry in entries:
+            yield entry if isinstance(entry, Row) else self._row(entry)
+        if len(set(self._splits.values())) == 1 and "{split}" not in (settings.layout or ""):
+            source.warnings += unused_split_names(list(self._lists), settings)
+        tree.use_all(self._names)
+        source.warnings += tree.warnings(about_unused="the pictures that no row names")
+
+    def _row(self, entry: ListEntry) -> Row:
+        reference = entry.reference
+        if isinstance(reference, int) or (isinstance(reference, float) and reference.is_integer()):
+            reference = str(int(reference))
+        if not isinstance(reference, str) or not reference.strip():
+            return bad_row(entry.place, "no file name in `source.image_column`")
+        listed = self._names[entry.file.location]
+        split = entry.split or self._splits[self._split_keys[listed]]
+        try:
+            name, file = self._find(reference, entry, posixpath.dirname(listed), split)
+        except ValueError:
+            fault = f"{reference!r} is outside the image folder, which `source.images` names"
+            return bad_row(entry.place, fault, reference)
+        ref, placing = self._tree.shown(file.name) if file else name, self._layout.of(file.name if file else name)
+        label = entry.label if self._settings.label_column or not file else self._labels.of_name(placing.label)
+        row = Row(ref, entry.text, {"path": ref, **entry.extra}, split or placing.split, label)
+        if not file:
+            return row._replace(reason="missing_file", detail=f"{name} is not in the image folder (`source.images`)")
+        self._tree.use(file)
+        return self._tree.place_file(row, file)
+
+    def _find(self, reference: str, entry: ListEntry, subfolder: str, split: str | None) -> tuple[str, File | None]:
+        """Only files of the tree are ever given. Raises ValueError for a path that points out of it."""
+        tree, top = self._tree, join(self._tree.location, "")
+        given = reference.strip().replace("\\", "/").removeprefix("file://").removeprefix(top)
+        name = posixpath.normpath(given if self._settings.images else posixpath.join(subfolder, given))
+        if stays_inside(name) and (file := tree.file(name)):
+            return name, file
+        if not _ABSOLUTE.match(given):
+            beside = posixpath.dirname(entry.file.location)
+            from_the_list = posixpath.normpath(join(beside, given)).replace(":/", "://", 1)
+            if from_the_list.startswith(top) and (file := tree.file(from_the_list.removeprefix(top))):
+                return name, file
+            if not stays_inside(name):
+                raise ValueError(name)
+        near = entry.folder or _folder_in_tree(entry.file.location, top)
+        file = self._finder.find(posixpath.normpath(given), entry.place, near, split)
+        if _ABSOLUTE.match(given) and (not file or _is_another_file(given, file)):
+            raise ValueError(name)
+        return name, file
+
+
+def _folder_in_tree(location: str, top: str) -> str:
+    return posixpath.dirname(location.removeprefix(top)) if location.startswith(top) else ""
+
+
+def _is_another_file(path: str, file: File) -> bool:
+    """A path from another machine may mean a file of the tree. One that is here may plainly be something else."""
+    try:
+        return bool((found := find_file(path)) and found.size != file.size)
+    except (InputError, ValueError):
+        return True

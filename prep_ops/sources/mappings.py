@@ -15,8 +15,9 @@ from prep_ops.fetch.containers import Container
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.fetch.locations import find_file, is_s3
 from prep_ops.sources.base import Row, Source, as_json_value, bad_row, url_row
-from prep_ops.sources.lists.reader import as_split, as_texts
 from prep_ops.sources.own_code import describe, row_function, users_code, with_date
+from prep_ops.sources.splits import as_split
+from prep_ops.sources.texts import as_texts
 from prep_ops.spec.sources import SourceSettings
 
 _OWN_KEYS = ("url", "path", "bytes", "text", "split", "label", "version")

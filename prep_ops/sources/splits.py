@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 from prep_ops.fetch.inputs import Inputs
+from prep_ops.spec.base import SPLIT_PATTERN
 
 SPLIT_ALIASES = {
     "train": "train",
@@ -15,9 +17,9 @@ SPLIT_ALIASES = {
     "test": "test",
     "testing": "test",
 }
-_HELD_OUT = re.compile(r"(?<![a-z])(eval(uation)?|h[eo]ld[ _-]?out)(?![a-z])", re.IGNORECASE)
+HELD_OUT = re.compile(r"(?<![a-z])(eval(uation)?|h[eo]ld[ _-]?out)(?![a-z])", re.IGNORECASE)
 _NUMBERING = re.compile(r"([._-]\d+(-of-\d+)?(-[0-9a-f]{16})?|^\d+)?(\.[A-Za-z]\w*)*$")
-_MOST_SPLIT_FOLDERS = 8
+MOST_SPLIT_FOLDERS = 8
 
 
 def split_in_name(path: str) -> str | None:
@@ -33,55 +35,52 @@ def _words(component: str) -> list[str]:
     return re.findall(r"[A-Za-z0-9]+", _NUMBERING.sub("", component, count=1))
 
 
-def file_splits(paths: Collection[str], inputs: Inputs, declared: Collection[str] = ()) -> dict[str, str | None]:
-    """Each file's split. One that is plainly not for training keeps its own name, however unusual that is.
-
-    `declared` names top-level folders that the data set itself calls splits.
-    """
+def file_splits(paths: Collection[str], inputs: Inputs) -> dict[str, str | None]:
+    """Each file's split. One that is plainly not for training keeps its own name, however unusual that is."""
     usual = {path: split_in_name(path) for path in paths}
-    model = next((path for path, split in usual.items() if split == "train" and not _HELD_OUT.search(path)), None)
+    model = next((path for path, split in usual.items() if split == "train" and not HELD_OUT.search(path)), None)
 
     def own_name(path: str) -> str | None:
         folders = path.split("/")
-        if folders[0] in declared and (usual[path] is None or "train" in declared):
-            return _as_name(folders[0])
-        if model and (usual[path] is None or _HELD_OUT.search(path)):
+        if model and (usual[path] is None or HELD_OUT.search(path)):
             # Its name stands where the training files have theirs, less the words that both share.
             depth, beside = max((at, part) for at, part in enumerate(model.split("/")) if split_in_name(part))
             if depth < len(folders):
                 return _as_name(" ".join(word for word in _words(folders[depth]) if word not in _words(beside)))
-        return _as_name(found[0].lower()) if (found := _HELD_OUT.search(path)) else None
+        return _as_name(found[0].lower()) if (found := HELD_OUT.search(path)) else None
 
     splits = {
         path: split if split in ("validation", "test") else own_name(path) or split for path, split in usual.items()
     }
-    note_unusual(inputs, {path: split for path, split in splits.items() if split != usual[path]})
+    if unusual := sorted((path, split) for path, split in splits.items() if split != usual[path]):
+        inputs.note(unusual)  # Format 1 put these rows in `train`, so a listing that it stored must not be used.
     return splits
 
 
-def folder_splits(branches: Collection[tuple[str, ...]], inputs: Inputs) -> dict[str, str | None] | None:
-    """The split of each top-level folder, or None if they are classes. A branch is a picture's first two folders."""
+def split_of_folder(name: str) -> str:
+    return SPLIT_ALIASES.get(name.lower()) or _as_name(name) or "other"
+
+
+def are_splits(branches: Collection[tuple[str, ...]]) -> bool:
+    """Whether top-level folders are splits, and not classes. A branch is a picture's first two folders."""
     below: dict[str, set[str]] = {}
     for top, *rest in filter(None, branches):
         below.setdefault(top, set()).update(rest)
-    splits = {top: SPLIT_ALIASES.get(top.lower()) or _as_name(top) for top in below}
     if () not in branches and all(top.lower() in SPLIT_ALIASES for top in below):
-        return splits
-    telling = {top for top in below if top.lower() in SPLIT_ALIASES or _HELD_OUT.search(top)}
+        return bool(below)
+    telling = {top for top in below if top.lower() in SPLIT_ALIASES or HELD_OUT.search(top)}
     # "train" is also a class, so it needs a witness: another split, or a neighbour with the same classes.
     is_witnessed = any(
         other in telling or below[top] & below[other]
         for top in below
-        if splits[top] == "train"
+        if split_of_folder(top) == "train"
         for other in below.keys() - {top}
     )
-    if len(below) > _MOST_SPLIT_FOLDERS or not (is_witnessed or (len(telling) == len(below) > 1)):
-        return None
-    note_unusual(inputs, splits)
-    return splits
+    return len(below) <= MOST_SPLIT_FOLDERS and (is_witnessed or len(telling) == len(below) > 1)
 
 
-def note_unusual(inputs: Inputs, splits: dict[str, str | None]) -> None:
-    """Format 1 put these rows in `train`, so a listing that it stored for them must not be used."""
-    if splits:
-        inputs.note(sorted(splits.items()))
+def as_split(value: Any) -> str:
+    name = SPLIT_ALIASES.get(str(value).strip().lower(), str(value).strip())
+    if value is None or not re.fullmatch(SPLIT_PATTERN, name):
+        raise ValueError(f"{value!r} is not a split name")
+    return name

@@ -1,27 +1,31 @@
 """A list of image URLs."""
 
+import base64
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Row, Source, bad_row, url_row
+from prep_ops.sources.data_files import data_files
 from prep_ops.sources.lists.columns import url_column
-from prep_ops.sources.lists.hub import list_files
 from prep_ops.sources.lists.reader import ListEntry, ListReader
 from prep_ops.spec.sources import UrlsSource
 
-_DIGEST = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}")
+_DIGEST = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}", re.IGNORECASE)
+_DIGEST_BYTES = (16, 20, 32, 64)
+_ALGORITHM = re.compile(r"^(md5|sha-?(1|256|512))[:=-]", re.IGNORECASE)
 
 
 def open_source(settings: UrlsSource, inputs: Inputs) -> Source:
-    files, file_splits = list_files(settings, inputs)
-    reader = ListReader(files, settings, url_column(settings.url_column), settings.hash_column)
+    files, file_splits, warnings = data_files(settings, inputs)
+    reader = ListReader(list(files.values()), settings, url_column(settings.url_column), settings.hash_column)
 
     def rows() -> Iterator[Row]:
         for entry in reader.entries(source):
             yield entry if isinstance(entry, Row) else _with_hash(listed_url(entry, file_splits), entry)
 
-    source = Source(rows)
+    source = Source(rows, warnings=warnings)
     return source
 
 
@@ -35,7 +39,21 @@ def listed_url(entry: ListEntry, file_splits: dict[str, str | None]) -> Row:
 def _with_hash(row: Row, entry: ListEntry) -> Row:
     if entry.hash in (None, "") or row.reason:
         return row
-    expected = entry.hash.hex() if isinstance(entry.hash, bytes) else str(entry.hash).strip().lower()
-    if not _DIGEST.fullmatch(expected):
-        return bad_row(entry.place, f"{expected[:140]!r} is not an MD5, SHA-1, SHA-256 or SHA-512 digest", row.ref)
+    if not (expected := _as_hex(entry.hash)):
+        fault = f"{str(entry.hash)[:140]!r} is not an MD5, SHA-1, SHA-256 or SHA-512 digest; check `source.hash_column`"
+        return bad_row(entry.place, fault, row.ref)
     return row._replace(expected_hash=expected, version=expected)
+
+
+def _as_hex(cell: Any) -> str | None:
+    if isinstance(cell, bytes) and len(cell) in _DIGEST_BYTES and not _DIGEST.fullmatch(cell.decode("latin-1")):
+        return cell.hex()
+    text = _ALGORITHM.sub("", (cell.decode("latin-1") if isinstance(cell, bytes) else str(cell)).strip())
+    if _DIGEST.fullmatch(text):
+        return text.lower()
+    try:
+        digest = base64.b64decode(text.rstrip("=") + "=" * (-len(text.rstrip("=")) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        return None
+    # Hex of a wrong length is not base64.
+    return digest.hex() if len(digest) in _DIGEST_BYTES and not re.fullmatch("[0-9a-f]+", text) else None

@@ -3,7 +3,8 @@
 import codecs
 import glob
 import os
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
@@ -44,12 +45,23 @@ def _known_encoding(name: str) -> str:
         raise ValueError(str(error)) from None
 
 
+def _layout(layout: str) -> str:
+    levels = [level for level in layout.split("/") if level not in ("", ".")]
+    for level in levels:
+        if re.search("[{}]", level) and level not in ("{split}", "{label}", "{repeats}_{label}"):
+            raise ValueError(f"{level!r} is not {{split}}, {{label}}, {{repeats}}_{{label}}, * or a folder's name")
+    if max(layout.count("{split}"), layout.count("{label}")) > 1:
+        raise ValueError("{split} and {label} may each stand once")
+    return "/".join(levels)
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 SplitName = Annotated[str, Field(pattern=SPLIT_PATTERN)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+FolderLayout = Annotated[str, AfterValidator(_layout)]
 ListFormat = Literal["txt", "csv", "tsv", "json", "jsonl", "parquet"]
 Delimiter = Annotated[str, Field(min_length=1, max_length=1)]
 Call = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*$")]
@@ -70,3 +82,16 @@ class Section(BaseModel):
                 hint = suggestion(str(key), known) or f"; the keys here are {', '.join(known)}"
                 raise PydanticCustomError("unknown_key", "unknown key{hint}", {"key": str(key), "hint": hint})
         return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_empty_keys_as_left_out(cls, data: Any) -> Any:
+        """YAML reads `description:`, or a section whose keys are all commented out, as null."""
+        if not isinstance(data, dict) or not any(value is None for value in data.values()):
+            return data
+        may_be_empty = {
+            field.alias or name
+            for name, field in cls.model_fields.items()
+            if (field.default_factory or field.default in ("", [], {})) and type(None) not in get_args(field.annotation)
+        }
+        return {key: value for key, value in data.items() if value is not None or key not in may_be_empty}

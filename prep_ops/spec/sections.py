@@ -9,7 +9,7 @@ from prep_ops.spec.base import Count, Location, Section, Share, SplitName, Sql
 
 Size = Annotated[int, Field(gt=0, le=8192, strict=True)] | Literal["native"]
 _MOST_HOURS = 10**6  # Much more overflows the clocks that Airflow counts with.
-ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb"]
+ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb", "imagefolder"]
 
 
 class Download(Section):
@@ -57,7 +57,7 @@ class Images(Section):
     quality: Annotated[int, Field(ge=1, le=100)] = 90
     """With `keep: shrunk`: the JPEG quality of kept pictures."""
     reencode: Literal["auto", "jpeg", "png"] = "auto"
-    """The format of new bytes. `auto` is JPEG for a shrunk picture or an uncropped JPEG, and PNG otherwise."""
+    """The format of new bytes. `auto` is JPEG for a shrunk picture or an uncropped JPEG or HEIC, and PNG otherwise."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -144,14 +144,20 @@ class Export(Section):
     size: Size | None = None
     """Export this LMDB size, not the originals (for `lmdb`: not every size)."""
     captions: bool = False
-    """For `lmdb`: also write each picture's captions."""
+    """For `lmdb`: also write each picture's captions. For `imagefolder`: also write a `.txt` beside each picture."""
+    shard_rows: Count | None = None
+    """For `webdataset`, `parquet` and `pmd`: the rows in one file."""
+    shuffle: Annotated[int, Field(strict=True)] | None = None
+    """A seed. The rows are written in a random order that follows from it, and not in source order."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.out.startswith(("http://", "https://")):
             raise ValueError("`out` must be a path or an s3:// prefix")
-        if self.captions and self.format != "lmdb":
-            raise ValueError("`captions` is for the lmdb format; pmd, webdataset and parquet always hold captions")
+        if self.captions and self.format not in ("lmdb", "imagefolder"):
+            raise ValueError("`captions` is for lmdb and imagefolder; pmd, webdataset and parquet always hold captions")
+        if self.shard_rows and self.format not in ("webdataset", "parquet", "pmd"):
+            raise ValueError(f"`shard_rows` is for webdataset, parquet and pmd; {self.format} is not cut into shards")
         return self
 
 

@@ -1,12 +1,23 @@
 """The `source` section: one model for each family of kinds."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import ConfigDict, model_validator
+from pydantic import AfterValidator, ConfigDict, model_validator
 
 from prep_ops.errors import InputError
-from prep_ops.spec.base import Call, Count, Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName
+from prep_ops.spec.base import (
+    Call,
+    Count,
+    Delimiter,
+    Encoding,
+    FolderLayout,
+    ListFormat,
+    Location,
+    Pattern,
+    Section,
+    SplitName,
+)
 
 Subset = Literal[
     "coco",
@@ -22,6 +33,8 @@ Subset = Literal[
 ]
 SUBSETS: tuple[str, ...] = get_args(Subset)
 _LOCATION_KEYS = ("path", "mirror", "images", "image_mirror")
+# Format 1 had none of these. Left out, they do not change the name of a stored listing.
+_LATER_KEYS = {"config", "records", "split_by_name", "layout", "split_folders", "not_classes", "ignore"}
 
 
 class SourceSettings(Section):
@@ -61,30 +74,39 @@ class UnloadedSource(SourceSettings):
 class BuiltInSource(SourceSettings):
     """A source whose files are fingerprinted, so that it is read only when they change."""
 
+    _later_keys: ClassVar[set[str]] = _LATER_KEYS
+
     @property
     def _locations(self) -> dict[str, str]:
         return {key: value for key in _LOCATION_KEYS if (value := getattr(self, key, None))}
 
     def _reading(self) -> dict[str, Any]:
-        return self.model_dump(exclude=set(_LOCATION_KEYS))
+        return self.model_dump(exclude={*_LOCATION_KEYS, *self._later_keys - self.model_fields_set})
 
 
 class Columns(BuiltInSource):
+    _revision = 2
+
     text_column: str | None = None
-    """The caption column. Found by its usual names when left out."""
+    """The caption column, or `column.field` for a field inside one. Found by its usual names when left out."""
     label_column: str | None = None
     """A column of class numbers or class names."""
     split_column: str | None = None
     """A column that names each row's split."""
 
 
-class Table(Columns):
-    path: Pattern | None = None
-    """The list: a file, glob, `s3://` or `https://`. `{date}` becomes the as-of date."""
+class DataSet(Columns):
     dataset: str | None = None
     """A Hugging Face data set, such as `org/name` or `org/name@revision`, in place of `path`."""
     files: str = "*"
     """With `dataset`: a pattern that picks among its data files."""
+    config: str | None = None
+    """Which config to read, of a Hugging Face data set that has several. Its default one when left out."""
+
+
+class Table(DataSet):
+    path: Pattern | None = None
+    """The list: a file, folder, glob or brace range, on disk, `s3://` or `https://`. `{date}` is the as-of date."""
     format: ListFormat | None = None
     """Found from the file when left out."""
     encoding: Encoding | None = None
@@ -93,6 +115,26 @@ class Table(Columns):
     """Found among tab, comma, semicolon and bar when left out."""
     columns: list[str] | None = None
     """Column names, for a file that has no header."""
+    records: str | None = None
+    """In a JSON object that holds several lists: the name of the one to read."""
+    split_by_name: bool = False
+    """Take each row's split from the name of its list, such as `train.csv` or `val.csv`."""
+
+
+class Folders(BuiltInSource):
+    layout: FolderLayout | None = None
+    """What each level of folders means, such as `"pets/{split}/{label}"`. See [Folders](own-data.md#folders)."""
+    split_folders: dict[str, SplitName] = {}
+    """The split of each folder that does not have a split's usual name, such as `{val2017: validation}`."""
+    not_classes: list[str] = []
+    """Folders that stand where classes do, and whose pictures have no label."""
+    ignore: list[str] = []
+    """Patterns for pictures to pass over, such as `"*-masklabel.png"` or `"masks/*"`."""
+
+
+def _require_one_place(settings: "UrlTable | DatasetSource") -> None:
+    if (settings.path is None) == (settings.dataset is None):
+        raise ValueError("give either `path` or `dataset`")
 
 
 class UrlTable(Table):
@@ -101,8 +143,7 @@ class UrlTable(Table):
 
     @model_validator(mode="after")
     def _one_list(self) -> Self:
-        if (self.path is None) == (self.dataset is None):
-            raise ValueError("give either `path` or `dataset`")
+        _require_one_place(self)
         return self
 
 
@@ -113,7 +154,7 @@ class UrlsSource(UrlTable):
 
     kind: Literal["urls"]
     hash_column: str | None = None
-    """A column of MD5, SHA-1, SHA-256 or SHA-512 hex digests that the downloads must match."""
+    """A column of MD5, SHA-1, SHA-256 or SHA-512 digests, in hex or base64, that the downloads must match."""
 
 
 class DownloadedSource(UrlTable):
@@ -126,14 +167,15 @@ class DownloadedSource(UrlTable):
     """The folder of images."""
 
 
-class ManifestSource(Table):
+class ManifestSource(Folders, Table):
     """A table of file names beside a folder of images. `path` may be a folder that holds `metadata.*` files."""
 
     _reader = "manifest"
+    _revision = 2
 
     kind: Literal["manifest"]
     images: Location | None = None
-    """The folder that file names start from; the manifest's own when left out."""
+    """The folder, zip or tar that holds the pictures; the manifest's own when left out."""
     image_column: str | None = None
     """The file name column. Found by its usual names when left out."""
 
@@ -144,14 +186,45 @@ class ManifestSource(Table):
         return self
 
 
-class FolderSource(BuiltInSource):
-    """A folder of images. First-level subfolders are classes; a `.txt` beside an image is its caption."""
+class FolderSource(Folders):
+    """A folder of images, or a zip or tar of one. Subfolders are classes; a `.txt` beside an image is its caption."""
 
     _reader = "folder"
+    _revision = 2
+    _later_keys = {
+        *_LATER_KEYS,
+        "caption_files",
+        "caption_folder",
+        "json_files",
+        "text_column",
+        "label_column",
+        "encoding",
+    }
 
     kind: Literal["folder"]
     path: Location
-    """A folder or `s3://` prefix."""
+    """A folder or `s3://` prefix; or a zip or tar, a folder inside one, or a glob of them."""
+    caption_files: list[Annotated[str, AfterValidator(lambda extension: extension.lstrip(".").lower())]] = [
+        "txt",
+        "caption",
+    ]
+    """The extensions of caption files, in order of preference. `[]` for none."""
+    caption_folder: str | None = None
+    """The name of a folder that holds the caption files, where they are not beside the pictures."""
+    json_files: bool = False
+    """Add the fields of the `.json` beside each picture to its metadata."""
+    text_column: str | None = None
+    """With `json_files`: the field that holds the caption. Else a caption file, else a field of a usual name."""
+    label_column: str | None = None
+    """With `json_files`: a field of class numbers or class names."""
+    encoding: Encoding | None = None
+    """Of the caption files and file names that are not UTF-8."""
+
+    @model_validator(mode="after")
+    def _fields_need_files(self) -> Self:
+        if (self.text_column or self.label_column) and not self.json_files:
+            raise ValueError("`text_column` and `label_column` name fields of JSON files; set `json_files: true`")
+        return self
 
 
 class PythonSource(SourceSettings):
@@ -220,22 +293,38 @@ class WebDatasetSource(BuiltInSource):
     """WebDataset tars, such as img2dataset writes."""
 
     _reader = "webdataset"
+    _revision = 2
 
     kind: Literal["webdataset"]
     path: Pattern
-    """A tar, a glob or a folder of tars."""
+    """A tar, or a folder, glob or brace range of them, such as `tars/{00000..00099}.tar`."""
+    image_members: list[str] = []
+    """Patterns for the pictures to take from each sample, such as `left.jpg`. Else all but masks and the like."""
+    text_member: str | None = None
+    """The member that holds the caption, such as `short.txt`. Else `txt`, or the only text member."""
+    text_column: str | None = None
+    """The field of each sample's JSON that holds the caption, in place of a text member."""
+    label_column: str | None = None
+    """A field of each sample's JSON that holds a class number or name, in place of `cls`."""
+    encoding: Encoding | None = None
+    """Of the captions and member names that are not UTF-8."""
 
 
-class DatasetSource(Columns):
+class DatasetSource(DataSet):
     """A `save_to_disk` or Parquet data set that holds its images."""
 
     _reader = "dataset"
 
     kind: Literal["dataset"]
-    path: Pattern
-    """A folder, file or glob."""
+    path: Pattern | None = None
+    """A folder, file, glob or brace range."""
     image_column: str | None = None
-    """The image column. Found by its usual names when left out."""
+    """The column of pictures, or of lists of them. Found by its usual names when left out."""
+
+    @model_validator(mode="after")
+    def _one_data_set(self) -> Self:
+        _require_one_place(self)
+        return self
 
 
 class LmdbSource(BuiltInSource):

@@ -26,6 +26,7 @@ class BuildReport(Data):
     changes: dict[str, int] = {}  # Rows added, changed and removed since `previous`.
     rows: RowCounts
     splits: dict[str, SplitCounts]
+    without_caption: int | None = None  # Kept rows.
     rules: dict[str, dict[str, int]]
     signals: dict[str, dict[str, Any]]
     joins: list[JoinCounts]
@@ -35,6 +36,7 @@ class BuildReport(Data):
 
 
 def build_report(name: str, run: Run, selection: Selection, release: str | None, **verdict: Any) -> BuildReport:
+    annotated = selection.summary.get("annotated")
     return BuildReport(
         name=name,
         date=run.date,
@@ -43,6 +45,7 @@ def build_report(name: str, run: Run, selection: Selection, release: str | None,
         content_digest=selection.content_digest,
         rows=selection.rows,
         splits=selection.splits,
+        without_caption=annotated and selection.rows.kept - annotated["caption"],
         rules=selection.summary.get("rules", {}),
         signals=selection.summary.get("signals", {}),
         joins=run.joins,

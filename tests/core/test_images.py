@@ -2,6 +2,7 @@ import io
 import random
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from prep_ops.imaging.pipeline import process
 from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
 from tests.support.pictures import drawn, encoded, jpeg, pixels, png, psnr, resized_by_pillow
 
+HEIC = Path(__file__).with_name("heic")
 NATIVE = ResizeSettings(("native",), format="png")
 
 
@@ -379,3 +381,45 @@ def test_pillow_does_the_same_job_where_the_simd_resizer_is_absent(monkeypatch, 
 
     for data, expected in zip(images, usual, strict=True):
         assert min(map(psnr, process(data, [None], recipe)[0].resized, expected)) > 40
+
+
+@pytest.mark.parametrize("name", ["plain", "turned", "deep-and-clear"])
+@pytest.mark.parametrize("resize", [None, NATIVE])
+def test_heic_is_stored_upright_as_jpeg(name, resize):
+    """The files are `drawn(1, (96, 64))`: as it is, with an orientation of 6, and in 10 bits with a clear left half."""
+    expected = drawn(1, (96, 64)).rotate(-90 * (name == "turned"), expand=True)
+    if name == "deep-and-clear":
+        expected.paste("white", (0, 0, 48, 64))
+
+    picture = run((HEIC / f"{name}.heic").read_bytes(), resize)
+
+    assert ((picture.width, picture.height), picture.converted[:2]) == (expected.size, b"\xff\xd8")
+    assert psnr(picture.converted, expected) > 30
+
+
+def test_a_cut_or_huge_heic_is_dropped():
+    data = (HEIC / "plain.heic").read_bytes()
+
+    assert (run(data[:-200]).reason, run(data, max_pixels=99).reason) == ("undecodable", "too_many_pixels")
+
+
+@pytest.mark.parametrize(
+    ("kind", "samples", "tones"),
+    [
+        ("<i2", [0, 16384, 32767], [0, 128, 255]),
+        ("<i2", [-32768, 0, 16384], [0, 128, 191]),
+        ("<i2", [-1000, 0, 1000], [0, 128, 255]),
+        ("<i1", [-128, 0, 127], [0, 128, 255]),
+        ("<i4", [0, 2**29, 2**30], [0, 64, 128]),
+        ("<i4", [0, 257 * 20, 257 * 200], [0, 20, 200]),
+        ("<u4", [0, 2**31, 2**32 - 1], [0, 128, 255]),
+    ],
+)
+def test_integer_ranges_keep_their_tone(kind, samples, tones):
+    data = np.array(samples, kind).tobytes().ljust(12)
+    tags = {256: 3, 257: 1, 258: int(kind[2]) * 8, 259: 1, 262: 1, 273: 8, 278: 1, 279: 12, 339: 1 + (kind[1] == "i")}
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+
+    picture = run(b"II*\0" + struct.pack("<I", 20) + data + struct.pack("<H", len(tags)) + table + bytes(4))
+
+    assert np.abs(pixels(picture.converted)[0, :, 0] - tones).max() <= 1

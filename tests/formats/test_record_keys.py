@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from prep_ops.spec.sources import FolderSource, UrlsSource
 from tests.support.pictures import png
 
 HERE = Path(__file__).parent
@@ -58,5 +59,8 @@ def record_keys(project):
     return keys
 
 
-def test_record_keys_are_those_of_the_first_release(project):
+def test_record_keys_are_those_of_the_first_release_but_for_raised_revisions(project, monkeypatch):
+    for corrected in (UrlsSource, FolderSource):
+        monkeypatch.setattr(corrected, "_revision", 1)
+
     assert record_keys(project) == json.loads((HERE / "record-keys.json").read_text())

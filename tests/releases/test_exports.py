@@ -1,6 +1,9 @@
+import hashlib
+import itertools
 import json
 import os
 import pickle
+import time
 
 import datasets
 import lmdb
@@ -10,7 +13,8 @@ import webdataset
 
 from prep_ops.releases.exports import writers
 from prep_ops.store.opening import open_store
-from tests.support.pictures import jpeg, pixels, png
+from tests.support.pictures import drawn, encoded, jpeg, pixels, png
+from tests.support.project import files_in
 
 
 @pytest.fixture
@@ -192,3 +196,125 @@ def test_a_report_tells_the_truth_when_an_export_fails_after_publishing(project,
     assert (built["published"], built["moved_latest"], "no export wrote" in built["error"]) == (True, True, True)
     assert (taken_down["retired"], taken_down["release"]) == ([built["release"]], project.release().id)
     assert project.release().id in (project.folder / "free/README.md").read_text()
+
+
+@pytest.mark.parametrize("format", ["webdataset", "parquet", "pmd"])
+def test_shard_rows_and_a_seeded_shuffle(corpus, format):
+    def texts(*flags):
+        out = export(corpus, format, "--split", "train", "--shard-rows", 3, *flags)
+        rows = corpus.rows(kind="webdataset" if format == "webdataset" else "dataset", path=str(out))
+        return [[row.text for row in rows if row.container == name] for name in corpus.source.containers]
+
+    plain, first, again, other = texts(), texts("--shuffle", 0), texts("--shuffle", 0), texts("--shuffle", 1)
+
+    assert list(map(len, plain)) == list(map(len, first)) == ([3, 2, 2] if format == "pmd" else [3, 3, 1])
+    assert plain != first == again != other
+    assert sorted(itertools.chain(*first)) == sorted(itertools.chain(*plain))
+
+
+def test_a_spec_s_export_shuffles_alike_from_s3(corpus, bucket):
+    exports = [{"format": "webdataset", "out": "tars", "shard_rows": 4, "shuffle": 5, "size": 8}]
+    on_disk = files_in(export(corpus, "webdataset", "--shard-rows", 4, "--shuffle", 5, "--size", 8))
+
+    corpus.configure(exports=exports).build(store=f"{bucket}/corpora")
+
+    assert files_in(corpus.folder / "tars") == on_disk
+    assert json.loads(on_disk["sizes.json"]) == {"train-00000.tar": 4, "train-00001.tar": 3, "validation-00000.tar": 2}
+
+
+def test_a_sample_s_json_has_img2dataset_s_fields_and_keeps_its_own(project, site):
+    url = site.add("/1.jpg", jpeg(1))
+    project.write("list.tsv", f"url\tcaption\twidth\n{url}\ta cup\twide\n")
+    project.build()
+
+    (sample,) = webdataset.WebDataset(
+        str(export(project, "webdataset", "--size", 16) / "train-00000.tar"), shardshuffle=False
+    )
+
+    assert json.loads(sample["json"]) == {
+        "url": url,
+        "key": sample["__key__"],
+        "caption": "a cup",
+        "status": "success",
+        "error_message": None,
+        "width": 16,
+        "height": 16,
+        "original_width": 40,
+        "original_height": 30,
+        "exif": "{}",
+        "sha256": hashlib.sha256(jpeg(1)).hexdigest(),
+        "image_url": url,
+        "source_width": "wide",
+    }
+
+
+def test_open_clip_s_own_loader_reads_the_tars(corpus):
+    from open_clip.model_traits import CLIP_TRAITS
+    from open_clip_train.data import get_wds_dataset
+    from open_clip_train.params import parse_args
+
+    corpus.write("in/train/cat/1.png", encoded(drawn(1, (12, 12)), "bmp"))
+    corpus.build()
+    out = export(corpus, "webdataset", "--shard-rows", 4, "--shuffle", 0)
+    flags = ["--train-data", f"{out}/train-{{00000..00001}}.tar", "--batch-size", "7", "--workers", "0"]
+    (arguments := parse_args(flags)).world_size = 1
+
+    loader = get_wds_dataset(
+        arguments, pixels, is_train=True, model_traits=CLIP_TRAITS, tokenizer=lambda text: [int(text[-1])]
+    ).dataloader
+
+    (batch,) = loader
+    assert (loader.num_samples, sorted(batch["text"].tolist())) == (7, list(range(7)))
+    assert all(
+        np.array_equal(image, pixels(png(n, (12, 12))))
+        for image, n in zip(batch["image"], batch["text"].tolist(), strict=True)
+    )
+
+
+def test_stock_datasets_loads_an_imagefolder(corpus):
+    corpus.write("in/val/8.jpg", jpeg(8))
+    corpus.build()
+    out = export(corpus, "imagefolder")
+
+    for loaded in (
+        datasets.load_dataset("imagefolder", data_dir=str(out), cache_dir=str(corpus.folder / "hf")),
+        datasets.load_dataset(str(out), cache_dir=str(corpus.folder / "hf")),
+    ):
+        assert [(row["text"], row["class"]) for row in loaded["validation"]] == [
+            ("", ""),
+            ("=text 7", "cat"),
+            ("=text 8", "dog"),
+        ]
+        assert [pixels(row["image"]).tolist() for row in loaded["train"]] == [
+            pixels(png(n, (12, 12))).tolist() for n in TRAIN
+        ]
+    assert not list(out.rglob("*.txt"))
+
+
+def test_an_imagefolder_has_a_picture_once_with_a_caption_a_line_and_keeps_an_edit(project, site):
+    url = site.add("/1", jpeg(1))
+    project.write("list.jsonl", json.dumps({"url": url, "caption": ["a\ncup", "a mug"]}))
+    project.configure(source={"kind": "urls", "path": "list.jsonl"}).build()
+
+    out = export(project, "imagefolder", "--captions")
+
+    ((picture,), (caption,)) = out.glob("train/*.jpg"), out.glob("train/*.txt")
+    assert (picture.read_bytes(), caption.stem, caption.read_text()) == (jpeg(1), picture.stem, "a cup\na mug")
+    picture.with_suffix(".npz").write_bytes(b"latents")
+    export(project, "imagefolder", "--captions")
+    caption.write_text("mended")
+    os.utime(caption, (time.time() + 1,) * 2)
+    assert (export(project, "imagefolder", status=2), caption.read_text()) == (out, "mended")
+
+
+def test_mlcroissant_validates_and_reads_a_parquet_export(corpus):
+    import mlcroissant
+
+    corpus.configure(signals={"look": {"kind": "quality"}}).build()
+
+    described = mlcroissant.Dataset(export(corpus, "parquet", "--shard-rows", 4) / "croissant.json")
+
+    records = list(described.records("train"))
+    assert (described.metadata.ctx.issues.errors, described.metadata.license) == (set(), ["CC0"])
+    assert [record["train/text"] for record in records] == [b"=text %d" % number for number in TRAIN]
+    assert np.array_equal(pixels(records[0]["train/image"]), pixels(png(1, (12, 12))))

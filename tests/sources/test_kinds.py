@@ -276,6 +276,6 @@ def test_a_folder_s_odd_entries_are_counted_or_passed_over(project):
     assert [(line["ref"], line["fate"], line["text"], line["label"]) for line in project.index()] == [
         ("a/1.JPG", "kept", "café", 0),
         ("a/gone.jpg", "missing_file", None, 0),
-        ("a/\\udcff.jpg", "bad_row", None, None),
+        ("a/\\xff.jpg", "kept", None, 0),
         ("loose.jpg", "kept", None, None),
     ]

@@ -101,10 +101,18 @@ class Project:
     def corpus(self):
         return open_corpus(self.name, self.store)
 
+    def init(self, target):
+        """Takes the source that `init` writes, and gives what it said."""
+        (written := self.folder / "written.yaml").unlink(missing_ok=True)
+        said = self.run("init", target if "://" in target else self.folder / target, "--out", written).stdout
+        self.configure(source=yaml.safe_load(written.read_text())["source"])
+        return said
+
     def rows(self, **source):
-        """What the source gives, without fetching any image."""
+        """What the source gives, without fetching any image. It is left in `source`."""
         if source:
             self.configure(source=source)
         (scratch := self.folder / "listing").mkdir(exist_ok=True)
         with open_inputs(Repository(open_store(self.store), self.name), scratch) as inputs:
-            return list(open_source(load_spec(self.spec).source, inputs).rows())
+            self.source = open_source(load_spec(self.spec).source, inputs)
+            return list(self.source.rows())

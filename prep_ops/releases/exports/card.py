@@ -1,13 +1,13 @@
-"""The data card of a Parquet export. Its front matter tells `load_dataset` where each split is."""
+"""The data card of an export. Its front matter tells `load_dataset` where each split is."""
 
 import yaml
 
 from prep_ops.releases.contents import Contents
 
 
-def data_card(contents: Contents, splits: list[str]) -> str:
+def data_card(contents: Contents, splits: list[str], pattern: str) -> str:
     name, manifest, outputs = contents.corpus.name, contents.manifest, contents.manifest.outputs
-    files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in splits]
+    files = [{"split": split, "path": pattern.format(split)} for split in splits]
     front = yaml.safe_dump({"pretty_name": name, "configs": [{"config_name": "default", "data_files": files}]})
     dropped = ", ".join(f"{count:,} `{reason}`" for reason, count in manifest.rows.dropped.items()) or "none"
     paragraphs = [

@@ -14,6 +14,7 @@ from prep_ops.store.scratch import locked
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _LEFT_BY_READERS = {"lock.mdb", ".DS_Store"}
+_TRAINERS_CACHES = (".npz", ".safetensors", ".pt")
 
 
 class Destination:
@@ -32,6 +33,16 @@ class Destination:
         if foreign := sorted(set(_entries(self.target)) - set(self._note.get("entries", ()))):
             what = f"holds {foreign[0]!r}" if self.target.is_dir() else "exists"
             raise InputError(f"{self.target} {what}, which no export wrote; remove it or choose another path")
+
+    def require_unedited(self) -> None:
+        """People add pictures to a folder of them, and mend its captions. Trainers leave only caches."""
+        written = self._note_path.stat().st_mtime_ns
+        for folder, _, names in os.walk(self.target):
+            for path in (Path(folder, name) for name in names if name not in _LEFT_BY_READERS):
+                if path.suffix not in _TRAINERS_CACHES and path.lstat().st_mtime_ns > written:
+                    raise InputError(
+                        f"{path} was added or edited after the export; move it away, or choose another path"
+                    )
 
     def swap_in(self, stamp: str) -> None:
         for path in (self.staged, *self.staged.rglob("*")):

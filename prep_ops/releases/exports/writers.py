@@ -14,6 +14,8 @@ from prep_ops.errors import InputError
 from prep_ops.formats.lmdb_file import DATA_FILE, LmdbWriter
 from prep_ops.formats.shard import example_batches, write_shard
 from prep_ops.releases.exports.card import data_card
+from prep_ops.releases.exports.croissant import croissant
+from prep_ops.releases.exports.imagefolder import write_imagefolder
 from prep_ops.releases.exports.job import ExportJob
 from prep_ops.releases.exports.tars import write_webdataset
 from prep_ops.releases.signals import as_json
@@ -33,8 +35,8 @@ def write_lmdb(job: ExportJob, target: Path) -> None:
             lines = (line for line in contents.kept_lines(job.splits[0]) if line["text"] is not None)
             captions.executemany("INSERT INTO captions VALUES (:part, :slot, :position, :text)", lines)
         length = 0
-        for line in job.pictures():
-            writer.put_picture(length, sizes, [contents.image(line, size) for size in sizes])
+        for line, images in job.with_images(job.pictures(), *sizes):
+            writer.put_picture(length, sizes, images)
             if job.settings.captions:
                 query = "SELECT text FROM captions WHERE part = :part AND slot = :slot ORDER BY position"
                 texts = [text for (text,) in captions.execute(query, dict(line))]
@@ -52,8 +54,8 @@ def write_pickled_lmdb(job: ExportJob, target: Path) -> None:
 
     with LmdbWriter(target) as writer:
         length = 0
-        for line in job.pictures():
-            image = Image.open(io.BytesIO(job.contents.image(line, job.settings.size))).convert("RGB")
+        for line, (data,) in job.with_images(job.pictures()):
+            image = Image.open(io.BytesIO(data)).convert("RGB")
             if image.width != image.height or line["label"] is None:
                 fault = "has no label" if line["label"] is None else "is not square; export a cropped `size`"
                 raise InputError(f"pickled-lmdb holds labelled squares, and {line['ref']} {fault}")
@@ -69,11 +71,11 @@ def write_pmd(job: ExportJob, target: Path) -> None:
     target.mkdir()
     for split in job.splits:
         rows = job.contents.manifest.splits[split].rows
-        count = -(-rows // PMD_SHARD_ROWS)
+        count = -(-rows // (job.settings.shard_rows or PMD_SHARD_ROWS))
         examples = job.examples(split)
         for number in range(count):
             share = itertools.islice(examples, rows // count + (number < rows % count))
-            identity = f"{job.contents.ref} {split} {number} {job.settings.size}"
+            identity = f"{job.contents.ref} {split} {number} {count} {job.settings.size} {job.settings.shuffle}"
             write_shard(target / split / f"{number:05}-{count:05}", share, job.layout, identity)
 
 
@@ -81,12 +83,13 @@ def write_parquet(job: ExportJob, target: Path) -> None:
     (target / "data").mkdir(parents=True)
     layout = job.layout
     for split in job.splits:
-        for number, examples in enumerate(job.files(split, None)):
+        for number, rows in enumerate(job.files(split, None)):
             path = target / "data" / f"{split}-{number:05}.parquet"
             with pq.ParquetWriter(path, layout.schema, use_dictionary=["source"], write_statistics=False) as writer:
-                for batch in example_batches(examples, layout):
+                for batch in example_batches((example for _, example in rows), layout):
                     writer.write_batch(batch)
-    (target / "README.md").write_text(data_card(job.contents, job.splits), encoding="utf-8")
+    (target / "README.md").write_text(data_card(job.contents, job.splits, "data/{}-*.parquet"), encoding="utf-8")
+    (target / "croissant.json").write_text(croissant(job, target), encoding="utf-8")
 
 
 WRITERS = {
@@ -95,4 +98,5 @@ WRITERS = {
     "pmd": write_pmd,
     "webdataset": write_webdataset,
     "parquet": write_parquet,
+    "imagefolder": write_imagefolder,
 }

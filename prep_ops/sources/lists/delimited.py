@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prep_ops.errors import InputError
-from prep_ops.imaging.signatures import has_image_extension
-from prep_ops.sources.lists.columns import UNREADABLE, Column, ListLine, canonical
+from prep_ops.sources.lists.columns import UNREADABLE, Column, ListLine, canonical, is_file_name, is_url
 from prep_ops.sources.lists.text import MAX_LINE
 from prep_ops.spec.sources import Table
 
@@ -21,7 +20,6 @@ Lines = Iterator[tuple[int, str | None]]
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|", "txt": "\t"}
 _LINES_LOOKED_AT = 60
 _LINES_IN_A_RECORD = 200
-_URL = re.compile(r'[\s"]*(https?|s3)://', re.IGNORECASE)
 _ESCAPED_QUOTES = re.compile(r'"[^"]*(?:""[^"]*)+"')
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
@@ -59,7 +57,7 @@ def _loose_cells(text: str, delimiter: str) -> list[str]:
 
 
 def _is_reference(cell: str, key: Column) -> bool:
-    return bool(_URL.match(cell)) or (key.setting != "url_column" and has_image_extension(cell.strip(' "')))
+    return is_url(cell) or (key.setting != "url_column" and is_file_name(cell))
 
 
 def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key: Column, location: str) -> _Dialect:
@@ -69,14 +67,17 @@ def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key
     for at, (number, text) in enumerate(head):
         if header and (number == header.header_line):
             return header
-        if any(_is_reference(cell, key) for cell in re.split(r"[,;\t|]", text)) and not text.startswith("#"):
+        separators = f"[,;\\t|{re.escape(settings.delimiter or '')}]"
+        if any(_is_reference(cell, key) for cell in re.split(separators, text)) and not text.startswith("#"):
             cells = _loose_cells(text, header.delimiter) if header else []
             # A title may hold a link too, but is not laid out like the rows under the header.
             if not header or (len(cells) == len(header.names) and _is_reference(cells[header.key_at], key)):
                 return _without_header(head, at, delimiters, settings, key, location)
     first = head[0][1]
     if not first.replace("\t", "").isprintable() or first.lstrip().lower().startswith(("<!doctype", "<html")):
-        raise InputError(f"{location}: not a txt, CSV, TSV, JSON or Parquet list")
+        raise InputError(
+            f"{location}: not a txt, CSV, TSV, JSON or Parquet list; check `source.path` and `source.kind`"
+        )
     widest = max((_loose_cells(first, delimiter) for delimiter in delimiters + ",;"), key=len)
     key.require(settings.columns or widest, location)
     return _without_header(head, 0, delimiters, settings, key, location)
@@ -158,7 +159,7 @@ class _Records:
                 elif len(cells) != len(names):
                     yield ListLine(number, None, f"{len(cells)} fields where {len(names)} are expected")
                 else:
-                    yield ListLine(number, dict(zip(names, cells, strict=True)))
+                    yield ListLine(number, dict(zip(names, cells, strict=True)), "", True)
 
     def _split(self, text: str) -> list[str]:
         cells = text.split(self._dialect.delimiter)

@@ -2,35 +2,26 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
+from prep_ops.imaging.signatures import is_picture
 from prep_ops.sources.base import Row, Source, bad_row
-from prep_ops.sources.lists.columns import Column, ListLine, text_column
-from prep_ops.sources.lists.delimited import read_delimited
-from prep_ops.sources.lists.json_lists import read_json, read_json_lines
-from prep_ops.sources.lists.text import COMPRESSED_SUFFIX, decompressed, detect_encoding, read_lines
-from prep_ops.sources.splits import SPLIT_ALIASES
-from prep_ops.spec.base import SPLIT_PATTERN
+from prep_ops.sources.labels import Labels, class_names_among
+from prep_ops.sources.lists.columns import Column, ListLine, NoColumnError, canonical, is_url, text_column
+from prep_ops.sources.lists.formats import FORMATS, format_of, is_a_table, read_list
+from prep_ops.sources.lists.picking import best_url_column, cells, mostly, references
+from prep_ops.sources.passed_over import PassedOver
+from prep_ops.sources.splits import as_split, split_in_name
+from prep_ops.sources.texts import as_texts, is_structure, unprinted
 from prep_ops.spec.sources import Table
 
-FORMATS = {
-    "txt": "txt",
-    "csv": "csv",
-    "tsv": "tsv",
-    "json": "json",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "parquet": "parquet",
-}
 NO_CAPTION_COLUMN = (
     "no column has a usual name for captions, so rows have no text; set `source.text_column` if one does"
 )
 RECORDS_BEFORE_JUDGING_COLUMNS = 1000
-_MAX_CLASSES = 1_000_000
 _ROLES = ("ref", "text", "label", "split", "expected_hash")
 
 
@@ -43,114 +34,171 @@ class ListEntry(NamedTuple):
     split: str | None
     hash: Any
     extra: dict[str, Any]
+    folder: str = ""
 
 
-def format_of(name: str) -> str | None:
-    return FORMATS.get(COMPRESSED_SUFFIX.sub("", name).rpartition(".")[2].lower())
+def paired(pictures: Sequence[Any], texts: Sequence[str | None]) -> list[tuple[Any, str | None]]:
+    """Lists of equal length go together in order. Otherwise each picture has every caption."""
+    return list(
+        zip(pictures, texts, strict=True) if len(pictures) == len(texts) else itertools.product(pictures, texts)
+    )
 
 
-def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> Iterator[ListLine]:
-    with decompressed(file) as stream:
-        start = stream.read(256)
-    if start.startswith(b"PAR1") or (settings.format or format_of(file.name)) == "parquet":
-        return _read_parquet(file)
-    encoding = settings.encoding or detect_encoding(file)
-    warning = f"{file.name} is not UTF-8 and was read as Windows-1252; set `source.encoding` if that is wrong"
-    if encoding == "cp1252" and not settings.encoding and warning not in warnings:
-        warnings.append(warning)
-    looks_like_json = start.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n").startswith(("{", "["))
-    format = settings.format or format_of(file.name) or ("json" if looks_like_json else "csv")
-    if format == "json":
-        return read_json(file, encoding, key)
-    if format == "jsonl":
-        return read_json_lines(file, encoding, key.given or key.usual[0])
-    return read_delimited(read_lines(file, encoding), format, settings, key, file.location)
+def unused_columns(names: Sequence[str], settings: Any) -> Iterator[str]:
+    for role in ("label", "split"):
+        if not getattr(settings, f"{role}_column") and (name := Column("", None, (role,)).among(names)):
+            yield f"the column {name!r} went to the metadata; set `source.{role}_column` to use it as each row's {role}"
 
 
-def _read_parquet(file: InputFile) -> Iterator[ListLine]:
-    from prep_ops.formats.foreign_tables import table_batches
+class _Columns:
+    """The columns of one list. JSON records need not all have the same keys."""
 
-    with file.open() as stream:
-        records = (record for batch in table_batches(stream, file.location) for record in batch.to_pylist())
-        yield from (ListLine(number, record) for number, record in enumerate(records, 1))
+    def __init__(self, *columns: Column) -> None:
+        self.all = columns
+        self.roles: Callable[[tuple[str, ...]], list[Any]] = functools.lru_cache(256)(
+            lambda names: [column.among(names) for column in columns]
+        )
+        self._are_nested = any("." in (column.given or "") for column in columns)
 
-
-def as_texts(value: Any) -> list[str | None]:
-    """A cell that holds a list of captions makes a row for each."""
-    values = (value or [None]) if isinstance(value, list) else [value]
-    return [item if item is None or isinstance(item, str) else None if item != item else str(item) for item in values]
-
-
-def as_split(value: Any) -> str:
-    name = SPLIT_ALIASES.get(str(value).strip().lower(), str(value).strip())
-    if value is None or not re.fullmatch(SPLIT_PATTERN, name):
-        raise ValueError(f"{value!r} is not a split name")
-    return name
+    def read(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The cell of each column, and the rest."""
+        roles = self.roles(tuple(values))
+        found = [values.get(role) for role in roles]
+        extra = {name: value for name, value in values.items() if name not in roles}
+        if type(found[1]) is not str and is_structure(found[1]):
+            extra[roles[1]] = found[1]
+        if self._are_nested:
+            extra |= {role: values[role] for role in roles if role and is_structure(values[role])}
+            found = [role and each.within(role, cell) for each, role, cell in zip(self.all, roles, found, strict=True)]
+        return found, extra
 
 
 class ListReader:
     def __init__(self, files: Sequence[InputFile], settings: Table, key: Column, hashes: str | None = None) -> None:
-        self._files = files
-        self._settings = settings
-        self._columns = (
-            key,
+        self._files, self._settings, self._key = files, settings, key
+        self._others = (
             text_column(settings.text_column),
             Column("label_column", settings.label_column),
             Column("split_column", settings.split_column),
             Column("hash_column", hashes),
         )
-        # JSON records need not all have the same keys.
-        self._roles: Callable[[tuple[str, ...]], list[Any]] = functools.lru_cache(256)(
-            lambda names: [column.among(names) for column in self._columns]
-        )
+        formats = {format_of(file.name) for file in files}
+        self._main_format = next((format for format in FORMATS if format in formats), None)
 
     def entries(self, source: Source) -> Iterator[ListEntry | Row]:
         """A record that cannot be read comes as its `bad_row`."""
-        source.classes[:] = self._class_names(source) if self._settings.label_column else []
-        numbers = {name: number for number, name in enumerate(source.classes)}
-        for file in self._files:
+        labels = self._labels(source) if self._settings.label_column else None
+        for file, columns, lines in self._lists(source):
             name = file.name
-            for line in self._checked_lines(file, source):
+            for line in lines:
                 place = f"{name} line {line.number}"
                 try:
-                    yield from self._entries(file, place, line, numbers)
+                    yield from self._entries(file, place, line, columns, labels)
                 except ValueError as error:
                     yield bad_row(place, str(error))
 
-    def _entries(self, file: InputFile, place: str, line: ListLine, numbers: dict[str, int]) -> list[ListEntry]:
-        if (values := line.values) is None:
+    def _entries(
+        self, file: InputFile, place: str, line: ListLine, columns: _Columns, labels: Labels | None
+    ) -> list[ListEntry]:
+        if line.values is None:
             raise ValueError(line.fault)
-        roles = self._roles(tuple(values))
-        reference, text, label, split, checksum = [values.get(role) for role in roles]
-        extra = {name: value for name, value in values.items() if name not in roles}
-        if self._settings.label_column:
-            label = None if label in (None, "") else numbers[str(label).strip()] if numbers else int(label)
-        if self._settings.split_column:
-            split = as_split(split)
-        return [ListEntry(file, place, reference, caption, label, split, checksum, extra) for caption in as_texts(text)]
+        (reference, text, label, split, checksum), extra = columns.read(line.values)
+        if line.is_all_text:
+            reference, text = unprinted(reference), _unless_unclear(text)
+        split = as_split(split) if self._settings.split_column else line.split
+        rest = labels.number(label) if labels else None, split, checksum, extra, line.folder
+        if type(reference) is str and (text is None or type(text) is str):
+            return [ListEntry(file, place, reference, text, *rest)]
+        return [
+            ListEntry(file, place, one, caption, *rest)
+            for one, caption in paired(references(reference), as_texts(text))
+        ]
 
-    def _checked_lines(self, file: InputFile, source: Source) -> Iterator[ListLine]:
-        warnings = source.warnings
-        lines = read_list(file, self._settings, self._columns[0], warnings)
-        head = list(itertools.islice(lines, RECORDS_BEFORE_JUDGING_COLUMNS))
-        names = list(dict.fromkeys(name for line in head for name in line.values or ()))
+    def _lists(self, source: Source) -> Iterator[tuple[InputFile, _Columns, Iterator[ListLine]]]:
+        """Among lists of one format, a file of another may be notes or settings."""
+        others = PassedOver()
+        for file in self._files:
+            warnings: list[str] = []
+            may_be_no_list = format_of(file.name) != self._main_format
+            try:
+                lines = read_list(file, self._settings, self._key, warnings)
+                head = list(itertools.islice(lines, RECORDS_BEFORE_JUDGING_COLUMNS))
+                columns = self._columns(file, head, source, warnings, may_be_no_list)
+            except InputError as error:
+                if not may_be_no_list or not (
+                    isinstance(error, NoColumnError) or format_of(file.name) in (None, "json")
+                ):
+                    raise
+                others.add(file.name)
+                continue
+            _add_new(source.warnings, warnings)
+            yield file, columns, itertools.chain(head, lines)
+        _add_new(source.warnings, others.warnings("files that list no pictures"))
+
+    def _columns(
+        self, file: InputFile, head: list[ListLine], source: Source, warnings: list[str], may_be_no_list: bool
+    ) -> _Columns:
+        records = [line.values for line in head if line.values]
+        names = list(dict.fromkeys(name for record in records for name in record))
         if head and not names:
             raise InputError(f"{file.location}: no line can be read; line {head[0].number}: {head[0].fault}")
-        for column in self._columns if head else ():
-            column.require(names, file.location)
-        source.roles |= {name: role for name, role in zip(self._roles(tuple(names)), _ROLES, strict=True) if name}
-        key, text = self._columns[0].among(names), self._columns[1].among(names)
-        if not text and set(names) - {key, *self._roles(tuple(names))} and NO_CAPTION_COLUMN not in warnings:
-            warnings.append(NO_CAPTION_COLUMN)
-        return itertools.chain(head, lines)
+        columns = _Columns(self._key_among(records, names), *self._others)
+        if not head:
+            return columns
+        # The list of a test set often has no answers.
+        has_no_answers = len(self._files) > 1 and split_in_name(file.location.rpartition("/")[2]) == "test"
+        for column in columns.all:
+            if not (has_no_answers and column.setting in ("text_column", "label_column")):
+                column.require(names, file.location)
+        roles = columns.roles(tuple(names))
+        if may_be_no_list and self._key.setting == "url_column" and not mostly(is_url, cells(records, roles[0])):
+            raise NoColumnError(f"{file.location} has few URLs")
+        source.roles |= {name: role for name, role in zip(roles, _ROLES, strict=True) if name}
+        spare = [name for name in names if name not in roles]
+        warnings += [NO_CAPTION_COLUMN] * bool(spare and not roles[1] and not has_no_answers)
+        warnings += unused_columns([name for name in spare if name != "split" or not head[0].split], self._settings)
+        if name := next((name for name in spare if any(map(_is_a_picture, cells(records[:10], name)))), None):
+            warnings.append(f"the column {name!r} holds the pictures themselves; `source.kind: dataset` reads those")
+        return columns
 
-    def _class_names(self, source: Source) -> list[str]:
-        """The sorted class names, or none if every label is a class number."""
-        labels: set[str] = set()
-        for file in self._files:
-            for line in self._checked_lines(file, source):
-                if line.values and (label := line.values.get(self._roles(tuple(line.values))[2])) not in (None, ""):
-                    labels.add(str(label).strip())
-                if len(labels) > _MAX_CLASSES:
-                    raise InputError(f"{file.location}: `label_column` has over {_MAX_CLASSES:,} different values")
-        return [] if all(label.isdecimal() and len(label) < 19 for label in labels) else sorted(labels)
+    def _key_among(self, records: list[dict[str, Any]], names: list[str]) -> Column:
+        key = self._key
+        if key.given or key.setting != "url_column":
+            return key
+        best = best_url_column(records, [name for name in names if canonical(name) in key.usual])
+        return key._replace(given=best) if best and best != key.among(names) else key
+
+    def _labels(self, source: Source) -> Labels:
+        if is_a_table(self._files[0]) and (names := _declared_classes(self._files[0], self._others[1])):
+            source.classes[:] = names
+            return Labels()
+        lines = ((columns, line) for _, columns, lines in self._lists(source) for line in lines)
+        source.classes[:] = class_names_among(columns.read(line.values)[0][2] for columns, line in lines if line.values)
+        return Labels(source.classes)
+
+
+def _add_new(warnings: list[str], more: list[str]) -> None:
+    warnings += [warning for warning in more if warning not in warnings]
+
+
+def _is_a_picture(cell: Any) -> bool:
+    data = cell.get("bytes") if isinstance(cell, dict) else cell
+    return isinstance(data, bytes) and is_picture("", data)
+
+
+def _unless_unclear(text: Any) -> Any:
+    """A caption may itself be JSON, so a printed list counts only where its captions can be told."""
+    if (value := unprinted(text)) is text:
+        return text
+    try:
+        return as_texts(value)
+    except ValueError:
+        return text
+
+
+def _declared_classes(file: InputFile, column: Column) -> list[str]:
+    from prep_ops.formats.foreign_tables import class_names, table_schema
+
+    with file.open() as stream:
+        schema = table_schema(stream, file.location)
+    return class_names(schema, column.among(schema.names))

@@ -1,7 +1,6 @@
 """From a file's bytes to its lines of text, in bounded memory."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -15,21 +14,15 @@ from typing import IO, Any
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
 from prep_ops.fetch.locations import is_clutter
+from prep_ops.sources.encodings import ADVICE, WORD, as_western, encoding_of_start, looks_western
 
 MAX_LINE = 4 * 2**20
 _SKIPPED_LINE = 256 * 2**20
 MAX_EXPANSION = 200
 _EXPANSION_ALLOWANCE = 64 * 2**20
 _ENCODING_SAMPLE = 64 * 2**20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+GUESSED = "windows-1252"  # A spec's own is always spelled cp1252.
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst|zip)$", re.IGNORECASE)
 
 
@@ -94,40 +87,36 @@ def _only_member(raw: IO[bytes], location: str) -> IO[bytes]:
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise InputError(f"{location}: this is a spreadsheet; save it as CSV")
     if len(names) != 1:
-        raise InputError(f"{location}: a zipped list must hold one file, and this holds {len(names)}")
+        raise InputError(
+            f"{location}: a zipped list must hold one file, and this holds {len(names)}. For a zip of pictures, set "
+            "`source.kind: folder`; or `source.kind: manifest`, with the list's name after the zip's in `source.path`"
+        )
     return archive.open(names[0])
-
-
-def encoding_of_start(start: bytes) -> str | None:
-    for bom, encoding in _BOMS:
-        if start.startswith(bom):
-            return encoding
-    even, odd = start[0:200:2].count(0), start[1:200:2].count(0)
-    if max(even, odd) > min(len(start), 200) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
 
 
 def detect_encoding(file: InputFile) -> str:
     """UTF-8, unless a mark says otherwise or most of what is not ASCII is not UTF-8."""
-    valid = invalid = long_runs = 0
+    valid = invalid = foreign = 0
     with decompressed(file) as stream:
         chunk = stream.read(2**16)
         if encoding := encoding_of_start(chunk):
             return encoding
         for _ in range(_ENCODING_SAMPLE // 2**18):
             chunk += stream.readline(2**16)  # Never end inside a character.
-            for run in () if chunk.isascii() else _NOT_ASCII.findall(chunk):
-                is_valid = "\ufffd" not in run.replace(b"\xef\xbf\xbd", b"").decode(errors="replace")
-                valid, invalid = valid + is_valid, invalid + (not is_valid)
-                long_runs += not is_valid and len(run) > 3
+            lines = () if chunk.isascii() else (line for line in chunk.splitlines() if not line.isascii())
+            for line in lines:
+                # Whole lines, since a short word in another encoding can be valid UTF-8 by chance.
+                is_valid = not _UNDECODED.search(line.decode(errors="surrogateescape"))
+                words = [word for word in WORD.findall(line) if not word.isascii()]
+                valid, invalid = valid + is_valid * len(words), invalid + (not is_valid) * len(words)
+                foreign += 0 if is_valid else sum(not looks_western(word) for word in words)
             if valid + invalid > 200 or not (chunk := stream.read(2**18)):
                 break
     if valid >= invalid:
         return "utf-8"
-    if long_runs > invalid / 4:  # Whole words of high bytes are not a Western language.
-        raise InputError(f"{file.location}: neither UTF-8, UTF-16 nor Windows-1252 text; set `source.encoding`")
-    return "cp1252"
+    if foreign > invalid / 10:
+        raise InputError(f"{file.location}: neither UTF-8, UTF-16 nor Windows-1252 text; {ADVICE}")
+    return GUESSED
 
 
 def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None]]:
@@ -135,26 +124,27 @@ def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None
     with decompressed(file) as stream:
         start = stream.peek(2**16)  # type: ignore[attr-defined]
         newline = "\r" if b"\r" in start[:-2] and b"\n" not in start else "\n"
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
+        text = io.TextIOWrapper(
+            stream, "utf-8" if encoding == GUESSED else encoding, errors="surrogateescape", newline=newline
+        )
         number = 0
         try:
             while line := text.readline(MAX_LINE):
                 number += 1
                 if len(line) < MAX_LINE or line.endswith(newline):
-                    is_text = line.isascii() or not _UNDECODED.search(line)
-                    yield number, line.rstrip("\r\n").removeprefix("\ufeff") if is_text else None
+                    line = line.rstrip("\r\n").removeprefix("\ufeff")
+                    yield number, line if line.isascii() else _if_text(line, encoding)
                     continue
                 yield number, None
                 pieces = (text.readline(MAX_LINE) for _ in range(_SKIPPED_LINE // MAX_LINE))
                 if all(piece and not piece.endswith(newline) for piece in pieces):
                     raise InputError(f"{file.location}: line {number} is over 256 MiB long, so this is not a list")
         except UnicodeError as error:
-            raise InputError(f"{file.location}: not {encoding} text after line {number}: {error}") from None
+            raise InputError(f"{file.location}: not {encoding} text after line {number}: {error}; {ADVICE}") from None
 
 
-def decode_caption(data: bytes) -> str:
-    try:
-        text = data.decode(encoding_of_start(data) or "utf-8")
-    except UnicodeError:
-        text = data.decode("cp1252", errors="surrogateescape")
-    return text.replace("\r\n", "\n").strip()
+def _if_text(line: str, encoding: str) -> str | None:
+    """Lists are often joined from several, so a guess holds only for the lines that bear it out."""
+    if not _UNDECODED.search(line):
+        return line
+    return as_western(line.encode(errors="surrogateescape")) if encoding == GUESSED else None

@@ -7,10 +7,11 @@ from typing import Any
 from prep_ops.errors import InputError
 from prep_ops.fetch.locations import is_http, join, walk
 from prep_ops.sources.base import Row, Source, bad_row
-from prep_ops.sources.catalogues import ArchiveCatalogue, Catalogue, FolderCatalogue, containers_of
+from prep_ops.sources.catalogues import ArchiveCatalogue, Catalogue, containers_of
 from prep_ops.sources.lists.json_lists import read_json_lines
 from prep_ops.sources.pmd import coco
 from prep_ops.sources.pmd.annotations import rows_of, text_field
+from prep_ops.sources.trees import FolderTree
 from prep_ops.sources.upstream import Published, Upstream
 from prep_ops.spec.sources import PmdSource
 
@@ -87,7 +88,7 @@ def sentences(paragraph: str) -> list[str]:
 
 def _open_images(upstream: Upstream, splits: list[str], settings: PmdSource) -> tuple[list[Catalogue], Locate]:
     mirror = settings.image_mirror
-    folder = FolderCatalogue(mirror, upstream.inputs) if mirror and not is_http(mirror) else None
+    folder = FolderTree(mirror, upstream.inputs) if mirror and not is_http(mirror) else None
     upstream.inputs.note(None if folder else mirror)
 
     def locate(split: str, image_id: str) -> Row:
@@ -114,7 +115,7 @@ def _coco(upstream: Upstream, splits: list[str], settings: PmdSource) -> tuple[l
 def _flickr30k(upstream: Upstream, splits: list[str], settings: PmdSource) -> tuple[list[Catalogue], Locate]:
     unpacked = join(upstream.mirror or upstream.manual_folder, "flickr30k-images")
     if _has_files(unpacked):
-        folder = FolderCatalogue(unpacked, upstream.inputs)
+        folder = FolderTree(unpacked, upstream.inputs)
         return [folder], lambda split, id: folder.place(Row(f"flickr30k-images/{id}.jpg"), f"{id}.jpg")
     archive = ArchiveCatalogue(upstream.get(_FLICKR30K))
     return [archive], lambda split, id: archive.place(Row(f"flickr30k-images/{id}.jpg"))

@@ -68,6 +68,8 @@ def export(contents: Contents, settings: Export, only_if_stale: bool = False) ->
         if only_if_stale and place.holds(stamp):
             return None
         place.require_ours()
+        if settings.format == "imagefolder":
+            place.require_unedited()
         _write(contents, settings, place.staged)
         if settings.format == "pmd" and settings.split and place.target.exists():
             for other in place.target.iterdir():  # Exporting one split leaves the others.

@@ -19,7 +19,8 @@ from prep_ops.passwords import without_passwords
 from prep_ops.releases.curation import Operand
 from prep_ops.sources.base import as_json_value
 from prep_ops.sources.lists.columns import Column, canonical, file_column, url_column
-from prep_ops.sources.lists.reader import RECORDS_BEFORE_JUDGING_COLUMNS, read_list
+from prep_ops.sources.lists.formats import read_list
+from prep_ops.sources.lists.reader import RECORDS_BEFORE_JUDGING_COLUMNS
 from prep_ops.spec.curation import Join
 from prep_ops.spec.sources import Table
 from prep_ops.steps.expressions.binding import Binder

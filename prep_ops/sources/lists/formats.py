@@ -1,0 +1,72 @@
+"""Any list as lines. What it is follows from its bytes first, and then from its name."""
+
+import re
+from collections.abc import Iterator
+
+from prep_ops.errors import InputError
+from prep_ops.fetch.inputs import InputFile
+from prep_ops.imaging.signatures import is_picture
+from prep_ops.sources.encodings import guessed_warning
+from prep_ops.sources.lists.columns import Column, ListLine
+from prep_ops.sources.lists.delimited import read_delimited
+from prep_ops.sources.lists.json_lists import read_json, read_json_lines
+from prep_ops.sources.lists.text import COMPRESSED_SUFFIX, GUESSED, decompressed, detect_encoding, read_lines
+from prep_ops.spec.sources import Table
+
+# The most data-like first.
+FORMATS = ("parquet", "jsonl", "csv", "tsv", "json", "txt")
+_OTHER_NAMES = {"ndjson": "jsonl", "arrow": "parquet", "feather": "parquet", "pq": "parquet"}
+_JSON_ARRAY = re.compile(r'\[\s*(\{\s*"|"[^"]*"\s*[,\]]|$)')
+_JSON_OBJECT = re.compile(r'\{\s*"[^"]*("\s*:|$)')
+_TABLE_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+
+
+def format_of(name: str) -> str | None:
+    """Digits may follow the extension, as where a list was split: `photos.tsv000`."""
+    extension = COMPRESSED_SUFFIX.sub("", name).rpartition(".")[2].lower().rstrip("0123456789")
+    return extension if extension in FORMATS else _OTHER_NAMES.get(extension)
+
+
+def is_a_table(file: InputFile) -> bool:
+    with file.open() as stream:
+        return stream.read(8).startswith(_TABLE_STARTS)
+
+
+def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> Iterator[ListLine]:
+    with decompressed(file) as stream:
+        start = stream.read(256)
+    if start.startswith(_TABLE_STARTS) or settings.format == "parquet":
+        return _read_table(file)
+    if (named := format_of(file.name)) == "parquet" and not settings.format and (b"\0" in start or not start):
+        return _read_table(file)  # It is damaged, and that reader says how.
+    if is_picture("", start):
+        raise InputError(
+            f"{file.location}: not a txt, CSV, TSV, JSON or Parquet list, but a picture; check `source.path`"
+        )
+    encoding = settings.encoding or detect_encoding(file)
+    if encoding == GUESSED and (warning := guessed_warning(file.name)) not in warnings:
+        warnings.append(warning)
+    format = settings.format or _text_format(start.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n"), named)
+    if format == "json":
+        return read_json(file, encoding, key, settings.records)
+    if format == "jsonl":
+        return read_json_lines(file, encoding, key.given or key.usual[0])
+    return read_delimited(read_lines(file, encoding), format, settings, key, file.location)
+
+
+def _text_format(start: str, named: str | None) -> str:
+    if _JSON_ARRAY.match(start) or re.match(r"\{\s*\n", start):
+        return "json"
+    if _JSON_OBJECT.match(start):
+        return "jsonl" if named == "jsonl" else "json"
+    if named in ("json", "jsonl") and (not start or start.startswith(("{", "[", '"', "<"))):
+        return named
+    return named if named in ("csv", "tsv", "txt") else "json" if start.startswith(("{", "[")) else "csv"
+
+
+def _read_table(file: InputFile) -> Iterator[ListLine]:
+    from prep_ops.formats.foreign_tables import table_batches
+
+    with file.open() as stream:
+        records = (record for batch in table_batches(stream, file.location) for record in batch.to_pylist())
+        yield from (ListLine(number, record) for number, record in enumerate(records, 1))

@@ -1,0 +1,109 @@
+"""Finding the one picture that a list's cell means, where the cell is not quite its path."""
+
+import posixpath
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+from urllib.parse import unquote
+
+from prep_ops.errors import InputError
+from prep_ops.sources.catalogues import scratch_database
+from prep_ops.sources.encodings import as_western
+from prep_ops.sources.passed_over import name_bytes, printable
+from prep_ops.sources.splits import split_in_name
+from prep_ops.sources.trees import File, Tree, stem
+
+_WHOLE_NAME, _STEM, _NUMBER = range(3)  # From the surest match to the loosest.
+_FILES_NAMED = 5
+
+
+class Finder:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def _folded(self, name: str) -> str:
+        if (text := printable(name, self._tree.encoding)) != name and not self._tree.encoding:
+            text = as_western(name_bytes(name)) or text
+        return unicodedata.normalize("NFC", text).casefold()
+
+    @cached_property
+    def _index(self) -> sqlite3.Connection:
+        def keys() -> Iterator[tuple[str, int, bytes]]:
+            for file in self._tree.pictures():
+                leaf, name = self._folded(posixpath.basename(file.name)), name_bytes(file.name)
+                yield from ((leaf, _WHOLE_NAME, name), (stem(leaf), _STEM, name))
+                if stem(leaf).isdecimal():  # A spreadsheet takes the zeros off an id.
+                    yield stem(leaf).lstrip("0") or "0", _NUMBER, name
+
+        index = scratch_database(self._tree.inputs)
+        index.execute("CREATE TABLE names (key, looseness, name)")
+        index.executemany("INSERT INTO names VALUES (?, ?, ?)", keys())
+        index.executescript("CREATE INDEX by_key ON names (key); CREATE TABLE claims (name PRIMARY KEY, folder)")
+        return index
+
+    def with_stem(self, leaf: str) -> list[str]:
+        found = self._index.execute(
+            "SELECT name FROM names WHERE key = ? AND looseness < ?", (self._folded(leaf), _NUMBER)
+        )
+        return [name.decode(errors="surrogateescape") for (name,) in found]
+
+    def fitting(self, given: str, near: str = "", split: str | None = None) -> list[str]:
+        """The pictures that fit best. `near` is the folder of the list, and `split` the split of the row."""
+        for spelled in dict.fromkeys((given, re.sub(r"#\d+$", "", given), unquote(given, errors="surrogateescape"))):
+            *folders, leaf = self._folded(spelled).split("/")
+            ranks: dict[str, tuple[int, ...]] = {}
+            for looseness, data in self._index.execute("SELECT looseness, name FROM names WHERE key = ?", (leaf,)):
+                name = data.decode(errors="surrogateescape")
+                is_near = bool(near) and name.startswith(f"{near}/")
+                tops = ["", f"{near}/"] if is_near else [""]
+                fits = (self._shared_folders(spelled, folders, name, top) for top in tops)
+                if (shared := next((each for each in fits if each is not None), None)) is not None:
+                    is_of_split = bool(split) and split_in_name(posixpath.dirname(name)) == split
+                    is_as_spelled = _composed(posixpath.basename(name)).startswith(
+                        _composed(posixpath.basename(spelled))
+                    )
+                    rank = (-shared, not is_near, not is_of_split, looseness, not is_as_spelled)
+                    ranks[name] = min(rank, ranks.get(name, rank))
+            if ranks:
+                best = min(ranks.values())
+                return sorted(name for name, rank in ranks.items() if rank == best)
+        return []
+
+    def _shared_folders(self, given: str, folders: list[str], name: str, top: str) -> int | None:
+        """One path must end with the other. `cat/1.jpg` is not `dog/1.jpg`, nor `1.jpg` if there is a folder `cat`."""
+        actual = self._folded(name.removeprefix(top)).split("/")[:-1]
+        if any(ours != theirs for ours, theirs in zip(reversed(actual), reversed(folders), strict=False)):
+            return None
+        if (extra := len(folders) - len(actual)) > 0 and self._tree.has_folder(top + given.split("/")[extra - 1]):
+            return None
+        return min(len(actual), len(folders))
+
+    def find(self, given: str, place: str, near: str = "", split: str | None = None) -> File | None:
+        names = self.fitting(given, near, split)
+        if len(names) > 1:
+            listed = ", ".join(map(self._tree.shown, names[:_FILES_NAMED])) + " and more" * (len(names) > _FILES_NAMED)
+            raise InputError(
+                f"{place}: {printable(given)!r} fits several pictures: {listed}. Narrow `source.images`, pass some "
+                "over with `source.ignore`, or give whole paths in `source.image_column`"
+            )
+        if names:
+            self._claim(names[0], given, place)
+        return self._tree.file(names[0]) if names else None
+
+    def _claim(self, name: str, given: str, place: str) -> None:
+        """Paths in two folders cannot both mean one file."""
+        if given.count("/") <= name.count("/"):
+            return
+        key, folder = name_bytes(name), printable(posixpath.dirname(given))
+        self._index.execute("INSERT OR IGNORE INTO claims VALUES (?, ?)", (key, folder))
+        if (other := self._index.execute("SELECT folder FROM claims WHERE name = ?", (key,)).fetchone()[0]) != folder:
+            raise InputError(
+                f"{place}: the list names {self._tree.shown(name)} both in {other} and in {folder}; set "
+                "`source.images` to the folder that holds both"
+            )
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
