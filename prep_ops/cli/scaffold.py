@@ -129,7 +129,7 @@ def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row], list[
         raise InputError(
             f"{source}: no such file or folder, or it is empty{suggestion(os.path.basename(source), _BY_NAME)}"
         )
-    faults = []
+    faults: list[tuple[str, dict[str, Any]]] = []
     with scratch_folder() as scratch, open_inputs(Repository(open_store(scratch), name), scratch) as inputs:
         for settings in proposals(source, files, inputs):
             spec = parse_spec({"name": name, "source": settings}, "--name")
@@ -137,13 +137,14 @@ def _recognise(source: str, name: str) -> tuple[dict[str, Any], list[Row], list[
                 opened = open_source(spec.source, inputs)
                 rows = list(itertools.islice(stream := opened.rows(), _SAMPLE_ROWS))
             except InputError as error:
-                faults.append(str(error))
+                faults.append((str(error), settings))
                 continue
             if any(not row.reason for row in rows):
                 is_large = settings["kind"] in _LISTS and _has_more(stream, _LARGE - _SAMPLE_ROWS)
                 return settings, rows, opened.warnings, is_large
-            faults.append(f"{source}: {rows[0].detail if rows else 'it has no rows'}")
-    raise InputError(faults[0])
+            faults.append((f"{source}: {rows[0].detail if rows else 'it has no rows'}", settings))
+    fault, settings = faults[0]
+    raise InputError(f"{fault}. A spec can start from: source: {json.dumps(settings, ensure_ascii=False)}")
 
 
 def _has_more(rows: Iterator[Row], count: int) -> bool:

@@ -31,7 +31,7 @@ def fingerprint(location: str) -> str | None:
 
 def fingerprint_by_content(location: str, folder: str) -> str | None:
     """For files whose times and folder change with every checkout."""
-    lines = [f"{os.path.relpath(path, folder)} {file_sha256(path)}" for path in expand(location)]
+    lines = [f"{os.path.relpath(path, folder)} {file_sha256(path)}" for path in expand(split_at_archive(location)[0])]
     return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest() if lines else None
 
 

@@ -69,7 +69,7 @@ def find_file(location: str) -> Found | None:
 def walk(folder: str, hidden: bool = False) -> Iterator[Found]:
     """Every file under a folder, ordered as their relative paths sort. A broken link has no version."""
     if is_http(folder):
-        raise InputError(f"{folder}: a folder cannot be listed over HTTP; use a path or s3://")
+        raise InputError(f"{folder}: a folder cannot be listed over HTTP; use a path, s3://, or an archive")
     if is_s3(folder):
         store, prefix = on_s3(folder)
         found = (Found(key[len(prefix) :].lstrip("/"), size, version) for key, size, version in store.entries(prefix))

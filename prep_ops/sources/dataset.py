@@ -88,7 +88,7 @@ class _Reader:
                     for batch in table_batches(stream, file.location, [self._label.among(names) or ""]):
                         yield from map(self._label.cell, batch.to_pylist())
 
-        self._source.classes[:] = class_names_among(cells())
+        self._source.classes[:] = class_names_among(cells(), self._source.warnings)
         return Labels(self._source.classes)
 
     def rows(self, name: str, file: InputFile, usual_split: str | None, labels: Labels) -> Iterator[Row]:

@@ -60,7 +60,8 @@ class _Reader:
     def rows(self, source: Source) -> Iterator[Row]:
         tree, settings = self._tree, self._settings
         if settings.label_column:
-            names = class_names_among(each.label for _, each in self._described() if isinstance(each, Description))
+            values = (each.label for _, each in self._described() if isinstance(each, Description))
+            names = class_names_among(values, source.warnings)
         else:
             names = sorted({label for file in tree.pictures() if (label := self._layout.of(file.name).label)})
         source.classes[:], labels = map(tree.shown, names), Labels(names)

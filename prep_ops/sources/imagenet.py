@@ -45,7 +45,9 @@ def open_source(settings: ImageNetSource, inputs: Inputs) -> Source:
             with file.open() as stream:
                 images, labels = read_batch(stream, file.location)
             if images.shape[1] != side:
-                raise InputError(f"{file.location}: holds {images.shape[1]}-pixel images, not those of {settings.kind}")
+                raise InputError(
+                    f"{file.location}: holds {images.shape[1]}-pixel images, unlike `source.kind: {settings.kind}`"
+                )
             del images
             if labels and not 1 <= min(labels) <= max(labels) <= 1000:
                 raise InputError(f"{file.location}: its labels run from {min(labels)} to {max(labels)}, not 1 to 1000")

@@ -8,7 +8,8 @@ from typing import Any
 from prep_ops.errors import InputError
 
 _MOST_CLASSES = 1_000_000
-_WHOLE = re.compile(r"(-1|[0-9]{1,18})(?:\.0+)?")  # pandas makes floats of a column that has an empty cell.
+_WHOLE = re.compile(r"(-1|\d{1,18})(?:\.0+)?")  # pandas makes floats of a column that has an empty cell.
+_MISSING = re.compile(r"nan|<?n/?a>?|null|-|\?|#(n/a|\w+(/0)?[!?])", re.IGNORECASE)  # As tables spell an empty cell.
 
 
 def label_text(value: Any) -> str | None:
@@ -23,7 +24,7 @@ def is_class_number(text: str) -> bool:
     return bool(_WHOLE.fullmatch(text))
 
 
-def class_names_among(values: Iterable[Any]) -> list[str]:
+def class_names_among(values: Iterable[Any], warnings: list[str]) -> list[str]:
     """The sorted names, or none if every label is a number. -1 spells "no label", unless the classes are -1 and 1."""
     seen: set[str] = set()
     for value in values:
@@ -31,7 +32,14 @@ def class_names_among(values: Iterable[Any]) -> list[str]:
             seen.update(filter(None, [label_text(value)]))
         if len(seen) > _MOST_CLASSES:
             raise InputError(f"`source.label_column` has over {_MOST_CLASSES:,} different values")
-    return [] if all(map(is_class_number, seen)) and seen != {"-1", "1"} else sorted(seen)
+    numbers = set(filter(is_class_number, seen))
+    names = sorted(name for name in seen - numbers if not (numbers and _MISSING.fullmatch(name)))
+    if names and len(numbers) >= len(names):
+        warnings.append(
+            f"some labels are numbers and others, such as {names[0][:80]!r}, are not, so all were taken as class names "
+            "and numbered anew; mend those, or choose another `source.label_column`"
+        )
+    return sorted(seen) if names or seen == {"-1", "1"} else []
 
 
 class Labels:
@@ -44,6 +52,8 @@ class Labels:
     def number(self, value: Any) -> int | None:
         if (text := label_text(value)) is None or text in self._numbers:
             return self._numbers.get(text or "")
+        if _MISSING.fullmatch(text):
+            return None
         if not (whole := _WHOLE.fullmatch(text)):
             raise ValueError(f"its label {text[:80]!r} is a name, where others are numbers")
         return None if whole[1] == "-1" else int(whole[1])

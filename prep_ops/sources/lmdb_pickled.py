@@ -23,13 +23,13 @@ def open_source(settings: PickledLmdbSource, inputs: Inputs) -> Source:
         match for match in dict.fromkeys(matches) if match == settings.path or match.endswith((".lmdb", DATA_FILE))
     ]
     if not locations:
-        raise InputError(f"{settings.path}: no such LMDB")
+        raise InputError(f"{settings.path}: no such LMDB; check `source.path`")
     files = {
         location.removesuffix(f"/{DATA_FILE}").rpartition("/")[2]: inputs.file(location, by_content=False)
         for location in locations
     }
     if len(files) < len(locations):
-        raise InputError(f"{settings.path}: two of the databases have the same name")
+        raise InputError(f"{settings.path}: two of the databases have the same name; narrow `source.path`")
     inputs.note(list(files))
     splits = file_splits(files, inputs)
 

@@ -32,9 +32,13 @@ def open_source(settings: LmdbSource, inputs: Inputs) -> Source:
             length = bytes(transaction.get(lmdb_file.LENGTH_KEY, b""))
             sizes = _sizes(transaction.cursor())
             if not length.isdigit() or not sizes:
-                raise InputError(f"{file.location}: lacks the keys `length` and `<size>-00000`; is it a pickled-lmdb?")
+                raise InputError(
+                    f"{file.location}: lacks the keys `length` and `<size>-00000`; try `source.kind: pickled-lmdb`"
+                )
             if settings.size not in (None, *sizes):
-                raise InputError(f"{file.location}: has no size {settings.size}; it has {', '.join(map(str, sizes))}")
+                raise InputError(
+                    f"{file.location}: has no `source.size` {settings.size}; it has {', '.join(map(str, sizes))}"
+                )
             for index in range(int(length)):
                 key = lmdb_file.picture_key(settings.size or sizes[-1], index)
                 row = Row(key.decode(), meta={"index": index})

@@ -23,8 +23,8 @@ from prep_ops.sources.layout import Layout
 from prep_ops.sources.lists.columns import file_column
 from prep_ops.sources.lists.formats import format_of
 from prep_ops.sources.lists.reader import ListEntry, ListReader
-from prep_ops.sources.names import Finder
-from prep_ops.sources.splits import file_splits
+from prep_ops.sources.names import Finder, Hints
+from prep_ops.sources.splits import file_splits, split_in_name
 from prep_ops.sources.trees import File, Tree, open_tree
 from prep_ops.spec.sources import ManifestSource
 
@@ -93,6 +93,7 @@ class _Reader:
     def __init__(self, settings: ManifestSource, tree: Tree, lists: Lists) -> None:
         self._settings, self._tree, self._lists = settings, tree, lists
         self._finder, self._layout, self._labels = Finder(tree), Layout(settings), Labels()
+        self._has_exact_names, self._elsewhere, self._first_elsewhere = False, 0, ""
         self._names = {file.location: name for name, file in lists.items()}
         self._split_keys = {name: name if settings.split_by_name else posixpath.dirname(name) for name in lists}
         self._splits = file_splits(list(self._split_keys.values()), tree.inputs)
@@ -107,6 +108,11 @@ class _Reader:
             yield entry if isinstance(entry, Row) else self._row(entry)
         if len(set(self._splits.values())) == 1 and "{split}" not in (settings.layout or ""):
             source.warnings += unused_split_names(list(self._lists), settings)
+        if self._has_exact_names and self._elsewhere:
+            source.warnings.append(
+                f"some pictures ({self._elsewhere:,}) were not with the others, and were found in a subfolder, such "
+                f"as {tree.shown(self._first_elsewhere)}; if those are the wrong ones, name them in `source.ignore`"
+            )
         tree.use_all(self._names)
         source.warnings += tree.warnings(about_unused="the pictures that no row names")
 
@@ -137,6 +143,7 @@ class _Reader:
         given = reference.strip().replace("\\", "/").removeprefix("file://").removeprefix(top)
         name = posixpath.normpath(given if self._settings.images else posixpath.join(subfolder, given))
         if stays_inside(name) and (file := tree.file(name)):
+            self._has_exact_names = True
             return name, file
         if not _ABSOLUTE.match(given):
             beside = posixpath.dirname(entry.file.location)
@@ -145,15 +152,24 @@ class _Reader:
                 return name, file
             if not stays_inside(name):
                 raise ValueError(name)
-        near = entry.folder or _folder_in_tree(entry.file.location, top)
-        file = self._finder.find(posixpath.normpath(given), entry.place, near, split)
+        file = self._search(posixpath.normpath(given), entry, subfolder, split)
         if _ABSOLUTE.match(given) and (not file or _is_another_file(given, file)):
             raise ValueError(name)
+        if file and stays_inside(name) and "/" not in given and posixpath.dirname(file.name) != posixpath.dirname(name):
+            self._elsewhere, self._first_elsewhere = self._elsewhere + 1, self._first_elsewhere or file.name
         return name, file
 
-
-def _folder_in_tree(location: str, top: str) -> str:
-    return posixpath.dirname(location.removeprefix(top)) if location.startswith(top) else ""
+    def _search(self, given: str, entry: ListEntry, subfolder: str, split: str | None) -> File | None:
+        """The `1.jpg` that a training list lacks is not the one in `test`."""
+        if entry.folder:
+            if file := self._finder.find(join(entry.folder, given), entry.place):
+                return file
+            file = self._finder.find(given, entry.place)  # The folders may have been merged into one.
+            return None if not file or split_in_name(posixpath.dirname(file.name)) else file
+        top, location = join(self._tree.location, ""), entry.file.location
+        folder = posixpath.dirname(location.removeprefix(top)) if location.startswith(top) else ""
+        hints = Hints(folder, bool(subfolder) and not self._settings.images, split, not entry.split)
+        return self._finder.find(given, entry.place, hints)
 
 
 def _is_another_file(path: str, file: File) -> bool:

@@ -1,11 +1,13 @@
 """Finding the one picture that a list's cell means, where the cell is not quite its path."""
 
+import os
 import posixpath
 import re
 import sqlite3
 import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from prep_ops.errors import InputError
@@ -17,11 +19,25 @@ from prep_ops.sources.trees import File, Tree, stem
 
 _WHOLE_NAME, _STEM, _NUMBER = range(3)  # From the surest match to the loosest.
 _FILES_NAMED = 5
+_split_of = lru_cache(4096)(split_in_name)
+
+
+class Hints(NamedTuple):
+    """Where a row's picture is expected. That settles a tie, or else rules out every other place."""
+
+    folder: str = ""
+    only_there: bool = False
+    split: str | None = None
+    only_that_split: bool = False
+
+
+_NO_HINTS = Hints()
 
 
 class Finder:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
+        self._splits: set[str] = set()  # Those that have a folder.
 
     def _folded(self, name: str) -> str:
         if (text := printable(name, self._tree.encoding)) != name and not self._tree.encoding:
@@ -33,6 +49,7 @@ class Finder:
         def keys() -> Iterator[tuple[str, int, bytes]]:
             for file in self._tree.pictures():
                 leaf, name = self._folded(posixpath.basename(file.name)), name_bytes(file.name)
+                self._splits.update(filter(None, [_split_of(posixpath.dirname(file.name))]))
                 yield from ((leaf, _WHOLE_NAME, name), (stem(leaf), _STEM, name))
                 if stem(leaf).isdecimal():  # A spreadsheet takes the zeros off an id.
                     yield stem(leaf).lstrip("0") or "0", _NUMBER, name
@@ -47,41 +64,42 @@ class Finder:
         found = self._index.execute(
             "SELECT name FROM names WHERE key = ? AND looseness < ?", (self._folded(leaf), _NUMBER)
         )
-        return [name.decode(errors="surrogateescape") for (name,) in found]
+        return [os.fsdecode(name) for (name,) in found]
 
-    def fitting(self, given: str, near: str = "", split: str | None = None) -> list[str]:
-        """The pictures that fit best. `near` is the folder of the list, and `split` the split of the row."""
+    def fitting(self, given: str, hints: Hints = _NO_HINTS) -> list[str]:
+        """The pictures that fit best."""
         for spelled in dict.fromkeys((given, re.sub(r"#\d+$", "", given), unquote(given, errors="surrogateescape"))):
-            *folders, leaf = self._folded(spelled).split("/")
-            ranks: dict[str, tuple[int, ...]] = {}
-            for looseness, data in self._index.execute("SELECT looseness, name FROM names WHERE key = ?", (leaf,)):
-                name = data.decode(errors="surrogateescape")
-                is_near = bool(near) and name.startswith(f"{near}/")
-                tops = ["", f"{near}/"] if is_near else [""]
-                fits = (self._shared_folders(spelled, folders, name, top) for top in tops)
-                if (shared := next((each for each in fits if each is not None), None)) is not None:
-                    is_of_split = bool(split) and split_in_name(posixpath.dirname(name)) == split
-                    is_as_spelled = _composed(posixpath.basename(name)).startswith(
-                        _composed(posixpath.basename(spelled))
-                    )
-                    rank = (-shared, not is_near, not is_of_split, looseness, not is_as_spelled)
-                    ranks[name] = min(rank, ranks.get(name, rank))
-            if ranks:
-                best = min(ranks.values())
-                return sorted(name for name, rank in ranks.items() if rank == best)
+            query, leaf = "SELECT looseness, name FROM names WHERE key = ?", self._folded(posixpath.basename(spelled))
+            found = ((looseness, os.fsdecode(name)) for looseness, name in self._index.execute(query, (leaf,)))
+            if ranked := [
+                (rank, name) for looseness, name in found if (rank := self._rank(spelled, name, looseness, hints))
+            ]:
+                best = min(ranked)[0]
+                return sorted({name for rank, name in ranked if rank == best})
         return []
 
-    def _shared_folders(self, given: str, folders: list[str], name: str, top: str) -> int | None:
+    def _rank(self, given: str, name: str, looseness: int, hints: Hints) -> tuple[int, ...] | None:
+        is_near, split = name.startswith(f"{hints.folder}/"), _split_of(posixpath.dirname(name))
+        is_of_another_split = hints.split in self._splits and split not in (None, hints.split)
+        if (hints.only_there and not is_near) or (hints.only_that_split and is_of_another_split):
+            return None
+        fits = (self._shared_folders(given, name, top) for top in ["", *[f"{hints.folder}/"] * is_near])
+        if (shared := next((each for each in fits if each is not None), None)) is None:
+            return None
+        is_as_spelled = _composed(posixpath.basename(name)).startswith(_composed(posixpath.basename(given)))
+        return -shared, not is_near, not (split and split == hints.split), looseness, not is_as_spelled
+
+    def _shared_folders(self, given: str, name: str, top: str) -> int | None:
         """One path must end with the other. `cat/1.jpg` is not `dog/1.jpg`, nor `1.jpg` if there is a folder `cat`."""
-        actual = self._folded(name.removeprefix(top)).split("/")[:-1]
+        folders, actual = (self._folded(path).split("/")[:-1] for path in (given, name.removeprefix(top)))
         if any(ours != theirs for ours, theirs in zip(reversed(actual), reversed(folders), strict=False)):
             return None
         if (extra := len(folders) - len(actual)) > 0 and self._tree.has_folder(top + given.split("/")[extra - 1]):
             return None
         return min(len(actual), len(folders))
 
-    def find(self, given: str, place: str, near: str = "", split: str | None = None) -> File | None:
-        names = self.fitting(given, near, split)
+    def find(self, given: str, place: str, hints: Hints = _NO_HINTS) -> File | None:
+        names = self.fitting(given, hints)
         if len(names) > 1:
             listed = ", ".join(map(self._tree.shown, names[:_FILES_NAMED])) + " and more" * (len(names) > _FILES_NAMED)
             raise InputError(

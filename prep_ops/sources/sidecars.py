@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prep_ops.sources.encodings import CaptionDecoder
-from prep_ops.sources.lists.columns import Column, text_column
+from prep_ops.sources.lists.columns import Column
 from prep_ops.sources.texts import as_texts
 from prep_ops.sources.trees import stem
 from prep_ops.spec.sources import FolderSource, WebDatasetSource
+
+_USUAL = ("caption", "captions", "text", "txt", "prompt")  # A `title` or `description` may be a camera's.
 
 
 class Text(NamedTuple):
@@ -36,7 +38,10 @@ def caption_stems(picture: str, caption_folder: str | None) -> Iterator[str]:
 class Describer:
     def __init__(self, settings: FolderSource | WebDatasetSource) -> None:
         self.decoder = CaptionDecoder(settings.encoding)
-        self._text, self._label = text_column(settings.text_column), Column("label_column", settings.label_column)
+        self._text, self._label = (
+            Column("text_column", settings.text_column, _USUAL),
+            Column("label_column", settings.label_column),
+        )
         self._named = [column for column in (self._text, self._label) if column.given]
         self._seen: set[Column] = set()
         self._names: list[str] = []

@@ -8,7 +8,7 @@ from typing import Any
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Row, Source, bad_row, url_row
 from prep_ops.sources.data_files import data_files
-from prep_ops.sources.lists.columns import url_column
+from prep_ops.sources.lists.columns import is_url, url_column
 from prep_ops.sources.lists.reader import ListEntry, ListReader
 from prep_ops.spec.sources import UrlsSource
 
@@ -33,6 +33,8 @@ def listed_url(entry: ListEntry, file_splits: dict[str, str | None]) -> Row:
     row = url_row(
         entry.reference, entry.text, entry.extra, entry.place, entry.split or file_splits.get(entry.file.location)
     )
+    if row.reason and not is_url(entry.reference):
+        row = row._replace(detail=f"{row.detail}; check `source.url_column` and `source.kind`")
     return row if entry.label is None else row._replace(label=entry.label)
 
 

@@ -38,7 +38,9 @@ def open_source(settings: WebDatasetSource, inputs: Inputs) -> Source:
                 if labels is None and (text := label_text(label)) not in (None, "-1"):
                     # Class names are numbered in order, so they cost a pass of their own.
                     all_labels = () if is_class_number(text or "") else _Reader(settings, inputs, files).rows()
-                    source.classes[:] = class_names_among(each for _, each in all_labels if each != "-1")
+                    source.classes[:] = class_names_among(
+                        (each for _, each in all_labels if each != "-1"), source.warnings
+                    )
                     labels = Labels(source.classes)
                 number = labels.number(label) if labels else None
                 yield row._replace(label=number, split=splits.get(row.container or ""))

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import time
+from functools import partial
 
 import datasets
 import lmdb
@@ -248,11 +249,14 @@ def test_a_sample_s_json_has_img2dataset_s_fields_and_keeps_its_own(project, sit
     }
 
 
-def test_open_clip_s_own_loader_reads_the_tars(corpus):
+def test_open_clip_s_own_loader_reads_the_tars(corpus, monkeypatch):
     from open_clip.model_traits import CLIP_TRAITS
     from open_clip_train.data import get_wds_dataset
     from open_clip_train.params import parse_args
 
+    # open_clip expects an older webdataset, which put no marker between two tars.
+    expander = partial(webdataset.tariterators.tar_file_expander, eof_value=None)
+    monkeypatch.setattr("open_clip_train.data.tar_file_expander", expander)
     corpus.write("in/train/cat/1.png", encoded(drawn(1, (12, 12)), "bmp"))
     corpus.build()
     out = export(corpus, "webdataset", "--shard-rows", 4, "--shuffle", 0)

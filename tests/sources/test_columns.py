@@ -119,6 +119,7 @@ def test_init_takes_stored_bytes_before_a_url(project):
         (["dog", "cat", None], [1, 0, None], ["cat", "dog"]),
         ([10.0, 2.0, float("nan")], [10, 2, None], []),
         (["10", "0", "-1"], [10, 0, None], []),
+        (["10", "２", "#N/A", "NaN"], [10, 2, None, None], []),
     ],
 )
 def test_labels_are_numbers_or_names(project, kind, labels, numbers, classes):
@@ -129,6 +130,14 @@ def test_labels_are_numbers_or_names(project, kind, labels, numbers, classes):
 
     project.rows(kind=kind, path="a.parquet")
     assert "set `source.label_column`" in " ".join(project.source.warnings)
+
+
+def test_one_word_among_class_numbers_is_reported(project):
+    project.write("a.csv", f"url,label\n{URL},10\n{URL},2\n{URL},about 3\n")
+
+    project.rows(kind="urls", path="a.csv", label_column="label")
+
+    assert "such as 'about 3', are not, so all were taken as class names" in project.source.warnings[0]
 
 
 @pytest.mark.parametrize("name", ["md5", "sha1", "sha256", "sha512"])

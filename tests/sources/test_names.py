@@ -76,3 +76,19 @@ def test_several_that_fit_are_an_error_that_names_them(read, cells, message):
 
 def test_ignore_settles_it(read):
     assert read("1.jpg", ignore=["dog/*"]) == ["cat/1.jpg"]
+
+
+def test_a_picture_from_another_folder_than_the_rest_is_reported(project, read):
+    assert read("a.jpg", "2.jpg") == ["a.jpg", "dog/2.jpg"]
+    assert "found in a subfolder, such as dog/2.jpg" in project.source.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "settings"),
+    [("train/metadata.csv", {"path": "in"}), ("train.csv", {"path": "in/train.csv", "split_by_name": True})],
+)
+def test_a_missing_training_picture_is_not_taken_from_another_split(project, table, settings):
+    for name, data in {table: "file_name\n1.jpg\n2.jpg\n", "train/1.jpg": jpeg(1), "test/2.jpg": jpeg(2)}.items():
+        project.write(f"in/{name}", data)
+
+    assert [row.reason for row in project.rows(kind="manifest", **settings)] == [None, "missing_file"]

@@ -115,3 +115,12 @@ def test_a_brace_range(project, site, request, place):
     )
     with pytest.raises(InputError, match=r"012\.tar"):
         project.rows(kind="webdataset", path=f"{top}/tars/{{010..012}}.tar")
+
+
+def test_a_tar_for_each_class(project):
+    for name in ("n01440764", "n01443537"):
+        project.write(f"in/{name}.tar", tarred({f"{name}_1.JPEG": jpeg(name)}, "w"))
+
+    project.init("in")
+
+    assert ([row.label for row in project.rows()], project.source.classes) == ([0, 1], ["n01440764", "n01443537"])

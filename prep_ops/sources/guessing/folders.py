@@ -29,11 +29,11 @@ _CAPTION_KINDS = ("txt", "caption", "captions", "cap", "tags")
 _LOOKED_AT = 200
 
 
-def folder_keys(tree: Tree) -> dict[str, Any]:
+def folder_keys(tree: Tree, has_captions: bool = False) -> dict[str, Any]:
     """Leaves the tree ignoring the masks that it found."""
     tree.ignore(masks := mask_patterns(tree))
     beside = _sidecar_keys(tree)
-    is_described = bool(beside.get("caption_files") or beside.get("json_files"))
+    is_described = has_captions or bool(beside.get("caption_files") or beside.get("json_files"))
     if beside.get("caption_files") in (["txt"], ["caption"], ["txt", "caption"]):
         del beside["caption_files"]
     folders = folders_of(file.name for file in tree.pictures())
@@ -42,6 +42,7 @@ def folder_keys(tree: Tree) -> dict[str, Any]:
 
 def mask_patterns(tree: Tree) -> list[str]:
     """A mask is named as one, and has a picture of its name elsewhere."""
+    tree.ignore(())
     finder, patterns, tries = Finder(tree), dict[str, None](), Counter[str]()
     for file in tree.pictures():
         *folders, leaf = file.name.split("/")

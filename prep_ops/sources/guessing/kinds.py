@@ -15,7 +15,7 @@ from prep_ops.imaging.signatures import has_image_extension, is_picture
 from prep_ops.sources.base import below
 from prep_ops.sources.data_files import may_hold_rows
 from prep_ops.sources.guessing import tables
-from prep_ops.sources.guessing.folders import folder_keys
+from prep_ops.sources.guessing.folders import folder_keys, mask_patterns
 from prep_ops.sources.guessing.tables import Keys, read_head
 from prep_ops.sources.lists.formats import FORMATS, format_of
 from prep_ops.sources.lists.text import decompressed
@@ -33,6 +33,7 @@ _SIGNS = (
 )
 _OF_ANNOTATIONS = re.compile(r"annot\w*|labels?|meta\w*|captions?|splits?|lists?|\w*te?xt", re.IGNORECASE)
 _VARYING = re.compile(r"\d+|(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?|dev)(?![a-z])", re.IGNORECASE)
+_SYNSET = re.compile(r"n\d{8}\.")  # ImageNet has a tar for each class.
 _FEW_PICTURES = 10  # As a data set's card may show.
 _MOST_TABLES = 30
 _MOST_IN_BRACES = 8
@@ -57,18 +58,16 @@ def _of_many_files(source: str, files: list[str], inputs: Inputs) -> Iterator[Ke
     archives = [file for file in files if has_archive_suffix(file) and not format_of(file)]
     lists = [file for file in files if format_of(file) and may_hold_rows(file)]
     pictures = list(filter(has_image_extension, files))
-    if len(pictures) <= _FEW_PICTURES:
-        if archives and _bytes_of(archives) > _bytes_of(pictures):
-            yield _of_archives(source, archives, inputs)
-        has_metadata = pictures and any(posixpath.basename(file) in IMAGEFOLDER_FILES for file in lists)
-        if not has_metadata and (keys := _of_lists(source, lists, inputs)):
-            has_them_at_hand = pictures and keys["kind"] == "urls"
-            at_hand = _of_a_tree(open_tree(source, inputs)) if has_them_at_hand and not is_pattern(source) else {}
-            is_a_card_s = at_hand.get("kind") == "folder" and len(pictures) <= 2 and "json_files" not in at_hand
-            yield keys if not at_hand or is_a_card_s else at_hand
-    is_a_folder = files[0].startswith(join(source, ""))
-    if is_a_folder and any((tree := open_tree(source, inputs)).pictures()):
-        yield _of_a_tree(tree)
+    are_few = len(pictures) <= _FEW_PICTURES
+    if are_few and archives and _bytes_of(archives) > _bytes_of(pictures):
+        yield _of_archives(source, archives, inputs)
+    listed = _of_lists(source, lists, inputs) if are_few else None
+    if listed and (listed["kind"] == "dataset" or not pictures):
+        yield listed
+    if files[0].startswith(join(source, "")) and any((tree := open_tree(source, inputs)).pictures()):
+        keys = _of_a_tree(tree)
+        # A few pictures that no table or file describes, beside a list of URLs, are only illustrations.
+        yield listed if listed and keys["kind"] == "folder" and "json_files" not in keys else keys
     yield from ({"kind": kind, "path": source} for kind in ("urls", "manifest"))
 
 
@@ -89,26 +88,30 @@ def _is_an_archive(file: InputFile) -> bool:
 
 
 def _of_archives(source: str, archives: list[str], inputs: Inputs) -> Keys:
-    """Tars are WebDataset's, unless the first has what only a folder has."""
-    first = open_tree(archives[0], inputs)
-    keys, samples = _of_a_tree(first), {"kind": "webdataset", "path": source}
-    kinds = {extension(file.name) for file in first.others()}
-    is_plain = keys["kind"] == "folder" and not {"caption_folder", "caption_files"} & keys.keys()
-    has_fields = all(pattern.startswith("*.") for pattern in keys.get("ignore", ()))
-    is_a_packed_folder = archives == [source] and all(
-        "/" in file.name and "." not in stem(posixpath.basename(file.name)) for file in first.pictures()
-    )
-    are_samples = is_plain and has_fields and not keys["layout"] and not is_a_packed_folder
-    if extension(archives[0]) != "zip" and ("cls" in kinds or are_samples):
-        return samples
-    if archives == [source]:
+    keys = _of_a_tree(first := open_tree(archives[0], inputs))
+    if extension(archives[0]) != "zip" and _holds_samples(first, keys, source, archives):
+        return {"kind": "webdataset", "path": source}
+    if len(archives) == 1:
         return keys
     if not is_pattern(source):
-        source = join(
-            source,
-            _pattern([below(source, each) for each in archives], [], "*" + archives[0][archives[0].rindex(".") :]),
-        )
-    return _of_a_tree(open_tree(source, inputs)) if len(archives) > 1 else keys
+        source = join(source, _pattern([below(source, each) for each in archives], [], f"*.{extension(archives[0])}"))
+    return _of_a_tree(open_tree(source, inputs))
+
+
+def _holds_samples(first: Tree, keys: Keys, source: str, archives: list[str]) -> bool:
+    """Tars are WebDataset's, unless they have what only a folder has."""
+    kinds = {extension(file.name) for file in first.others()}
+    if "cls" in kinds:
+        return True
+    if keys["kind"] != "folder" or keys["layout"] or {"caption_folder", "caption_files"} & keys.keys():
+        return False
+    if any(not pattern.startswith("*.") for pattern in keys.get("ignore", ())):  # A mask that is not a named field.
+        return False
+    if archives == [source]:
+        return any("/" not in file.name or "." in stem(posixpath.basename(file.name)) for file in first.pictures())
+    names = [posixpath.basename(each) for each in archives]
+    are_classes = len({_VARYING.sub("", name) for name in names}) > 1 or all(map(_SYNSET.match, names))
+    return bool(kinds) or not are_classes
 
 
 def _of_lists(source: str, lists: list[str], inputs: Inputs) -> Keys | None:
@@ -142,9 +145,9 @@ def _of_a_table(file: InputFile, inputs: Inputs) -> Keys:
     if not is_http(path) and (tables.names_files(head) or not urls):
         folder = posixpath.dirname(path)
         for top in [folder] + [posixpath.dirname(folder)] * bool(_OF_ANNOTATIONS.fullmatch(posixpath.basename(folder))):
-            of_folder = folder_keys(tree := open_tree(top, inputs))
+            (tree := open_tree(top, inputs)).ignore(mask_patterns(tree))
             if keys := tables.file_keys(head, file, Finder(tree)):
-                return _manifest(path, top if top != folder else None, keys, of_folder)
+                return _manifest(path, top if top != folder else None, keys, tree)
     if urls or not head.records:
         return {"kind": "urls", "path": path, **(urls or {})}
     raise InputError(
@@ -154,8 +157,9 @@ def _of_a_table(file: InputFile, inputs: Inputs) -> Keys:
     )
 
 
-def _manifest(path: str, images: str | None, keys: Keys, of_folder: Keys) -> Keys:
+def _manifest(path: str, images: str | None, keys: Keys, tree: Tree) -> Keys:
     """Folders give only what the table does not."""
+    of_folder = folder_keys(tree, has_captions="text_column" in keys)
     layout = of_folder["layout"]
     if "label_column" in keys:
         layout = re.sub(r"(\{repeats\}_)?\{label\}", "*", layout)
@@ -182,7 +186,7 @@ def _of_a_tree(tree: Tree) -> Keys:
         is_metadata = posixpath.basename(pattern) in IMAGEFOLDER_FILES
         if is_metadata or not is_described:
             with suppress(InputError):
-                keys = _of_a_family(tree, finder, files, pattern, of_folder)
+                keys = _of_a_family(tree, finder, files, pattern)
                 gives = [key in keys for key in ("text_column", "label_column", "split_column", "split_by_name")]
                 gives[1] &= "{label}" not in of_folder["layout"] or is_metadata
                 gives[3] &= "{split}" not in of_folder["layout"]
@@ -190,7 +194,7 @@ def _of_a_tree(tree: Tree) -> Keys:
     return max(found, key=lambda each: each[0])[1] if found else {"kind": "folder", "path": tree.location, **of_folder}
 
 
-def _of_a_family(tree: Tree, finder: Finder, files: list[File], pattern: str, of_folder: Keys) -> Keys:
+def _of_a_family(tree: Tree, finder: Finder, files: list[File], pattern: str) -> Keys:
     """Tables whose names differ only in numbers and splits."""
     names = [file.name for file in files]
     model = next((file for file in files if split_in_name(file.name) == "train"), files[0])
@@ -202,7 +206,7 @@ def _of_a_family(tree: Tree, finder: Finder, files: list[File], pattern: str, of
             len(names) > 1 and "*" in pattern.partition("/")[0] and "{" not in path
         )
         keys |= _by_name([posixpath.basename(name) for name in names], keys)
-        return _manifest(path, None if is_beside else tree.location, keys, of_folder)
+        return _manifest(path, None if is_beside else tree.location, keys, tree)
     if keys := tables.downloaded_keys(head, finder):
         return {"kind": "downloaded", "path": path, "images": tree.location, **keys, **_by_name(names, keys)}
     return {}
@@ -212,14 +216,9 @@ def _pattern(names: list[str], among: list[str], wildcards: str) -> str:
     """The shortest way to name just these files."""
     if len(names) == 1:
         return names[0]
-    if all(matches(name, wildcards) for name in names) and sum(matches(name, wildcards) for name in among) <= len(
-        names
-    ):
+    if [name for name in sorted({*names, *among}) if matches(name, wildcards)] == sorted(names):
         return wildcards
+    if len(names) > _MOST_IN_BRACES:
+        return f"**/{posixpath.basename(wildcards)}"
     folder = posixpath.commonpath(names)
-    listed = ",".join(name.removeprefix(folder).lstrip("/") for name in names)
-    return (
-        posixpath.join(folder, f"{{{listed}}}")
-        if len(names) <= _MOST_IN_BRACES
-        else f"**/{posixpath.basename(wildcards)}"
-    )
+    return posixpath.join(folder, "{" + ",".join(name.removeprefix(folder).lstrip("/") for name in names) + "}")

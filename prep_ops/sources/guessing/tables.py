@@ -21,7 +21,7 @@ from prep_ops.sources.lists.columns import (
 )
 from prep_ops.sources.lists.formats import read_list
 from prep_ops.sources.lists.picking import Records, best_url_column, cells, mostly, references
-from prep_ops.sources.names import Finder
+from prep_ops.sources.names import Finder, Hints
 from prep_ops.sources.splits import SPLIT_ALIASES, as_split
 from prep_ops.sources.texts import as_texts, unprinted
 from prep_ops.spec.sources import Table
@@ -93,7 +93,7 @@ def file_keys(head: Head, file: InputFile, finder: Finder, near: str = "") -> Ke
     """Where a column names pictures that are there. Small numbers fit by chance, so those need a name such as `id`."""
 
     def is_there(cell: Any) -> bool:
-        return bool(finder.fitting(re.sub(r"^(\.\.?/)+", "", str(cell).strip().replace("\\", "/")), near))
+        return bool(finder.fitting(re.sub(r"^(\.\.?/)+", "", str(cell).strip().replace("\\", "/")), Hints(near)))
 
     ranks = {}
     for name in head.names:

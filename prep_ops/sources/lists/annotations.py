@@ -32,9 +32,8 @@ def coco_lines(images: Iterable[Any], annotations: Iterable[Any]) -> Iterator[Li
                 yield ListLine(number, None, "not a JSON object")
             elif not {"bbox", "segmentation", "segments_info", "category_id"} & note.keys() or "caption" in note:
                 key = (_id(note, "image_id"),)
-                found = database.execute(
-                    "UPDATE images SET has_caption = 1 WHERE id = ? RETURNING record", key
-                ).fetchall()
+                database.execute("UPDATE images SET has_caption = 1 WHERE id = ?", key)
+                found = database.execute("SELECT record FROM images WHERE id = ?", key).fetchall()
                 if len(found) != 1:
                     yield ListLine(number, None, f"{len(found)} images have the id {note.get('image_id')!r}")
                 else:

@@ -59,7 +59,7 @@ def _text_format(start: str, named: str | None) -> str:
         return "json"
     if _JSON_OBJECT.match(start):
         return "jsonl" if named == "jsonl" else "json"
-    if named in ("json", "jsonl") and (not start or start.startswith(("{", "[", '"', "<"))):
+    if named in ("json", "jsonl") and (not start or re.search(r'\A["<]|^[\[{]', start, re.MULTILINE)):
         return named
     return named if named in ("csv", "tsv", "txt") else "json" if start.startswith(("{", "[")) else "csv"
 

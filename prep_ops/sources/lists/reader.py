@@ -141,7 +141,10 @@ class ListReader:
         records = [line.values for line in head if line.values]
         names = list(dict.fromkeys(name for record in records for name in record))
         if head and not names:
-            raise InputError(f"{file.location}: no line can be read; line {head[0].number}: {head[0].fault}")
+            raise InputError(
+                f"{file.location}: no line can be read; line {head[0].number}: {head[0].fault}. "
+                "`source.format`, `source.delimiter` or `source.columns` may settle it"
+            )
         columns = _Columns(self._key_among(records, names), *self._others)
         if not head:
             return columns
@@ -173,7 +176,8 @@ class ListReader:
             source.classes[:] = names
             return Labels()
         lines = ((columns, line) for _, columns, lines in self._lists(source) for line in lines)
-        source.classes[:] = class_names_among(columns.read(line.values)[0][2] for columns, line in lines if line.values)
+        values = (columns.read(line.values)[0][2] for columns, line in lines if line.values)
+        source.classes[:] = class_names_among(values, source.warnings)
         return Labels(source.classes)
 
 

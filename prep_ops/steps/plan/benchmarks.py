@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from prep_ops.concurrency import batched, thread_map
 from prep_ops.errors import InputError
-from prep_ops.fetch.locations import is_s3, join, ranged, walk
+from prep_ops.fetch.locations import Found, is_s3, join, ranged, walk
 from prep_ops.formats.pack import PackWriter
 from prep_ops.formats.tables import BENCHMARK, write_table
 from prep_ops.imaging.settings import DecodeSettings, Job, Recipe
-from prep_ops.imaging.signatures import has_image_extension
+from prep_ops.imaging.signatures import SIGNATURE_BYTES, has_image_extension, is_picture
 from prep_ops.progress import progress
 from prep_ops.releases.contents import Contents, stored_place
 from prep_ops.releases.curation import Benchmark
@@ -52,8 +52,15 @@ def _of_folder(like: Like, folder: str) -> _Pictures:
     if like.split or like.store:
         raise InputError("`split` and `store` are for a release; name the split's own folder")
 
+    def holds_a_picture(file: Found) -> bool:
+        if has_image_extension(file.name) or not file.size:
+            return has_image_extension(file.name)
+        return is_picture(
+            file.name, ranged(join(folder, file.name), file.size).read(0, min(file.size, SIGNATURE_BYTES))
+        )
+
     def images() -> Iterator[_Image]:
-        for file in (file for file in walk(folder) if has_image_extension(file.name)):
+        for file in filter(holds_a_picture, walk(folder)):
             location, name = join(folder, file.name), file.name.encode(errors="backslashreplace").decode()
             read = partial(ranged(location, file.size).read, 0, file.size) if file.size else bytes
             yield _Image(name, location, 0, file.size, read)

@@ -64,7 +64,8 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path) -> Sna
     segments = write_segments(scratch, "listing", tables(), LISTING)
     if not count:
         raise InputError(
-            f"{origin}: the source is empty: it has no rows or images" + (f" in the split {split!r}" if split else "")
+            f"{origin}: the source is empty: it has no rows or images"
+            + (f" in the split {split!r}; check `source.split`" if split else "; check `source.path` and `source.kind`")
         )
     if not usable:
         raise InputError(f"{origin}: none of its {count:,} rows can be read; the first: {first_fault}")
