@@ -32,8 +32,11 @@ def _python():
             yield path
             yield from (f"{path}: templated: {field}" for field in getattr(member, "template_fields", ()))
             ours = [kind for kind in member.__mro__ if kind.__module__.startswith("prep_ops")]
+            # A base class's arguments can be given only through `**`.
+            passes_on = inspect.getfullargspec(member.__init__).varkw
             for attribute, value in (item for kind in ours for item in vars(kind).items()):
                 is_made_by_users = attribute == "__init__" and name not in ("Release", "ResumableLoader")
+                is_made_by_users &= bool(passes_on) or value is member.__init__
                 if inspect.isfunction(value) and (is_made_by_users or not attribute.startswith("_")):
                     yield from _arguments(f"{path}.{attribute}", value)
                 elif isinstance(value, property) and not attribute.startswith("_"):
