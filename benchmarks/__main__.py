@@ -18,6 +18,7 @@ CASES = {
     "disk": "disk:disk",
     "streaming": "streaming:streaming",
     "plan": "scale:plan_and_select",
+    "union": "scale:union",
     "million": "scale:tiny_images",
     "open": "scale:opening",
     "copies": "copies:found",

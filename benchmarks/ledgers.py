@@ -1,4 +1,4 @@
-"""Plan and select on their own, with invented ledgers between them: `SPEC plan|invent|select`."""
+"""Plan and select on their own, with invented ledgers between them: `SPEC plan|invent|select [DEAD_SHARE]`."""
 
 import json
 import sys
@@ -24,11 +24,11 @@ from prep_ops.store.scratch import scratch_folder
 from prep_ops.tasks.batches import batch_labels
 
 
-def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Generator) -> None:
-    """The tables and records that download and convert would leave if a fifth of the links were dead. No pixels."""
+def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Generator, dead_share: float) -> None:
+    """The tables and records that download and convert would leave if a share of the links were dead. No pixels."""
     wanted = read_table(corpus.checked(part.wanted), ["picture", "ref"])
     count = len(wanted)
-    dead = chance.random(count) < 0.2
+    dead = chance.random(count) < dead_share
     numbers = {"attempts": np.ones(count, int), "checked_at": np.full(count, time.time())}
     of_images = {
         "sha256": np.frombuffer(chance.bytes(32 * count), "V32").tolist(),
@@ -58,7 +58,7 @@ def _invent(corpus: Repository, run: Run, part: NewPart, chance: np.random.Gener
     corpus.commit(ConvertRecord(key=key, part=part.key, files={"pictures": pictures}))
 
 
-def main(path: str, step: str) -> None:
+def main(path: str, step: str, dead_share: str = "0.2") -> None:
     prepare_own_process()
     spec = load_spec(path)
     corpus = Repository(open_store(spec.store), spec.name)
@@ -75,9 +75,9 @@ def main(path: str, step: str) -> None:
         )
         print(select(corpus, run, listing, finished).rows.model_dump_json())
         return
-    chance = np.random.default_rng(0)
+    chance = np.random.default_rng(list(spec.name.encode()))
     for part in run.new_parts:
-        _invent(corpus, run, part, chance)
+        _invent(corpus, run, part, chance, float(dead_share))
 
 
 if __name__ == "__main__":

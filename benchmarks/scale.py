@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.bench import PREP_OPS, Bench, Figures, caption, distinct_copy
+from benchmarks.bench import PREP_OPS, Bench, Figures, caption, distinct_copy, folder_bytes
 from benchmarks.timing import require, timed
 
 _OPEN_AND_READ = """
@@ -20,6 +20,15 @@ start = time.perf_counter()
 prep_ops.torch.CaptionDataset(prep_ops.open_release("bench", sys.argv[1]), size=16)[0]
 print(time.perf_counter() - start)
 """
+
+
+def _write_list(path: Path, numbers: range) -> None:
+    with path.open("w") as file:
+        file.write("url\tcaption\n")
+        file.writelines(
+            f"https://host{n % 50_021}.invalid/images/{n * 2_654_435_761 % 2**40:x}/photo-{n}.jpg\t{caption(n)}\n"
+            for n in numbers
+        )
 
 
 def plan_and_select(bench: Bench) -> Figures:
@@ -32,12 +41,7 @@ def plan_and_select(bench: Bench) -> Figures:
     seconds = []
     for rows in (bench.count(1_240_000), bench.count(12_400_000)):
         bench.empty("store")
-        with (bench.folder / "list.tsv").open("w") as file:
-            file.write("url\tcaption\n")
-            file.writelines(
-                f"https://host{n % 50_021}.invalid/images/{n * 2_654_435_761 % 2**40:x}/photo-{n}.jpg\t{caption(n)}\n"
-                for n in range(rows)
-            )
+        _write_list(bench.folder / "list.tsv", range(rows))
         first = timed([*step, "plan"])
         timed([*step, "invent"])
         with (bench.folder / "list.tsv").open("r+b") as edited:
@@ -50,6 +54,37 @@ def plan_and_select(bench: Bench) -> Figures:
             figures[f"{rows:,} rows, {name}"] = f"{result.seconds} s, {result.peak_megabytes} MB"
         figures[f"{rows:,} rows, first plan's tasks"] = json.loads(first.output)
     return figures | {"times as long": round(seconds[1] / seconds[0], 2)}
+
+
+def union(bench: Bench) -> Figures:
+    """A whole build of the union of two parents, against the select steps of those parents."""
+    rows, names, selects = bench.count(1_000_000), ["first", "second"], list[float]()
+    for at, name in enumerate(names):
+        _write_list(bench.folder / f"{name}.tsv", range(at * rows, (at + 1) * rows))
+        spec = bench.spec(name=name, source={"kind": "urls", "path": f"{name}.tsv"}, lmdb=None, shards=None)
+        step = [sys.executable, "-m", "benchmarks.ledgers", spec]
+        timed([*step, "plan"])
+        timed([*step, "invent", "0"])
+        timed([*step, "plan"])
+        seconds = []
+        for _ in range(bench.runs):
+            bench.empty(f"store/{name}/records/select")
+            seconds.append(timed([*step, "select"]).seconds)
+        selects.append(statistics.median(seconds))
+        require("rows kept", json.loads(timed([PREP_OPS, "build", spec, "--json"]).output)["rows"]["kept"], rows)
+    builds = []
+    for _ in range(bench.runs):
+        folder = bench.empty("store/bench")
+        builds.append(timed([PREP_OPS, "build", bench.spec(source={"kind": "corpora", "from": names}), "--json"]))
+        require("rows kept", json.loads(builds[-1].output)["rows"]["kept"], 2 * rows)
+    took = statistics.median(build.seconds for build in builds)
+    return {
+        "the parents' select steps, s": selects,
+        "the union's build, s": took,
+        "times as long": round(took / sum(selects), 2),
+        "peak MB": max(build.peak_megabytes for build in builds),
+        "bytes for each row": round(folder_bytes(folder) / (2 * rows)),
+    }
 
 
 def _tiny_images(folder: Path, count: int) -> Path:

@@ -1,7 +1,8 @@
 """### Build PMD subsets
 
 Pick subsets in the form. Each is built from the spec of its name, side by side, and one that fails does not stop the
-others. A split or a row limit makes the builds trials, which never move `latest`.
+others. The run ends by refreshing the corpus `pmd`, which is the union of all the subsets that have been built. A split
+or a row limit makes the builds trials, which never move `latest` and leave the union alone.
 """
 
 from pathlib import Path

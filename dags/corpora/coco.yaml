@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: coco
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.9  # the images are in archives
 airflow:
   paused: true

@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: conceptual_12m
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.45  # 62% of its links answered in October 2025
 airflow:
   paused: true

@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: localized_narratives__flickr30k
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.9  # the images are in archives
 airflow:
   paused: true

@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: localized_narratives__openimages
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.8  # the images are in their publisher's bucket
 airflow:
   paused: true

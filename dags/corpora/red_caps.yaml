@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: red_caps
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.3  # its hosts may ban robots, which this gate should then show
 airflow:
   paused: true

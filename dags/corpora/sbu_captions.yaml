@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: sbu_captions
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.05  # most of its links are reported dead
 airflow:
   paused: true

@@ -4,5 +4,7 @@ source:
   kind: pmd
   subset: yfcc100m
   # mirror: /data/pmd  # if you have the upstream files already
+gates:
+  min_yield: 0.5  # no figure is known
 airflow:
   paused: true

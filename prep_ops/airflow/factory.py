@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetWatcher, TaskGroup, get_parsing_context
+from airflow.sdk import DAG, Asset, AssetAny, AssetWatcher, TaskGroup, get_parsing_context
 
 from prep_ops.airflow.base import SpecArgument, read_spec
 from prep_ops.airflow.compat import AirflowTimetableInvalid, current_dag, timetables
@@ -16,6 +16,7 @@ from prep_ops.airflow.form import corpus_form
 from prep_ops.airflow.task_group import add_tasks, corpus_asset, placement, task_settings
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
+from prep_ops.spec.sources import CorporaSource
 
 __all__ = ["corpus_asset", "corpus_dag", "corpus_dags", "corpus_form", "corpus_tasks"]
 log = logging.getLogger(__name__)
@@ -119,10 +120,13 @@ def _schedule(spec: Spec) -> Any:
             timetable.validate()
         except AirflowTimetableInvalid as error:
             raise InputError(f"schedule: {error}") from None
-    if not spec.watch:
-        return timetable
-    from prep_ops.airflow.triggers import trigger_for
+    assets = [corpus_asset(name) for name in spec.source.followed] if isinstance(spec.source, CorporaSource) else []
+    if spec.watch:
+        from prep_ops.airflow.triggers import trigger_for
 
-    trigger = trigger_for(spec)
-    source = Asset(f"source_of_{spec.name}", watchers=[AssetWatcher(name=f"watch_{spec.name}", trigger=trigger)])
-    return assets_or_time(timetable=timetable, assets=source) if timetable else [source]
+        watcher = AssetWatcher(name=f"watch_{spec.name}", trigger=trigger_for(spec))
+        assets.append(Asset(f"source_of_{spec.name}", watchers=[watcher]))
+    if not assets:
+        return timetable
+    any_of_them = assets[0] if len(assets) == 1 else AssetAny(*assets)
+    return assets_or_time(timetable=timetable, assets=any_of_them) if timetable else any_of_them

@@ -15,6 +15,8 @@ from prep_ops.airflow.task_group import task_settings
 from prep_ops.errors import InputError
 from prep_ops.spec.sources import SUBSETS
 
+_UNION = "pmd"
+
 
 def raise_for_broken_specs(folder: Path) -> None:
     if faults := dags_and_faults(folder)[1]:
@@ -49,8 +51,9 @@ def pmd_form() -> dict[str, Param]:
 
 def add_pmd_tasks(folder: Path) -> None:
     """A deployment's own spec of a subset's name, such as one with a `mirror`, wins over the shipped one."""
-    paths = {subset: folder / f"{subset}.yaml" for subset in SUBSETS}
+    paths = {subset: folder / f"{subset}.yaml" for subset in (*SUBSETS, _UNION)}
     paths |= {spec.name: path for path, spec in discover(folder).specs.items() if spec.name in paths}
+    union = paths.pop(_UNION)
     plans: dict[str, Any] = {}
     for subset, path in paths.items():
         try:
@@ -65,7 +68,19 @@ def add_pmd_tasks(folder: Path) -> None:
         return [f"{subset}.plan" for subset in params["subsets"]]
 
     choose_subsets() >> list(plans.values())
-    [plan.dag.get_task(f"{subset}.publish") for subset, plan in plans.items()] >> ConfirmOperator(chosen_by="subsets")
+    published = [plan.dag.get_task(f"{subset}.publish") for subset, plan in plans.items()]
+    published >> ConfirmOperator(chosen_by="subsets")
+
+    @task.short_circuit(trigger_rule="all_done")
+    def unless_a_trial(params: Any = None) -> bool:
+        """Goes on to refresh the union, also after a subset has failed. A trial has changed no `latest`."""
+        return not (params["split"] or params["limit"] or params["dry_run"])
+
+    try:
+        refresh = corpus_tasks(os.fspath(union), group_id=_UNION).get_child_by_label("plan")
+    except InputError:  # A copy of the DAG file may have no such spec beside it; a broken one is reported elsewhere.
+        return
+    published >> unless_a_trial() >> refresh
 
 
 def add_maintenance_tasks(folder: Path) -> None:

@@ -56,6 +56,7 @@ for _command in (
     upkeep.unpin,
     upkeep.takedown,
     upkeep.gc,
+    upkeep.delete,
     upkeep.pull,
     building.schema,
 ):

@@ -119,6 +119,9 @@ def _describe_takedown(result: dict[str, Any]) -> Iterator[str]:
         yield f"Would take down {result['images']:,} stored images, leaving {name} with {rows}"
     else:
         yield f"{name} is now {result['release']}, with {rows}" if result["release"] else f"{name} has no release yet"
+    if result["children"]:
+        verb = "would reach" if is_dry else "reached"
+        yield f"It {verb} the corpora made from {name}: {', '.join(result['children'])}"
     for key, words in (
         ("not_seen", f"Not in the corpus, but {'would be ' * is_dry}barred from now on"),
         ("not_understood", "Neither a hash nor a known reference, so passed over"),
@@ -170,6 +173,32 @@ def gc(
             f"{('Would stop', 'Stopped')[tense]} for other work: {result['yielded']}",
         ]
     show(result, lines, as_json)
+
+
+def delete(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    store: StoreUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a corpus for good, unless it is pinned, in use or a parent of another.
+
+    Example: prep-ops delete cats --dry-run
+    """
+    from prep_ops.releases.history import open_corpus
+    from prep_ops.upkeep.delete import delete_corpus
+
+    result = delete_corpus(corpus := open_corpus(name, store), dry_run=True)
+    what = f"{name}: {result['releases']:,} releases in {result['files']:,} files ({human_bytes(result['bytes'])})"
+    what += f", and its {result['takedowns']:,} takedowns" * bool(result["takedowns"])
+    if not dry_run:
+        if not yes:
+            print(f"Delete {what}? Pictures whose links have died cannot be had again. [y/N]", file=sys.stderr)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise InputError("nothing was deleted; answer y, or add --yes")
+        result = delete_corpus(corpus, dry_run=False)
+    show(result, [f"{'Would delete' if dry_run else 'Deleted'} {what}"], as_json)
 
 
 def pull(

@@ -5,7 +5,7 @@ They are written with pyarrow alone: importing `datasets` would cost more than a
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,9 @@ class Layout(NamedTuple):
     classes: tuple[str, ...]
     signals: Mapping[str, pa.DataType] = {}
 
+    def sources(self, metas: Sequence[str]) -> list[str]:
+        return [self.source] * len(metas) if self.source else [json.loads(meta)["corpus"] for meta in metas]
+
     @property
     def features(self) -> dict[str, Any]:
         text = {"dtype": "string", "_type": "Value"}
@@ -69,7 +72,7 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
         image = pa.StructArray.from_arrays(
             [pa.array(images, pa.binary()), pa.nulls(len(batch), pa.string())], type=IMAGE
         )
-        columns = [image, texts, [layout.source] * len(batch), metas, *[labels] * layout.has_labels]
+        columns = [image, texts, layout.sources(metas), metas, *[labels] * layout.has_labels]
         return pa.record_batch(columns + [[each[name] for each in signals] for name in layout.signals], schema=schema)
 
     batch: list[Example] = []

@@ -142,12 +142,14 @@ class Contents:
         for batch in self.index_batches(split=split):
             yield from batch.filter(pc.field("split") == split).to_pylist()
 
-    def shape(self, width: int, height: int, size: int | str | None) -> tuple[int, int]:
+    def shape(self, width: int, height: int, size: int | str | None, part: str) -> tuple[int, int]:
         """The width and height of what `image` gives, for a picture of this true size."""
         outputs = self.manifest.outputs
         if size and outputs.resizing:
             return place(width, height, size, outputs.resizing.shape, outputs.resizing.upscale).canvas
-        return stored_size(width, height, outputs.decoding)
+        return stored_size(
+            width, height, (self.manifest.lineage.parents and self.part(part).decoding) or outputs.decoding
+        )
 
     def image(self, line: IndexLine, size: int | str | None = None, readahead: bool = False) -> bytes:
         """A kept row's encoded picture: the original, or one size of it."""

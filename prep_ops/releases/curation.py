@@ -6,6 +6,7 @@ from prep_ops.store.documents import Blob, Data
 
 # Of a signal's values: "number", "text", "boolean", "vector", a mapping of shapes, or None while none is known.
 Shape = Any
+INHERITED = "inherited"  # Of a signal that only parents measure. Where they have no value, it is null.
 
 
 class Operand(Data):
@@ -29,7 +30,7 @@ class Condition(Data):
 class Signal(Data):
     name: str
     identity: str  # A hash of all that its values depend on. The name is no part of that.
-    runs_on: str
+    runs_on: str  # Or `INHERITED`.
     reads_text: bool
     shape: Shape = None
     model_is_folder: bool = False

@@ -54,6 +54,16 @@ class Shard(Data):
     files: list[Blob]
 
 
+def _known_keys(kind: Any) -> BeforeValidator:
+    return BeforeValidator(
+        lambda data: {key: data[key] for key in kind._fields if key in data} if isinstance(data, dict) else data
+    )
+
+
+_AS_MAPPING = PlainSerializer(lambda settings: settings._asdict())
+Decoding = Annotated[DecodeSettings, _known_keys(DecodeSettings), _AS_MAPPING]
+
+
 class Part(Data):
     """One line of a release's table of parts."""
 
@@ -62,6 +72,7 @@ class Part(Data):
     files: dict[str, Blob]
     shards: dict[str, list[Shard]]
     records: list[str]
+    decoding: Decoding | None = None  # Of a borrowed part: the settings that its lender stored it with.
 
     def blobs(self) -> Iterator[Blob]:
         yield from dict.fromkeys(self.files.values())  # A pack of shrunk pictures is also the `converted` one.
@@ -84,13 +95,12 @@ class Traits(Data):
     license: str | None = None
 
 
-def _known_keys(kind: Any) -> BeforeValidator:
-    return BeforeValidator(
-        lambda data: {key: data[key] for key in kind._fields if key in data} if isinstance(data, dict) else data
-    )
+class Lineage(Data):
+    """Of a corpus that is made of corpora."""
 
-
-_AS_MAPPING = PlainSerializer(lambda settings: settings._asdict())
+    parents: list[str] = []  # The releases that it was made from.
+    fixed: list[str] = []  # Those of them that its spec names outright, and that their own gc must keep.
+    ancestors: list[str] = []  # The names of its parents, of theirs, and so on.
 
 
 class Choices(Data):
@@ -101,15 +111,16 @@ class Choices(Data):
     splits: dict[str, float] | None = None
     offline: bool = False
     max_bytes: int
+    sample: dict[str, Any] | None = None
 
 
 class Outputs(Data):
     """What a release holds, and all that readers and upkeep need in order to use it or make it again."""
 
-    source_label: str
+    source_label: str  # Empty where each row has its own, as `corpus` in its metadata.
     description: str = ""
     license: str | None = None
-    decoding: Annotated[DecodeSettings, _known_keys(DecodeSettings), _AS_MAPPING]
+    decoding: Decoding
     resizing: Annotated[ResizeSettings, _known_keys(ResizeSettings), _AS_MAPPING] | None
     shard_rows: int | None  # None: there are no shards.
     part_size: int
@@ -122,17 +133,18 @@ class Outputs(Data):
     @classmethod
     def of(cls, settings: dict[str, Any], is_grey: bool) -> Self:
         """From a spec with every default filled in: that of a new run, or one that format 1 stored."""
+        source = settings["source"]
+        label = {"pmd": source.get("subset"), "corpora": ""}.get(source["kind"], settings["name"])
+        sample = source["sample"] if source["kind"] == "corpora" else None
         return cls.model_validate(
             {
                 **settings,
                 **settings["retention"],
-                "source_label": settings["source"]["subset"]
-                if settings["source"]["kind"] == "pmd"
-                else settings["name"],
+                "source_label": label,
                 "decoding": settings["images"],
                 "resizing": settings["lmdb"] and {**settings["lmdb"], "keep_grey": is_grey},
                 "shard_rows": settings["shards"] and settings["shards"]["max_rows"],
-                "choices": {**settings, "max_bytes": settings["download"]["max_bytes"]},
+                "choices": {**settings, "max_bytes": settings["download"]["max_bytes"], "sample": sample},
             }
         )
 
@@ -151,6 +163,7 @@ class BuildInputs(Document):
     tombstones: list[str]
     hash_lengths: list[int] = []  # Of the hashes in exclusions and tombstones that may be of any image or URL.
     curation: Curation = Curation()
+    lineage: Lineage = Lineage()
 
     @model_validator(mode="before")
     @classmethod

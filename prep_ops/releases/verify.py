@@ -20,7 +20,8 @@ def expected_entries(part: Part, build: BuildInputs) -> dict[str, int]:
     """How many rows each of a part's shards holds, and how many keys its LMDB, by path."""
     shards = (each for some in part.shards.values() for each in some)
     expected = {blob.path: each.rows for each in shards for blob in each.files if blob.path.endswith(shard.DATA_FILE)}
-    if (lmdb := part.files.get("lmdb")) and (resizing := build.outputs.resizing):
+    # A parent's LMDB may have more sizes than its child uses.
+    if (lmdb := part.files.get("lmdb")) and (resizing := build.outputs.resizing) and not part.decoding:
         expected[lmdb.path] = part.slots * len(resizing.sizes) + 1
     return expected
 

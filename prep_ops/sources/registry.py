@@ -3,20 +3,29 @@
 import importlib
 from collections.abc import Callable
 
+from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Source
 from prep_ops.sources.own_code import importable_from, loaded_kind, row_function, takes_date
 from prep_ops.spec.kinds import SOURCES
 from prep_ops.spec.model import Spec
-from prep_ops.spec.sources import BuiltInSource, SourceSettings, UnloadedSource
+from prep_ops.spec.sources import BuiltInSource, PmdSource, SourceSettings, UnloadedSource
+
+_WIT_NEEDS_A_CONTACT = (
+    "wit: Wikimedia's robot policy asks who is downloading, so set `download.contact`. At the pace that it allows, "
+    "all of WIT takes weeks; the Hub's copy with pictures is the practical route: "
+    "`source: {kind: dataset, dataset: wikimedia/wit_base}`"
+)
 
 
 def ready_settings(spec: Spec, inputs: Inputs, as_of: Callable[[bool], str]) -> SourceSettings:
     """Loads any code that the source names, and gives `inputs` the date. `as_of` is told if the source uses one."""
     settings = spec.source
     inputs.spec_folder, inputs.limit = spec._folder, spec.limit
+    if isinstance(settings, PmdSource) and settings.subset == "wit" and not spec.download.contact:
+        raise InputError(_WIT_NEEDS_A_CONTACT)
     if isinstance(settings, BuiltInSource):
-        inputs.date = as_of(any("{date}" in location for location in settings._locations.values()))
+        inputs.date = as_of(settings._is_dated)
         dated = {key: location.replace("{date}", inputs.date) for key, location in settings._locations.items()}
         return settings.model_copy(update=dated)
     inputs.locks.enter_context(importable_from(spec._folder))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from prep_ops.errors import AbsentError, CheckError, InputError
+from prep_ops.errors import AbsentError, CheckError, InputError, StoreError
 from prep_ops.fetch.inputs import InputFile, Inputs
 from prep_ops.fetch.locations import find_file, is_http, join
 from prep_ops.fetch.staging import SHARED
@@ -28,7 +28,11 @@ class Upstream:
 
     def get(self, published: Published) -> InputFile:
         if not self.mirror and not published.by_hand:
-            return self.inputs.upstream(published.url, may_change=False, checksum=published.checksum, by_range=True)
+            try:
+                return self.inputs.upstream(published.url, may_change=False, checksum=published.checksum, by_range=True)
+            except (InputError, StoreError) as error:
+                advice = f"if the address is gone, put {published.name} in a folder and name that as `source.mirror`"
+                raise type(error)(f"{error}; {advice}") from None
         folder = self.mirror or self.manual_folder
         for name in (published.name, *published.other_names):
             if file := self._in_folder(join(folder, name)):
@@ -38,7 +42,18 @@ class Upstream:
         how = "ask for it at" if published.by_hand else "get it from"
         raise InputError(
             f"{published.name} is needed: {how} {published.url} and put it at {join(folder, published.name)}"
+            + ", or in a folder that `source.mirror` names" * (not self.mirror)
         )
+
+    def those_at_hand(self, published: list[Published]) -> list[InputFile]:
+        """All of a data set's many files; or, of a mirror, those that it has, which must be one at least."""
+        if not self.mirror:
+            return list(map(self.get, published))
+        names = ((each.name, *each.other_names) for each in published)
+        found = (
+            next(filter(None, (self._in_folder(join(self.mirror, name)) for name in some)), None) for some in names
+        )
+        return list(filter(None, found)) or [self.get(published[0])]
 
     def _in_folder(self, location: str) -> InputFile | None:
         if not is_http(location):

@@ -103,9 +103,9 @@ class Spec(Section):
     filters: Filters = Field(default_factory=Filters)
     """Which rows are dropped as `filtered`."""
     shards: Shards | None = Field(default_factory=Shards)
-    """Hugging Face shards; `null` for none."""
+    """Hugging Face shards; `null` for none, which is the default for a corpus of corpora."""
     lmdb: Lmdb | None = Field(default_factory=Lmdb)
-    """Resized pictures; `null` for none. Array data sets default to `{sizes: native}`."""
+    """Resized pictures; `null` for none. Array data sets default to `{sizes: native}`, and a child to its parents'."""
     gates: Gates = Field(default_factory=Gates)
     """When a build is refused."""
     exports: list[Export] = []
@@ -152,6 +152,10 @@ class Spec(Section):
             given = self.lmdb.model_dump(exclude_unset=True) if self.lmdb else None
             if given is not None:
                 object.__setattr__(self, "lmdb", Lmdb(**{"sizes": "native", "format": "png", **given}))
+        if isinstance(self.source, sources.CorporaSource):
+            self._settle_as_a_child(self.source)
+        if isinstance(self.source, sources.PmdSource) and self.source.subset == "wit":
+            self._obey_wikimedia()
         if self.images.keep == "shrunk" and self.lmdb:
             self._fit_sizes_to_what_is_kept(self.lmdb)
         if self.watch and self.watched_location is None:
@@ -160,6 +164,20 @@ class Spec(Section):
             hint = suggestion(name, self._embeddings)
             raise ValueError(f"dedupe.embedding: {name!r} is not a signal of the kind `embedding`{hint}")
         return self
+
+    def _settle_as_a_child(self, source: sources.CorporaSource) -> None:
+        if self.name in (ref.partition("@")[0] for ref in source.parents):
+            raise ValueError(f"source.from: a cycle: {self.name} would be made from itself")
+        if self.images != Images():
+            raise ValueError("images: a corpus of corpora shares its parents' pictures; set this in the parents")
+        if "shards" not in self.model_fields_set:
+            object.__setattr__(self, "shards", None)
+
+    def _obey_wikimedia(self) -> None:
+        """Its robot policy allows two connections and 25 Mbit/s in all."""
+        host, given = "upload.wikimedia.org", self.download
+        limits = {"host_limits": {host: 2} | given.host_limits, "host_megabits": {host: 25.0} | given.host_megabits}
+        object.__setattr__(self, "download", given.model_copy(update=limits))
 
     def _fit_sizes_to_what_is_kept(self, lmdb: Lmdb) -> None:
         """An LMDB may have to be made again from the kept pictures."""
@@ -204,8 +222,16 @@ class Spec(Section):
         return next(iter(self.source._locations.values()), None)
 
     def changed(self, **changes: Any) -> "Spec":
-        return Spec.model_validate({**self.model_dump(), **changes}, context={"folder": self._folder})
+        return Spec.model_validate({**self.dumped(), **changes}, context={"folder": self._folder})
 
     def storable(self) -> dict[str, Any]:
         """What a run keeps of its spec: nothing about the deployment, where secrets could hide."""
-        return self.model_dump(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
+        return self.dumped(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
+
+    def dumped(self, **options: Any) -> dict[str, Any]:
+        """With every default filled in, but for those of `lmdb` that parents are to give."""
+        data = self.model_dump(**options)
+        if isinstance(self.source, sources.CorporaSource) and self.lmdb:
+            given = {key: value for key, value in data.pop("lmdb").items() if key in self.lmdb.model_fields_set}
+            data |= {"lmdb": given} if "lmdb" in self.model_fields_set else {}
+        return data

@@ -33,6 +33,8 @@ class Download(Section):
     """Requests in flight to one host in one task."""
     host_limits: dict[HostName, Count] = {}
     """The most connections to each named host, from all of a run's download tasks together."""
+    host_megabits: dict[HostName, Annotated[float, Field(gt=0)]] = {}
+    """The most megabits a second, on average, from each named host, for all of a run's download tasks together."""
     headers: dict[HostName, dict[HeaderName, Header]] = {}
     """Headers to send to each named host, and to no other."""
     robots: bool = True

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from prep_ops.errors import InputError
 from prep_ops.spec.base import (
+    NAME_PATTERN,
     Call,
     Count,
     Delimiter,
@@ -30,11 +31,14 @@ Subset = Literal[
     "conceptual_12m",
     "red_caps",
     "yfcc100m",
+    "conceptual_captions",
+    "wit",
 ]
+Parent = Annotated[str, Field(pattern=NAME_PATTERN.replace("$", r"(@([\w-]+|\{date\}))?$"))]
 SUBSETS: tuple[str, ...] = get_args(Subset)
 _LOCATION_KEYS = ("path", "mirror", "images", "image_mirror")
 # Format 1 had none of these. Left out, they do not change the name of a stored listing.
-_LATER_KEYS = {"config", "records", "split_by_name", "layout", "split_folders", "not_classes", "ignore"}
+_LATER_KEYS = {"config", "records", "split_by_name", "layout", "split_folders", "not_classes", "ignore", "languages"}
 
 
 class SourceSettings(Section):
@@ -79,6 +83,10 @@ class BuiltInSource(SourceSettings):
     @property
     def _locations(self) -> dict[str, str]:
         return {key: value for key in _LOCATION_KEYS if (value := getattr(self, key, None))}
+
+    @property
+    def _is_dated(self) -> bool:
+        return any("{date}" in location for location in self._locations.values())
 
     def _reading(self) -> dict[str, Any]:
         return self.model_dump(exclude={*_LOCATION_KEYS, *self._later_keys - self.model_fields_set})
@@ -253,6 +261,50 @@ class PmdSource(BuiltInSource):
     """What one row of a Localized Narratives subset holds."""
     yfcc_list: Literal["pmd", "raw"] = "pmd"
     """Read YFCC100M from PMD's gated list or from the raw TSV."""
+    languages: Annotated[list[str], Field(min_length=1)] | Literal["all"] = ["en"]
+    """For WIT: the Wikipedias to read, by their codes."""
+
+
+class Sample(Section):
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of the pictures to keep. As the parents grow, none that was kept is lost."""
+    count: Count | None = None
+    """The number of rows to keep. As the parents grow, new rows take their fair share of the places."""
+    seed: int = 0
+    """Another seed gives another sample."""
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if (self.share is None) == (self.count is None):
+            raise ValueError("give either `share` or `count`")
+        return self
+
+
+class CorporaSource(BuiltInSource):
+    """The kept rows of other corpora in the store, whose pictures it shares. See [Unions and subsets](unions.md)."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    kind: Literal["corpora"]
+    parents: Annotated[list[Parent], Field(alias="from", min_length=1)]
+    """Its parents: names, which follow `latest`; or `name@date` and `name@release`, which are fixed."""
+    skip_missing: bool = False
+    """Leave out the parents that have no release yet, with a warning."""
+    sample: Sample | None = None
+    """Keep a seeded random sample of the rows that the rules leave."""
+
+    def _reading(self) -> dict[str, Any]:
+        return {"split": self.split}
+
+    @property
+    def _is_dated(self) -> bool:
+        return any("{date}" in ref for ref in self.parents)
+
+    @property
+    def followed(self) -> list[str]:
+        """The parents that are not fixed to one release."""
+        refs = (ref.partition("@") for ref in self.parents)
+        return list(dict.fromkeys(name for name, _, which in refs if which in ("", "latest", "{date}")))
 
 
 class ArraySource(BuiltInSource):

@@ -6,7 +6,7 @@ from pathlib import Path
 from prep_ops.errors import CheckError
 from prep_ops.steps.stages import made_from
 from prep_ops.store.aside import move_aside
-from prep_ops.store.documents import Blob, Record
+from prep_ops.store.documents import Blob, Record, is_borrowed
 from prep_ops.store.repository import Repository
 
 
@@ -28,12 +28,12 @@ def pack_files(records: Iterable[Record]) -> set[str]:
 
 
 def refuse_damaged(corpus: Repository, faults: dict[str, str]) -> None:
-    """Sets the files aside, so that the next build makes them again. A pack or its ledger is left to a repair."""
+    """Sets the files aside, so that the next build makes them again. A pack or a borrowed file is left to a repair."""
     if not faults:
         return
     records = list(corpus.load_all(Record, "records"))
     shown = "; ".join(list(faults.values())[:5])
-    if not pack_files(records).isdisjoint(faults):
+    if not pack_files(records).isdisjoint(faults) or any(map(is_borrowed, faults)):
         raise corpus.damage(shown)
     for record in spoilt_records(records, faults):
         corpus.delete([record.path])

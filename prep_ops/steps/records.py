@@ -4,7 +4,7 @@ from typing import Any
 
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.releases.curation import Shape
-from prep_ops.releases.model import Manifest, RowCounts, Segment, Shard, Slice, SplitCounts, Traits
+from prep_ops.releases.model import Decoding, Manifest, RowCounts, Segment, Shard, Slice, SplitCounts, Traits
 from prep_ops.store.documents import Data, Record
 
 
@@ -33,9 +33,18 @@ class ListingRecord(Record):
     facts: ListingFacts
 
 
+class Loan(Data):
+    """Where a borrowed part is from."""
+
+    parent: str
+    part: str
+    decoding: Decoding
+
+
 class PackFacts(Data):
     policy: dict[str, Any]  # The settings behind its final failures, and under `images` those of shrunk pictures.
     stands_for: list[str] = []  # The parts that it was made from, or that it is a first share of.
+    loan: Loan | None = None
 
     @property
     def shrunk_with(self) -> DecodeSettings | None:

@@ -24,6 +24,7 @@ class BuildReport(Data):
     latest_stays: str | None = None  # Why, where a new release does not become the latest.
     previous: str | None = None
     changes: dict[str, int] = {}  # Rows added, changed and removed since `previous`.
+    parents: list[str] = []  # The releases that a corpus of corpora was made from.
     rows: RowCounts
     splits: dict[str, SplitCounts]
     without_caption: int | None = None  # Kept rows.
@@ -43,6 +44,7 @@ def build_report(name: str, run: Run, selection: Selection, release: str | None,
         release=release,
         trial=run.is_trial,
         content_digest=selection.content_digest,
+        parents=run.lineage.parents,
         rows=selection.rows,
         splits=selection.splits,
         without_caption=annotated and selection.rows.kept - annotated["caption"],

@@ -76,6 +76,7 @@ class Run(BuildInputs):
         source = self.settings["source"]
         given = (source.get(key) for key in ("path", "mirror", "images"))
         places = [place.replace("{date}", self.date) for place in given if isinstance(place, str)]
+        places += [f"prep-ops://corpora/{parent}" for parent in self.lineage.parents]
         if source.get("dataset"):
             places.insert(0, f"hf://datasets/{source['dataset']}")
         return places or [f"prep-ops://{source['kind']}/{source.get('subset') or source.get('call') or ''}"]

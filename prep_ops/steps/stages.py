@@ -79,7 +79,9 @@ def missing_stages(stages: Iterable[Stage], results: Results) -> list[Stage]:
 
 def as_part(results: Results) -> Part:
     """The part as a release lists it, but for its shards."""
+    loan = results["pack"].facts.loan
     return Part(
+        decoding=loan and loan.decoding,
         key=results["pack"].key,
         slots=results["lmdb"].counts["filled"] if "lmdb" in results else 0,
         files={role: blob for record in results.values() for role, blob in record.files.items()},

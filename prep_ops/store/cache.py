@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prep_ops.errors import InputError
+from prep_ops.store.documents import own_path
 from prep_ops.store.scratch import local_folder, locked, owned_folder, remove_abandoned
 
 _DEFAULT_GIGABYTES = 20
@@ -30,7 +31,7 @@ class Cache:
         (self._root / "locks").mkdir(exist_ok=True)
 
     def find(self, key: str, size: int | None = None) -> Path | None:
-        path = self._files / key
+        path = self._files / own_path(key)
         try:
             status = path.stat()
             # The access time orders eviction. It is set by hand because mounts often do not keep it.
@@ -43,6 +44,7 @@ class Cache:
         """The cached file. One process at a time calls `fill`, which must write and check it."""
         if path := self.find(key, size):
             return path
+        key = own_path(key)
         with locked(self._root / "locks" / str(zlib.crc32(key.encode()) % _LOCK_FILES)):
             if path := self.find(key, size):
                 return path
@@ -55,13 +57,13 @@ class Cache:
         return path
 
     def forget(self, key: str) -> None:
-        for each in (key, self.pieces_key(key)):
+        for each in (own_path(key), self.pieces_key(key)):
             (self._files / each).unlink(missing_ok=True)
 
     @staticmethod
     def pieces_key(key: str) -> str:
         """Of a copy with holes, which has only the ranges that were read."""
-        return f"pieces/{key}"
+        return f"pieces/{own_path(key)}"
 
     @staticmethod
     def derived_key(source_sha256: str, name: str) -> str:

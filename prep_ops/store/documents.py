@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -11,6 +12,20 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from prep_ops.errors import CheckError, InputError
 
 FORMAT_VERSION = 2
+_LENDER = re.compile(r"@([A-Za-z0-9][^/]*)/")
+
+
+def is_borrowed(path: str) -> bool:
+    return path.startswith("@")
+
+
+def lender_of(path: str) -> str | None:
+    return found[1] if (found := _LENDER.match(path)) else None
+
+
+def own_path(path: str) -> str:
+    """A file's path within the corpus that owns it."""
+    return path.partition("/")[2] if is_borrowed(path) else path
 
 
 def digest(*values: Any) -> str:
@@ -33,7 +48,7 @@ class Data(BaseModel):
 
 
 class Blob(Data):
-    """A stored file. Its path is relative to its corpus."""
+    """A stored file. Its path is relative to its corpus; or, after `@<name>/`, to the corpus that lends it."""
 
     path: str
     size: int
@@ -42,9 +57,16 @@ class Blob(Data):
     @field_validator("path")
     @classmethod
     def _stays_inside(cls, path: str) -> str:
-        if path.startswith("/") or ".." in path.split("/"):
+        if path.startswith("/") or ".." in path.split("/") or (is_borrowed(path) and not _LENDER.match(path)):
             raise ValueError("leaves the store")
         return path
+
+    def lent_by(self, corpus: str) -> "Blob":
+        """As another corpus names it. One that is itself borrowed keeps its owner."""
+        return self if is_borrowed(self.path) else self.model_copy(update={"path": f"@{corpus}/{self.path}"})
+
+    def as_own(self) -> "Blob":
+        return self.model_copy(update={"path": own_path(self.path)})
 
 
 class _NewerOrDamagedError(InputError, CheckError):

@@ -12,7 +12,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError
 from prep_ops.store.base import Store, file_sha256
 from prep_ops.store.cache import Cache
-from prep_ops.store.documents import Blob, Document, Record, digest, record_path
+from prep_ops.store.documents import Blob, Document, Record, digest, is_borrowed, record_path
 from prep_ops.store.folder import link_or_copy
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
@@ -52,7 +52,10 @@ class Repository:
         return self.store.path("") is None
 
     def key(self, path: str) -> str:
-        return f"{self.name}/{path}"
+        return path[1:] if is_borrowed(path) else f"{self.name}/{path}"
+
+    def sibling(self, name: str) -> "Repository":
+        return Repository(self.store, name)
 
     def describe(self, path: str) -> str:
         return self.store.describe(self.key(path))
@@ -69,8 +72,11 @@ class Repository:
         """The size of each file under a folder, by path."""
         return {entry.key[len(self.name) + 1 :]: entry.size for entry in self.store.entries(self.key(folder))}
 
-    def blob_sizes(self) -> dict[str, int]:
-        return {path: size for folder in _BLOB_FOLDERS for path, size in self.paths(folder).items()}
+    def blob_sizes(self, lenders: Iterable[str] = ()) -> dict[str, int]:
+        sizes = {path: size for folder in _BLOB_FOLDERS for path, size in self.paths(folder).items()}
+        for lender in lenders:
+            sizes |= {f"@{lender}/{path}": size for path, size in self.sibling(lender).blob_sizes().items()}
+        return sizes
 
     def delete(self, paths: Iterable[str]) -> None:
         def delete_one(path: str) -> None:
@@ -78,7 +84,7 @@ class Repository:
             spare = [f"{SPARES}/{path}"] * path.startswith(DOCUMENTS_WITH_SPARES)
             self.store.delete([self.key(each) for each in (*spare, path)])
 
-        for _ in thread_map(delete_one, paths):
+        for _ in thread_map(delete_one, (path for path in paths if not is_borrowed(path))):
             pass
 
     # Small files
@@ -96,6 +102,8 @@ class Repository:
 
     def keep_spare(self, path: str) -> None:
         """The spare is read before the file, so that of two racing writers the slower cannot leave older bytes."""
+        if is_borrowed(path):
+            return None
         key = self.key(f"{SPARES}/{path}")
         for _ in range(_WRITE_ATTEMPTS):
             spare, version = self.store.read(key) or (None, None)

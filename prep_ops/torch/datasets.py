@@ -162,10 +162,15 @@ class ImageDataset(Dataset[dict[str, Any]]):
         """Each item's width and height as one number, from the index alone."""
         shapes = []
         for columns in self._samples.columns_by_segment():
-            originals = columns["width"].to_numpy().astype(np.int64) << 32 | columns["height"].to_numpy()
-            distinct, positions = np.unique(originals, return_inverse=True)
-            sides = (self._contents.shape(shape >> 32, shape % 2**32, self._size) for shape in distinct.tolist())
-            shapes.append(np.array([width << 32 | height for width, height in sides])[positions])
+            parts = columns["part"].combine_chunks().dictionary_encode()
+            keys = parts.dictionary.to_pylist()
+            # Only borrowed parts can differ in how they store a picture.
+            numbers = parts.indices.to_numpy() * bool(self._contents.manifest.lineage.parents and not self._size)
+            originals = np.column_stack([columns["width"].to_numpy(), columns["height"].to_numpy(), numbers])
+            distinct, positions = np.unique(originals.astype(np.int32).view("V12"), return_inverse=True)
+            known = distinct.view(np.int32).reshape(-1, 3).tolist()
+            sides = (self._contents.shape(width, height, self._size, keys[at]) for width, height, at in known)
+            shapes.append(np.array([width << 32 | height for width, height in sides])[positions.ravel()])
         return np.concatenate(shapes)
 
 

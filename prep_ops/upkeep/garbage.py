@@ -8,12 +8,13 @@ from typing import NamedTuple
 from prep_ops.concurrency import batched, thread_map
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.releases.contents import Contents
+from prep_ops.releases.family import lent_files
 from prep_ops.releases.history import POINTER, marked_dates
 from prep_ops.releases.leases import live_leases
 from prep_ops.releases.model import DateMark, Manifest
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.run import Run
-from prep_ops.store.documents import Document, Record
+from prep_ops.store.documents import Document, Record, is_borrowed
 from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, Repository
 
 
@@ -30,9 +31,9 @@ def find_garbage(
     wanted_records: Collection[str],
     going: list[str],
 ) -> Garbage:
-    """All but what the manifests, the runs and the wanted records name. The documents in `going` are deleted first."""
+    """All but what the manifests, the runs, the wanted records and any children name. `going` is deleted first."""
     live_records = set(wanted_records)
-    live_files = {blob.path for run in runs for blob in run.files()}
+    live_files = {blob.path for run in runs for blob in run.files()} | lent_files(corpus)
     for contents in (Contents(corpus, manifest) for manifest in manifests):
         live_records.update(contents.records())
         live_files.update(blob.path for blob in contents.blobs())
@@ -97,5 +98,9 @@ def keep_spares(corpus: Repository) -> None:
     list(thread_map(keep, documents))
     spares = corpus.paths(f"{SPARES}/tables")
     for ledger in (pack.files["ledger"] for pack in corpus.records(PackRecord)):
-        if f"{SPARES}/{ledger.path}" not in spares and not corpus.fault(ledger, rehash=True):
+        if (
+            not is_borrowed(ledger.path)
+            and f"{SPARES}/{ledger.path}" not in spares
+            and not corpus.fault(ledger, rehash=True)
+        ):
             corpus.keep_spare(ledger.path)

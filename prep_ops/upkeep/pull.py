@@ -5,7 +5,7 @@ from typing import Any
 from prep_ops.concurrency import thread_map
 from prep_ops.formats.sql import database
 from prep_ops.progress import progress
-from prep_ops.releases.contents import Contents
+from prep_ops.releases.contents import Contents, write_parts
 from prep_ops.releases.history import (
     latest,
     layout_path,
@@ -20,7 +20,7 @@ from prep_ops.releases.model import Manifest, Pointer, Tombstone
 from prep_ops.releases.tombstones import combined, load_tombstone, save_tombstone, tombstone_names, tombstone_path
 from prep_ops.steps.records import PackRecord
 from prep_ops.store.base import Store
-from prep_ops.store.documents import Blob, Record, digest
+from prep_ops.store.documents import Blob, Record, digest, own_path
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.revise import obey_takedowns, revised, without_takedowns
@@ -38,7 +38,7 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
         for name in names:
             if not store.stat(target.key(tombstone_path(name))):
                 target.save(tombstone_path(name), load_tombstone(source, name))
-        blobs, held = [*contents.blobs(), *contents.vector_files()], load_manifest(target, manifest.id)
+        blobs, held = _files_to_copy(contents), load_manifest(target, manifest.id)
         # The copy's own upkeep may have moved the same rows to other files.
         is_there = held and held.content_digest == manifest.content_digest and held.revision > manifest.revision
         missing = [] if is_there else _copy_files(source, target, blobs)
@@ -61,30 +61,50 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
     }
 
 
+def _files_to_copy(contents: Contents) -> list[Blob]:
+    replaced = contents.manifest.parts if contents.manifest.lineage.parents else None
+    named = (blob for blob in (*contents.blobs(), *contents.vector_files()) if blob != replaced)
+    return list({own_path(blob.path): blob for blob in named}.values())
+
+
 def _copy_files(source: Repository, target: Repository, blobs: list[Blob]) -> list[Blob]:
     def copy(blob: Blob) -> int:
         with scratch_folder(needs=blob.size) as scratch:
             source.download(blob, scratch / "file")
-            target.store.upload(target.key(blob.path), scratch / "file", blob.sha256)
+            target.store.upload(target.key(own_path(blob.path)), scratch / "file", blob.sha256)
         return blob.size
 
     present = target.blob_sizes()
-    missing = [blob for blob in blobs if present.get(blob.path) != blob.size]
+    missing = [blob for blob in blobs if present.get(own_path(blob.path)) != blob.size]
     with progress("pull (bytes)", sum(blob.size for blob in missing)) as advance:
         for size in thread_map(copy, missing, threads=4):
             advance(size)
     return missing
 
 
+def _standing_alone(target: Repository, contents: Contents) -> Manifest:
+    """The copy of a corpus of corpora owns its files, and needs no parent beside it."""
+    if not contents.manifest.lineage.parents:
+        return contents.manifest
+    parts = (
+        part.model_copy(update={"files": {role: blob.as_own() for role, blob in part.files.items()}})
+        for part in contents.parts()
+    )
+    with scratch_folder() as scratch:
+        table = target.put("tables", write_parts(scratch / "parts.arrow", parts))
+    return contents.manifest.model_copy(update={"parts": table})
+
+
 def _copy_documents(target: Repository, contents: Contents, held: Manifest | None) -> Manifest:
     """With the records, a build in the new store reuses the packs."""
-    source, manifest = contents.corpus, contents.manifest
-    files = {*contents.blobs(), *contents.vector_files()}
+    source, manifest = contents.corpus, _standing_alone(target, contents)
+    files = {blob.as_own() for blob in (*contents.blobs(), *contents.vector_files())}
 
     def copy(path: str) -> tuple[str, str] | None:
         ours = target.load(Record, path)
         if (ours and ours.step != "pack") or not (theirs := source.load(Record, path)):
             return None
+        theirs = theirs.model_copy(update={"files": {role: blob.as_own() for role, blob in theirs.files.items()}})
         if theirs.step != "pack":
             if files.issuperset(theirs.files.values()):
                 target.save(path, theirs)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import prep_ops
 from demo.local_airflow import wait_for
 from tests.support.deployment import Deployment
 from tests.support.mirror import coco_files
@@ -46,6 +47,7 @@ def live(tmp_path_factory):
                 watch={"interval": 3},
             ),
             "coco": airflow.project("coco", source={"kind": "pmd", "subset": "coco", "mirror": "mirror"}),
+            "both": airflow.project("both", source={"kind": "corpora", "from": ["coco", "demo"], "skip_missing": True}),
         }
         projects["demo"].write("broken.yaml", "name: broken\nsource: {kind: urls, path: a.tsv}\npart_size: many\n")
         airflow.use_postgres()
@@ -151,7 +153,22 @@ def test_an_outage_is_retried_a_lost_part_fails_and_the_pmd_form_builds(live):
     )
     assert "every worker must see the source" in airflow.log(lost, "download")
     assert (pmd["state"], airflow.states(pmd)["red_caps.plan"]) == ("success", "skipped")
+    assert airflow.states(pmd)["pmd.plan"] == "skipped"
     assert live.coco.release(airflow.xcom(pmd, "coco.publish", "release")["release"]).splits == {"train": 2}
+
+
+def test_the_pmd_dag_refreshes_the_union_and_a_parent_sets_off_its_child(live):
+    airflow = live.airflow
+    for name, data in coco_files().items():
+        live.coco.write(f"mirror/{name}", data)
+    airflow.unpause("corpus_both")
+
+    run = airflow.run("pmd", subsets=["coco"])
+
+    assert (run["state"], airflow.states(run)["pmd.publish"]) == ("success", "success")
+    assert prep_ops.open_release("pmd", airflow.store).splits == {"train": 3, "validation": 1, "test": 1}
+    assert airflow.runs("corpus_both", 1, "asset_triggered")[0]["state"] == "success"
+    assert [line["text"] for line in live.both.index()[:2]] == ["COCO 1. ", "A second caption"]
 
 
 def test_a_run_that_is_marked_failed_stays_red_until_it_has_published(live):

@@ -14,13 +14,13 @@ from tests.support.s3 import S3Proxy, use_endpoint
 HOSTILE = "<script>alert(1)</script> & <img src=x onerror=alert(2)>"
 
 
-def client_of(project, user="admin"):
+def client_of(project, user="admin", name="cats"):
     def current_user(request: Request):
         if not request.headers.get("User"):
             raise HTTPException(401)
         return request.headers["User"]
 
-    corpora = {"cats": lambda: open_store(project.store), "lost": lambda: open_store("ftp://nowhere")}
+    corpora = {name: lambda: open_store(project.store), "lost": lambda: open_store("ftp://nowhere")}
     app = FastAPI()
     app.mount(
         "/prep-ops", create_app(lambda: corpora, current_user, lambda _, user, name: user == "admin" or name != "cats")

@@ -132,6 +132,20 @@ def test_a_run_s_tasks_together_keep_to_a_host_s_limit(project, site):
     assert (len(seen), 2 <= max(seen) <= 4, len({port for *_, port in site.log})) == (32, True, 4)
 
 
+def test_a_host_s_bandwidth_is_limited(project, site):
+    asked_at, size = [], 25_000  # A tenth of a second at 2 Mbit/s.
+
+    def padded(request):
+        asked_at.append(time.monotonic())
+        request.reply(200, jpeg(int(request.path[1:])).ljust(size, b"\0"))
+
+    project.configure(download={"host_limits": {host_of(site): 1}, "host_megabits": {host_of(site): 2}})
+    project.write_list((site.add(f"/{number}", padded), "x") for number in range(11))
+
+    assert project.build()["rows"]["kept"] == 11
+    assert asked_at[-1] - asked_at[0] > 0.8
+
+
 def test_more_download_tasks_than_a_host_s_connections_are_refused(project, site):
     from airflow.sdk import DAG
 

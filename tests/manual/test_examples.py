@@ -52,7 +52,7 @@ def folder(project, site, monkeypatch):
 def write_spec(project, name, text):
     settings = yaml.safe_load(text)
     settings.setdefault("download", {})["allow_private_hosts"] = True
-    if not {"path", "call"} & settings["source"].keys():
+    if not {"path", "call", "from"} & settings["source"].keys():
         settings["source"]["mirror"] = "mirror"
     project.write(name, yaml.safe_dump(settings))
 
@@ -102,7 +102,7 @@ def test_every_kind_of_source_has_an_example_that_builds_and_makes_a_dag(folder)
     kinds = Spec.model_json_schema()["properties"]["source"]["discriminator"]["mapping"]
     assert set(EXAMPLES) == kinds.keys() - {"pmd"}
 
-    for kind, path in EXAMPLES.items():
+    for kind, path in sorted(EXAMPLES.items(), key=lambda example: example[0] == "corpora"):  # After its parents.
         rows = folder.json("build", path.name, "--workers", 1)["rows"]
         assert (load_spec(path).source.kind, rows["kept"], rows["dropped"]) == (kind, rows["source"], {})
         assert {"plan", "build_lmdb", "publish"} <= set(corpus_dag(path).task_ids)

@@ -1,4 +1,4 @@
-"""Any history of builds, upkeep and damage leaves what a small independent model says.
+"""Any history of builds, upkeep and damage leaves a parent and its child as a small independent model says.
 
 `make test` runs a few seeded histories. `make test-histories` runs new ones for an hour.
 """
@@ -49,6 +49,7 @@ class Corpus(RuleBasedStateMachine):
         self.project = Project(self.folder)
         self.copy_store = str(self.folder / "copy")
         self.shelf, self.copy, self.downloads = Shelf(), Shelf(), Downloads()
+        self.kittens, self.child = Project(self.folder, "kittens"), Shelf()
         self.serves, self.rows, self.barred_links = {}, [], set()
         self.images_of = {link: set() for link in LINKS}  # All that a link has ever given us.
         self.by_bytes = {}
@@ -88,6 +89,14 @@ class Corpus(RuleBasedStateMachine):
             self.serve(link, link)
         self.rows = [self.new_row(link) for link in LINKS[:count]]
         self.build(self.rows, self.day)
+        del self.kittens.settings["lmdb"]
+        self.kittens.configure(
+            source={"kind": "corpora", "from": ["cats"]},
+            filters={"where": {"not_the_first": "NOT ends_with(text, '-of-0.')"}},
+            shards={} if count % 2 else None,
+            gates=self.project.settings["gates"],
+        )
+        self.build_the_child()
 
     def build(self, rows, day, refetch=False):
         date, shelf, listed = f"2026-05-{day:02}", self.shelf, {link for link, _ in rows}
@@ -138,6 +147,28 @@ class Corpus(RuleBasedStateMachine):
             self.serve(link, 1000 + len(self.by_bytes) if answer == "new" else answer)
         self.build(self.rows, self.day, refetch=True)
 
+    @precondition(lambda self: any(link for link, *_ in self.shelf.releases[self.shelf.latest].kept))
+    @rule()
+    def build_the_child(self):
+        offered = self.shelf.releases[self.shelf.latest].kept
+        kept = [row for row in offered if row[0]]
+        self.site.take_requests()
+
+        report = self.run("build", self.kittens.spec, "--workers", 1)
+
+        STEPS["child"] += 1
+        assert (self.site.take_requests(), report["work"]["resized"], report["rows"]["kept"]) == ([], 0, len(kept))
+        if report["published"]:
+            self.child.add(Release(report["release"], report["date"], kept, set()))
+        self.child.latest = report["release"]
+        assert sorted(self.child.releases[self.child.latest].kept) == sorted(kept)
+
+    @rule(keep_last=st.integers(1, 2))
+    def collect_the_child_s_garbage(self, keep_last):
+        done = self.run("gc", "kittens", "--keep-last", keep_last, "--keep-days", 0)
+
+        assert done["retired"] == self.child.collect(keep_last)
+
     @rule(day=st.integers(1, 3), listed=st.lists(links, min_size=1, max_size=5))
     def backfill(self, day, listed):
         self.build(list(map(self.new_row, listed)), day)
@@ -173,6 +204,10 @@ class Corpus(RuleBasedStateMachine):
         shelf.barred |= images
         shelf.make_latest(shelf.latest, done["release"])
         assert said["retired"] == done["retired"] == (shelf.purge(images) if purge else [])
+        self.child.barred |= images
+        self.child.make_latest(self.child.latest, self.kittens.release().id)
+        if purge:
+            self.child.purge(images)
         if purge and self.images_of[link] == {image}:
             assert text not in all_text(self.project.store)
 
@@ -201,16 +236,22 @@ class Corpus(RuleBasedStateMachine):
             assert done["retired"] == copy.collect(2)
         self.compare(copy, self.copy_store)
 
-    @rule(kind=choices, which=choices, at=choices, how=st.sampled_from(["flip", "flip", "cut"]))
-    def damage_and_repair(self, kind, which, at, how):
-        by_kind = stored_files(self.project.store)
+    @rule(
+        name=st.sampled_from(["cats", "cats", "kittens"]),
+        kind=choices,
+        which=choices,
+        at=choices,
+        how=st.sampled_from(["flip", "flip", "cut"]),
+    )
+    def damage_and_repair(self, name, kind, which, at, how):
+        by_kind = stored_files(self.project.store, name)
         path = by_kind[kind := pick(by_kind, kind)][which % len(by_kind[kind])]
         if how == "flip":
             flip(path, at)
         else:
             path.write_bytes(path.read_bytes()[:-1])
 
-        done = self.run("verify", "cats", "--repair", status=(0, 1))  # An LMDB or shard may only await gc.
+        done = self.run("verify", name, "--repair", status=(0, 1))  # An LMDB or shard may only await gc.
 
         STEPS[f"damage to {kind}"] += 1
         lost = [line for line in done["lost"] if line.startswith("the image ")]
@@ -221,11 +262,13 @@ class Corpus(RuleBasedStateMachine):
             self.downloads.uncertain.add(link)
             for image in self.images_of[link]:
                 self.shelf.lose(image, lambda release: self.kept_rows(release, self.project.store))
-        self.project.run("verify", "cats", "--all")
+                self.child.lose(image, lambda release: self.kept_rows(release, self.project.store, "kittens"))
+        for each in ("cats", "kittens"):
+            self.project.run("verify", each, "--all")
 
-    def kept_rows(self, release_id, store):
+    def kept_rows(self, release_id, store, name="cats"):
         """As a reader gets them: each caption with its original, whose resized picture must be of the same image."""
-        release = prep_ops.open_release(f"cats@{release_id}", store)
+        release = prep_ops.open_release(f"{name}@{release_id}", store)
         contents, rows = release._contents, []
         for line in contents.kept_lines("train"):
             image = self.by_bytes[contents.image(line)]
@@ -233,21 +276,22 @@ class Corpus(RuleBasedStateMachine):
             rows.append((int(line["ref"].rpartition("/")[2][:-4]), line["text"], image))
         return rows
 
-    def compare(self, shelf, store):
+    def compare(self, shelf, store, name="cats"):
         listed = {
-            each["release"]: each["tags"] for each in self.project.json("releases", "cats", store=store)["releases"]
+            each["release"]: each["tags"] for each in self.project.json("releases", name, store=store)["releases"]
         }
         assert sorted(listed) == sorted(shelf.releases)
         assert {release for release, tags in listed.items() if "pinned" in tags} == shelf.pins
         assert ("latest" in listed[shelf.latest], "held" in listed[shelf.latest]) == (True, shelf.is_held)
         for release in shelf.releases.values():
-            assert self.kept_rows(release.id, store) == release.kept
-        stored = b"".join(path.read_bytes() for paths in stored_files(store).values() for path in paths)
+            assert self.kept_rows(release.id, store, name) == release.kept
+        stored = b"".join(path.read_bytes() for paths in stored_files(store, name).values() for path in paths)
         assert [image for image in shelf.purged if image_bytes(image) in stored] == []
 
     @invariant()
     def the_store_is_what_the_model_says(self):
         self.compare(self.shelf, self.project.store)
+        self.compare(self.child, self.project.store, "kittens")
 
 
 def run_histories(number, histories, steps):

@@ -2,11 +2,17 @@ import io
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from prep_ops.errors import PrepOpsError
+from prep_ops.sources.pmd import conceptual
 from prep_ops.sources.pmd.red_caps import first_image
-from tests.support.mirror import coco_files, json_lines, tarred, zipped
+from prep_ops.sources.upstream import Published
+from prep_ops.spec.loading import load_spec
+from tests.support.mirror import WIT_TRAIN, coco_files, json_lines, narratives, tarred, wit_file, zipped
 from tests.support.pictures import jpeg, pixels, psnr
 
 
@@ -25,14 +31,6 @@ def built(project):
 
 def meta(project, row):
     return json.loads(project.index()[row]["meta"])
-
-
-def narratives(stem, captions):
-    lines = [
-        {"dataset_id": stem, "image_id": image, "annotator_id": 7, "caption": caption}
-        for image, caption in captions.items()
-    ]
-    return {f"{stem}_captions.jsonl": json_lines(lines)}
 
 
 def test_coco(built, project):
@@ -71,6 +69,66 @@ def test_conceptual_12m(built, project, site):
 
     assert rows == [("kept", "train", '"An open quote, <PERSON>'), ("kept", "train", "a\ttab"), ("bad_row", None, None)]
     assert project.index()[2]["detail"] == "cc12m.tsv line 3: no tab"
+
+
+def test_conceptual_captions(built, site):
+    files = {
+        "GCC-training.tsv": f'"a quote\tand a tab\t{site.add("/1", jpeg(1))}\nno tab here\n',
+        "GCC-1.1.0-Validation.tsv": f"held out\t{site.add('/2', jpeg(2))}\n",
+    }
+
+    assert built("conceptual_captions", files) == [
+        ("kept", "train", '"a quote\tand a tab'),
+        ("bad_row", None, None),
+        ("kept", "validation", "held out"),
+    ]
+    assert built("conceptual_captions", {}, split="validation") == [("kept", "validation", "held out")]
+
+
+def test_a_list_that_is_refused_comes_from_its_publisher_s_copy_on_the_hub(project, site, monkeypatch):
+    publisher = site.url.replace("127.0.0.1", "localhost")  # A 403 from the Hub's own address would mean "gated".
+    site.add("/cc12m.tsv", 403)
+    (whole,) = conceptual._LISTS["conceptual_12m"]
+    refused = whole._replace(published=Published(f"{publisher}/cc12m.tsv"), lines=1)
+    monkeypatch.setitem(conceptual._LISTS, "conceptual_12m", [refused])
+    monkeypatch.setenv("HF_ENDPOINT", site.url)
+
+    with pytest.raises(PrepOpsError, match=r"403.*`source\.mirror`.*on the Hub failed too"):
+        project.rows(kind="pmd", subset="conceptual_12m")
+
+    name, table = "google-research-datasets/conceptual_12m", io.BytesIO()
+    pq.write_table(pa.table({"image_url": [f"{site.url}/1"], "caption": ["a chair"]}), table)
+    site.add(f"/datasets/{name}/resolve/c0ffee/data/train-0.parquet", table.getvalue())
+    listing = {"sha": "c0ffee", "siblings": [{"rfilename": "README.md"}, {"rfilename": "data/train-0.parquet"}]}
+    site.add(f"/api/datasets/{name}/revision/main", json.dumps(listing).encode())
+    assert [(row.ref, row.text) for row in project.rows()] == [(f"{site.url}/1", "a chair")]
+    assert name in project.source.warnings[0]
+
+
+def test_wit(built, project, site):
+    urls = [site.add(f"/{number}.jpg", jpeg(number)) for number in range(6)]
+    train = wit_file(
+        ("en", urls[0], 'Tom &amp; "Jerry",\nin two lines', "alt", "", "false"),
+        ("en", urls[1], "", "alt only", "", "false"),
+        ("en", urls[2], "", "", "English: a file", "true"),
+        ("en", urls[3], "", "", "Deutsch: eine Datei", "false"),
+        ("fr", urls[4], "un chat", "", "", "false"),
+    )
+    files = {WIT_TRAIN: train, "wit_v1.val.all-00000-of-00005.tsv.gz": wit_file(("en", urls[5], "held", "", "", ""))}
+    project.configure(source={"kind": "pmd", "subset": "wit", "mirror": "mirror"})
+    assert all(words in project.build(status=2)["error"] for words in ("download.contact", "wikimedia/wit_base"))
+    project.configure(download={"contact": "team@example.com"})
+
+    assert built("wit", files) == [
+        ("kept", "train", 'Tom & "Jerry",\nin two lines'),
+        ("kept", "train", "alt only"),
+        ("kept", "train", "English: a file"),
+        ("filtered", None, None),
+        ("kept", "validation", "held"),
+    ]
+    assert built("wit", {}, languages=["fr"]) == [("kept", "train", "un chat")]
+    download = load_spec(project.spec).download
+    assert (download.host_limits, download.host_megabits) == ({"upload.wikimedia.org": 2}, {"upload.wikimedia.org": 25})
 
 
 def test_narratives_on_open_images(built, project, site):

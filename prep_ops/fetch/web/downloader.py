@@ -25,6 +25,7 @@ from prep_ops.fetch.web import robots
 from prep_ops.fetch.web.addresses import Dns
 from prep_ops.fetch.web.client import Client, Reply, parse_url
 from prep_ops.fetch.web.host import MAX_RETRY_AFTER, Host, HostGivenUp
+from prep_ops.fetch.web.pace import Pace
 from prep_ops.fetch.web.replies import REDIRECTS, is_placeholder, opt_out_in
 from prep_ops.spec.sections import Download
 
@@ -60,10 +61,11 @@ class Downloader:
     """Runs its own event loop. Several threads may `fetch`; they share the limits, and go in order of arrival."""
 
     def __init__(self, settings: Download, spool: Path, tasks: int = 1) -> None:
-        """`tasks` may be downloading at once, and each gets an equal share of `host_limits`."""
+        """`tasks` may be downloading at once, and each gets an equal share of what a named host allows."""
         self._settings = settings
         self._headers = all_headers()
         self._shares = {host: asyncio.Semaphore(most // tasks) for host, most in settings.host_limits.items()}
+        self._paces = {host: Pace(most / tasks) for host, most in settings.host_megabits.items()}
         self._limited_clients: dict[str, Client] = {}
         self._spool = spool
         self._dns = Dns()
@@ -254,10 +256,13 @@ class Downloader:
         """One request and the time that it took. Waiting for a turn does not count against the deadline."""
         cap = self._settings.max_bytes if is_image else robots.MAX_BYTES
         client, share = self._within_limit(client, url)
+        pace = self._paces.get(for_host(self._paces, url.raw_host, url.port) or "")
         with self._host(url.origin()) as host:
-            async with host.turn(), share, self._connections:
+            async with host.turn(), share, pace or nullcontext(), self._connections:
                 asked_at = time.monotonic()
                 reply = await client.get(url, headers, seconds, cap, cut_at_cap=not is_image)
+                if pace:
+                    pace.count(len(reply.body), asked_at)
                 wait = retry_after(reply.headers.get("Retry-After")) if reply.status in (429, 503) else None
                 if reply.status == 429 or wait is not None:
                     drop = status_failure(reply.status)

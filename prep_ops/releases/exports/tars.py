@@ -91,7 +91,7 @@ def write_webdataset(job: ExportJob, target: Path) -> None:
                     fields = json.loads(example.meta) | as_json(example.signals)
                     own = conformed(fields, shape, shows_types=sizes[tar] < _SAMPLES_THAT_SET_TYPES)
                     own = own if isinstance(own, dict) else {"meta": own}
-                    size = job.contents.shape(line["width"], line["height"], job.settings.size)
+                    size = job.contents.shape(line["width"], line["height"], job.settings.size, line["part"])
                     meta = _with_img2dataset_s_fields(own, names, line, example, size)
                     members = {extension: example.image}
                     if traits.has_text:

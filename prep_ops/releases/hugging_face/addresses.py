@@ -16,7 +16,7 @@ from prep_ops.formats.pack import Place
 from prep_ops.releases.contents import Contents, IndexLine, stored_place
 from prep_ops.releases.readers import Opened, loss_explained
 from prep_ops.releases.streaming import patiently
-from prep_ops.store.documents import Blob
+from prep_ops.store.documents import Blob, lender_of
 from prep_ops.store.opening import open_store
 from prep_ops.store.pieces import Economy, Piece, read_pieces
 from prep_ops.store.repository import Repository
@@ -47,14 +47,16 @@ def address_of(contents: Contents, line: IndexLine) -> str:
     corpus, manifest, pack = contents.corpus, contents.manifest, contents.part(line["part"]).files[role]
     return (
         f"{_SCHEME}://{_quoted(corpus.store.url)}/{corpus.name}/{manifest.id}_{manifest.revision}"
-        f"/{pack.sha256}-{pack.size}/{sha256.hex()}-{offset}-{length}"
+        f"/{lender_of(pack.path) or ''}@{pack.sha256}-{pack.size}/{sha256.hex()}-{offset}-{length}"
     )
 
 
 def _parsed(address: str) -> _Address:
     store, name, opened, pack, picture = address.removeprefix(f"{_SCHEME}://").split("/")
+    lender, _, pack = pack.rpartition("@")
     (pack_sha256, size), (sha256, offset, length) = pack.split("-"), picture.split("-")
     file = Blob(path=f"packs/{pack_sha256}.pack", size=int(size), sha256=pack_sha256)
+    file = file.lent_by(lender) if lender else file
     place = Place(bytes.fromhex(sha256), int(offset), int(length))
     return _Address(_corpus(store, name), Opened(*opened.split("_")), Piece(file, *place[1:], place.holds))
 

@@ -87,7 +87,9 @@ def _write_rows(contents: Contents, split: str, file: HashedFile) -> None:
             paths = pa.array([address_of(contents, line) for line in rows.select(_PLACE_COLUMNS).to_pylist()], "string")
             made = {
                 "image": pa.StructArray.from_arrays([pa.nulls(len(rows), pa.binary()), paths], type=IMAGE),
-                "source": pa.repeat(layout.source, len(rows)),
+                "source": pa.repeat(layout.source, len(rows))
+                if layout.source
+                else layout.sources(rows["meta"].to_pylist()),
                 **{name: contents.signals.column(rows["signals"], name) for name in layout.signals},
             }
             cells = [made[name] if name in made else rows[name] for name in layout.schema.names]

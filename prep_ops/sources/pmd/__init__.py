@@ -1,1 +1,1 @@
-"""The ten subsets of the Public Multimodal Dataset, each read from its raw upstream files."""
+"""The twelve subsets of the Public Multimodal Dataset, each read from its raw upstream files."""

@@ -2,7 +2,7 @@
 
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.sources.base import Source
-from prep_ops.sources.pmd import coco, conceptual, narratives, red_caps, sbu, visual_genome, yfcc
+from prep_ops.sources.pmd import coco, conceptual, narratives, red_caps, sbu, visual_genome, wit, yfcc
 from prep_ops.sources.upstream import Upstream
 from prep_ops.spec.sources import PmdSource
 
@@ -12,6 +12,8 @@ _READERS = {
     "localized_narratives": narratives.open_subset,
     "visual_genome": visual_genome.open_subset,
     "conceptual_12m": conceptual.open_subset,
+    "conceptual_captions": conceptual.open_subset,
+    "wit": wit.open_subset,
     "red_caps": red_caps.open_subset,
     "yfcc100m": yfcc.open_subset,
 }

@@ -1,7 +1,7 @@
 """Settling a spec's rules, signals and benchmarks, so that a mistake in them is refused before anything is fetched."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -60,9 +60,11 @@ def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
 class CurationPlanner:
     """Making one checks all that needs no rows, since reading a long list takes minutes."""
 
-    def __init__(self, corpus: Repository, db: Database, spec: Spec, inputs: Inputs) -> None:
+    def __init__(
+        self, corpus: Repository, db: Database, spec: Spec, inputs: Inputs, inherited: Iterable[Signal] = ()
+    ) -> None:
         self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
-        self._signals = list(_signals(spec)) if spec.signals else []
+        self._signals = [*(_signals(spec) if spec.signals else ()), *inherited]
         self.tables: dict[Blob, Path] = {}  # Not yet in the store.
         self.records: list[BenchmarkRecord] = []
         self.warnings: list[str] = []

@@ -9,7 +9,7 @@ from prep_ops.steps.estimates import USUAL_IMAGE_BYTES, lmdb_bytes, shrunk_bytes
 from prep_ops.steps.plan.plan import Plan
 from prep_ops.steps.records import PackRecord
 from prep_ops.steps.stage import Results
-from prep_ops.store.documents import Blob
+from prep_ops.store.documents import Blob, is_borrowed
 
 _TABLE_BYTES_FOR_A_PICTURE = 330  # Its lines in the ledger, the ledger's spare and the other tables of its part.
 _PROPOSED_SIDE = 256
@@ -37,7 +37,7 @@ def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -
         there = sum(blob.size for results in resized for blob in _files(results, "lmdb"))
         guess = there / done if done else sum(lmdb_bytes(resizing, size, each) for size in resizing.sizes)
         sizes["lmdb"] = there + (pictures - done) * guess
-    sizes["tables"] = row_tables + pictures * _TABLE_BYTES_FOR_A_PICTURE
+    sizes["tables"] = row_tables + (0 if drawn.run.lineage.parents else pictures * _TABLE_BYTES_FOR_A_PICTURE)
     rounded = {name: round(size) for name, size in sizes.items()}
     savings = [
         {"output": output, "setting": setting, "bytes": round(saved)}
@@ -48,7 +48,8 @@ def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -
 
 
 def _files(results: Results, *roles: str) -> list[Blob]:
-    return [blob for record in results.values() for role, blob in record.files.items() if role in roles]
+    named = (blob for record in results.values() for role, blob in record.files.items() if role in roles)
+    return [blob for blob in named if not is_borrowed(blob.path)]
 
 
 def _usual_bytes(drawn: Plan, shrunk_with: DecodeSettings | None) -> float | None:

@@ -6,13 +6,16 @@ from prep_ops.fetch.access import row_prefixes
 from prep_ops.fetch.inputs import Inputs
 from prep_ops.formats.sql import Database, without_passwords_sql
 from prep_ops.formats.tables import LISTING
+from prep_ops.sources.base import Source
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import SourceSettings
 from prep_ops.steps.plan.captions import captioned
 from prep_ops.steps.plan.erase import erase_rows
 from prep_ops.steps.plan.joins import joined
+from prep_ops.steps.plan.parents import Parents
 from prep_ops.steps.plan.snapshot import Snapshot, take_snapshot
+from prep_ops.steps.plan.union import union_snapshot
 from prep_ops.steps.records import ListingFacts, ListingRecord
 from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest
@@ -25,10 +28,24 @@ _CURATION_REVISION = 1
 class Listing:
     """Making one reads the whole source if that is needed, and writes nothing to the store."""
 
-    def __init__(self, corpus: Repository, db: Database, spec: Spec, settings: SourceSettings, inputs: Inputs) -> None:
+    def __init__(
+        self,
+        corpus: Repository,
+        db: Database,
+        spec: Spec,
+        settings: SourceSettings,
+        inputs: Inputs,
+        parents: Parents | None,
+    ) -> None:
         self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
         self._origin = next(iter(settings._locations.values()), None) or getattr(settings, "dataset", None) or spec.name
-        self.source = open_source(settings, inputs)
+        self._parents = parents
+        self.source = Source(lambda: iter(())) if parents else open_source(settings, inputs)
+        for each in parents.releases if parents else ():
+            manifest = each.manifest
+            inputs.note(
+                each.corpus.name, manifest.content_digest, manifest.traits.model_dump(), manifest.outputs.license
+            )
         self._side_tables = [inputs.files(join.path.replace("{date}", inputs.date)) for join in spec.join]
         if spec.names_columns:
             joins = [
@@ -54,7 +71,10 @@ class Listing:
     @cached_property
     def _snapshot(self) -> Snapshot:
         spec, scratch = self._spec, self._inputs.scratch
-        snapshot = take_snapshot(self.source, spec, self._origin, scratch)
+        if self._parents:
+            snapshot = union_snapshot(self._db, self._parents, spec, scratch)
+        else:
+            snapshot = take_snapshot(self.source, spec, self._origin, scratch)
         for join, files in zip(spec.join, self._side_tables, strict=True):
             snapshot = joined(self._db, snapshot, join, files, scratch)
         if spec.captions:

@@ -57,7 +57,7 @@ class Options:
         if self.limit is not None:
             changes["limit"] = self.limit
         if self.sizes:
-            changes["lmdb"] = {**(spec.lmdb.model_dump() if spec.lmdb else {}), "sizes": self.sizes}
+            changes["lmdb"] = {**(spec.dumped().get("lmdb") or {}), "sizes": self.sizes}
         if self.split:
             changes["source"] = {**spec.source.model_dump(), "split": self.split}
         try:

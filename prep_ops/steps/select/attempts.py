@@ -10,3 +10,8 @@ def current_attempts(db: Database, attempts: Relation, keep_copies: bool = False
     """
     order = "sha256 IS NULL, checked_at DESC" + ("" if keep_copies else ", file_number DESC, line DESC")
     return db.first_of_each(attempts, "picture", order)
+
+
+def picture_by_content(table: str = "", sha256: str = "sha256") -> str:
+    """SQL for a picture's key in a corpus of corpora, in hex. Two parents may have other bytes under one reference."""
+    return f"md5({table}{sha256} || coalesce({table}crop, '') || ' ' || {table}ref)"

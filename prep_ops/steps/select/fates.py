@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from prep_ops.formats.sql import Database, Relation, literal
-from prep_ops.formats.tables import DIGESTS, PICTURES
+from prep_ops.formats.sql import Database, Relation, literal, without_passwords_sql
+from prep_ops.formats.tables import DIGESTS, LEDGER, PICTURES
 from prep_ops.steps.records import LmdbRecord
-from prep_ops.steps.select.attempts import current_attempts
+from prep_ops.steps.select.attempts import current_attempts, picture_by_content
 from prep_ops.steps.select.conditions import conditions_before, listing_failures
 from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.select.rules import Phase, active_rules
@@ -51,15 +51,30 @@ def attach_pictures(corpus: Repository, db: Database, parts: list[Results], scra
     )
 
 
+def current_pictures(judging: Judging) -> Relation:
+    """The line that counts for each picture. Of borrowed copies of one, that is the least shrunk."""
+    db, parts = judging.db, judging.parts
+    pictures = attach_pictures(judging.corpus, db, parts, judging.scratch)
+    if not judging.build.lineage.parents:
+        return current_attempts(db, pictures)
+    ledgers = db.attach(judging.files([results["pack"].files["ledger"] for results in parts]), LEDGER)
+    by_content = db.table(
+        f"""SELECT * EXCLUDE (ref, crop) REPLACE ({picture_by_content(sha256="lower(hex(sha256))")}::UUID AS picture)
+            FROM {pictures} JOIN (SELECT file_number, line, {without_passwords_sql("ref")} AS ref, crop FROM {ledgers})
+            USING (file_number, line) WHERE sha256 IS NOT NULL"""
+    )
+    return db.first_of_each(by_content, "picture", "reason IS NOT NULL, length DESC, file_number, line")
+
+
 def judge_each_row(judging: Judging) -> Relation:
     """A table with each row's fate before the rules across rows. Its `part` is a number in the parts."""
-    corpus, db, build, parts = judging.corpus, judging.db, judging.build, judging.parts
+    db, build, parts = judging.db, judging.build, judging.parts
     if digests := [results["digests"].files["digests"] for results in parts if "digests" in results]:
         judging.digests = db.attach(judging.files(digests), DIGESTS)
     pictures = db.view(
         f"""SELECT picture, reason AS picture_reason, detail AS picture_detail, sha256, width, height,
                    file_number AS part, slot, "offset", length, converted_sha256
-            FROM {current_attempts(db, attach_pictures(corpus, db, parts, judging.scratch))}"""
+            FROM {current_pictures(judging)}"""
     )
     rows = db.view(
         f"""FROM (SELECT * REPLACE (CASE WHEN row_drop_reason IS NULL THEN picture END AS picture)

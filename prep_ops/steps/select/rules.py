@@ -87,6 +87,17 @@ def _near_copies(judged: Relation, judging: Judging) -> str:
     return near_copies(judging, judged)
 
 
+def _not_sampled(judged: Relation, judging: Judging) -> str:
+    """By a hash of the image, so that its rows stay together, and their chances never change."""
+    sample = judging.build.outputs.choices.sample or {}
+    lots = f"""(SELECT position, content, md5_number_lower('{int(sample["seed"])} ' || hex(sha256)) / 2 ** 64 AS lot
+                FROM {judged} WHERE fate = 'kept')"""
+    if sample["share"]:
+        return f"SELECT position FROM {lots} WHERE lot > {float(sample['share'])}"
+    place = "row_number() OVER (ORDER BY lot, content, position)"
+    return f"SELECT position FROM {lots} QUALIFY {place} > {int(sample['count'])}"
+
+
 def _where(conditions: Callable[[BuildInputs], list[Condition]]) -> Callable[[BuildInputs], Any]:
     return lambda build: [condition.model_dump() for condition in conditions(build)]
 
@@ -146,6 +157,7 @@ RULES = [
     Rule("like", Phase.ACROSS, "'excluded'", _benchmarks, _leaks),
     Rule("dedupe", Phase.ACROSS, "'duplicate'", lambda build: build.outputs.choices.dedupe, _copies, revision=2),
     Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies),
+    Rule("sample", Phase.ACROSS, "'filtered'", lambda build: build.outputs.choices.sample, _not_sampled),
 ]
 
 _FORMAT_1_FILTERS = ("min_side", "max_side", "max_aspect_ratio", "min_text_length", "max_text_length")

@@ -99,7 +99,11 @@ def select_anew(
 
 def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: list[Results]) -> list[str]:
     condition = falls_short((results["pack"] for results in parts), build.outputs.decoding, "part")
-    if not condition or not (count := db.value(f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND {condition}")):
+    if (
+        not condition
+        or build.lineage.parents
+        or not (count := db.value(f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND {condition}"))
+    ):
         return []
     return [
         f"{count:,} rows have a smaller or lossier picture than `images` asks for, until a refetch of them succeeds"

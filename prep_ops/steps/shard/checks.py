@@ -7,7 +7,7 @@ from prep_ops.releases.model import BuildInputs, Part
 from prep_ops.releases.verify import expected_entries, file_fault
 from prep_ops.steps.damage import refuse_damaged
 from prep_ops.steps.records import CheckRecord
-from prep_ops.store.documents import Blob, digest
+from prep_ops.store.documents import Blob, digest, is_borrowed
 from prep_ops.store.repository import Repository
 
 
@@ -15,12 +15,17 @@ def _check_key(blob: Blob) -> str:
     return digest(blob.path)
 
 
+def _own(part: Part) -> list[Blob]:
+    """A lender has read its own files back."""
+    return [blob for blob in part.blobs() if not is_borrowed(blob.path)]
+
+
 def checked_files(corpus: Repository) -> set[str]:
     return set(corpus.names("records/check"))
 
 
 def is_checked(part: Part, checked: Collection[str]) -> bool:
-    return all(_check_key(blob) in checked for blob in part.blobs())
+    return all(_check_key(blob) in checked for blob in _own(part))
 
 
 def check_part(corpus: Repository, build: BuildInputs, part: Part) -> None:
@@ -33,4 +38,4 @@ def check_part(corpus: Repository, build: BuildInputs, part: Part) -> None:
             corpus.commit(CheckRecord(key=_check_key(blob), part=part.key, files={"file": blob}))
         return blob.path, fault
 
-    refuse_damaged(corpus, {path: fault for path, fault in thread_map(check, part.blobs(), threads=4) if fault})
+    refuse_damaged(corpus, {path: fault for path, fault in thread_map(check, _own(part), threads=4) if fault})

@@ -127,7 +127,10 @@ def _commit(corpus: Repository, key: str, measurer: _Measurer, found: list[tuple
 def measure(corpus: Repository, run: Run, tables: list[Blob], task: TaskFacts) -> None:
     """Each table's values are stored as soon as they are measured, so a retry goes on with the next."""
     folder, threads = task.spec_folder or run.spec_folder, task.workers or usable_cores()
-    stored, signals = StoredSignals.of(corpus, run), {signal.identity: signal for signal in run.curation.signals}
+    stored, signals = (
+        StoredSignals.of(corpus, run),
+        {signal.identity: signal for signal in reversed(run.curation.signals)},
+    )
     measurers: dict[str, _Measurer] = {}
     models: dict[object, Any] = {}
     with importable_from(folder), using(run.access(corpus)):

@@ -1,12 +1,13 @@
 """The values that the store has of a build's signals."""
 
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.formats.tables import VALUES
-from prep_ops.releases.curation import Shape, Signal
+from prep_ops.releases.curation import INHERITED, Shape, Signal
 from prep_ops.releases.model import BuildInputs
 from prep_ops.releases.signals import SignalRecord, json_structure
 from prep_ops.signals.values import common_shape
@@ -20,11 +21,11 @@ def item_sql(reads_text: bool) -> str:
 
 
 class StoredSignals:
-    def __init__(self, corpus: Repository, signals: list[Signal]) -> None:
+    def __init__(self, corpus: Repository, signals: list[Signal], uncommitted: Sequence[SignalRecord] = ()) -> None:
         self._corpus = corpus
         self._signals = signals
         self._records: dict[str, list[SignalRecord]] = {signal.identity: [] for signal in signals}
-        for record in corpus.records(SignalRecord) if signals else ():
+        for record in [*corpus.records(SignalRecord), *uncommitted] if signals else ():
             self._records.get(record.facts.identity, []).append(record)
 
     @classmethod
@@ -62,8 +63,9 @@ class StoredSignals:
         keys = ", ".join(f"{item_sql(each)} AS item_{each}" for each in {signal.reads_text for signal in self._signals})
         found = db.table(f"SELECT position, {keys}, false AS is_unmeasured FROM {rows}")
         for number, signal in enumerate(self._signals):  # One join at a time bounds the memory.
+            is_missing = "false" if signal.runs_on == INHERITED else "item IS NULL"
             joined = db.table(
-                f"""SELECT rows.* REPLACE (is_unmeasured OR item IS NULL AS is_unmeasured), typed AS value_{number}
+                f"""SELECT rows.* REPLACE (is_unmeasured OR {is_missing} AS is_unmeasured), typed AS value_{number}
                     FROM {found} AS rows LEFT JOIN (
                         SELECT item, {self._typed(signal)} AS typed FROM {self.first_values(db, signal, scratch)})
                     ON item = item_{signal.reads_text}"""

@@ -17,7 +17,7 @@ from prep_ops.steps.run import Run
 from prep_ops.steps.shard.checks import check_part, checked_files, is_checked
 from prep_ops.steps.shard.shard import with_shards
 from prep_ops.steps.stages import output_digest
-from prep_ops.store.documents import Blob, record_path
+from prep_ops.store.documents import Blob, lender_of, record_path
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
@@ -106,7 +106,7 @@ def _reconcile(run: Run, selection: Selection, listed_rows: int, parts: list[Par
 
 def _require_present(corpus: Repository, blobs: dict[str, Blob], rehashed: set[Blob]) -> None:
     """Files from earlier builds are not read again, but one listing of the store shows any that are gone or cut."""
-    sizes = corpus.blob_sizes()
+    sizes = corpus.blob_sizes(set(filter(None, map(lender_of, blobs))))
     suspects = [blob for blob in blobs.values() if blob in rehashed or sizes.get(blob.path) != blob.size]
     faults = thread_map(lambda blob: (blob.path, corpus.fault(blob, rehash=True)), suspects)
     refuse_damaged(corpus, {path: fault for path, fault in faults if fault})

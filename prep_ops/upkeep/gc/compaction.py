@@ -26,6 +26,8 @@ class Rewrites(NamedTuple):
 
 
 def plan_rewrites(corpus: Repository, survey: GarbageSurvey) -> Rewrites:
+    if any(each.lineage.parents for each in survey.releases):  # It would copy the parents' pictures.
+        return Rewrites([], [])
     fixed = survey.held | survey.with_unknown_stages  # We could not make their results again.
     merges = _merge_groups(corpus, survey, fixed)
     older = {key for each in survey.releases if each != survey.latest for key in survey.parts[each.id]}

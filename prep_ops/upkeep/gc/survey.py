@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prep_ops.formats.sql import Database
 from prep_ops.releases.contents import Contents
+from prep_ops.releases.family import releases_that_children_name
 from prep_ops.releases.history import load_pointer, manifest_path, pointed_at
 from prep_ops.releases.leases import BusyError
 from prep_ops.releases.model import Manifest
@@ -64,7 +65,9 @@ class GarbageSurvey:
         listings = filter(None, (records.get(record_path("listing", run.listing)) for run in runs))
         current = [blob for listing in listings for blob in listing.files.values()]
         current += self.latest.listing_files if self.latest else []
-        self.usage = Usage(corpus, db, self.packs, needs, current, named | self.held, scratch)
+        self.usage = Usage(
+            corpus, db, [pack for pack in self.packs if not pack.facts.loan], needs, current, named | self.held, scratch
+        )
 
         going = [
             *(f"layouts/{name}.json" for name in corpus.names("layouts") if name not in layouts),
@@ -83,6 +86,7 @@ class GarbageSurvey:
 
     def _retained(self, manifests: list[Manifest], keep_last: int) -> list[Manifest]:
         kept = {*self._corpus.names("pins"), *[each.id for each in manifests if not each.is_trial][-keep_last:]}
+        kept |= releases_that_children_name(self._corpus)
         return [each for each in manifests if each.id in kept or each.created > self._cutoff or each == self.latest]
 
     def _live_layouts(self, releases: set[str]) -> dict[str, Manifest]:
@@ -129,10 +133,11 @@ class GarbageSurvey:
             wanted |= {record_path("listing", run.listing), record_path("unsharded", run.id), *run.inputs}
             if run.planned > self._accepted:
                 wanted.update(path for path in records if path.startswith(f"records/unmeasured/{run.id}_"))
+        borrowed = {run.id: set(run.all_parts if run.lineage.parents else ()) for run in runs}
         for pack in self.packs:
             usage = self.usage.of[pack.key]
             if usage.needed or usage.markers:
                 wanted.add(pack.path)
-            for run in runs if usage.current else ():
+            for run in runs if usage.current else (run for run in runs if pack.key in borrowed[run.id]):
                 wanted.update(record.path for record in find_results(run, pack.key, find).values())
         return wanted

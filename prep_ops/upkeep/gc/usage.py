@@ -1,5 +1,6 @@
 """Which lines of which ledgers are still needed."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -96,7 +97,7 @@ class Usage:
             ("markers",): f"SELECT file_number, count(*) FROM {self._markers} GROUP BY ALL",
             ("supersedes_at",): f"SELECT file_number, max(checked_at) FROM {self._rivals} GROUP BY ALL",
         }
-        usage = {pack.key: PackUsage() for pack in packs}
+        usage: dict[str, PackUsage] = defaultdict(PackUsage)
         for names, query in queries.items():
             for number, *values in self._db.rows(query):
                 key = packs[number].key

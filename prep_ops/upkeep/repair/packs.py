@@ -13,7 +13,7 @@ from prep_ops.steps.download.ledger import LedgerLine, attach_places, commit_pac
 from prep_ops.steps.records import PackFacts, PackRecord
 from prep_ops.store.aside import ASIDE
 from prep_ops.store.base import file_sha256
-from prep_ops.store.documents import digest
+from prep_ops.store.documents import digest, lender_of, own_path
 from prep_ops.store.repository import SPARES, Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.repair.ledgers import rebuilt_ledger
@@ -130,10 +130,12 @@ class _Salvage:
         paths = [blob.path for each in self._survey.records if each.part in parts for blob in each.files.values()]
         released = (part for part in self._survey.parts if part.key in parts)
         paths += [*(blob.path for part in released for blob in part.blobs()), *corpus.paths(ASIDE)]
+        if lender := lender_of(own):  # Its own repair has set the pack aside.
+            paths += [f"@{lender}/{path}" for path in corpus.sibling(lender).paths(ASIDE)]
         for path in dict.fromkeys(paths):
             if path.endswith(DATA_FILE):
                 yield from readable_images(self._fetched(path, "shard"))
-            elif path.startswith(ASIDE) and path.endswith(own.replace("/", "-")):
+            elif own_path(path).startswith(ASIDE) and path.endswith(own_path(own).replace("/", "-")):
                 earlier = self._fetched(path, "earlier.pack")
                 yield from (place.read(earlier) for place in damaged.values())
 

@@ -8,10 +8,11 @@ from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_manifest, manifest_path
 from prep_ops.releases.model import Manifest, Part
 from prep_ops.steps.records import PackRecord, SelectRecord
+from prep_ops.steps.select.attempts import picture_by_content
 from prep_ops.steps.select.select import select_anew
 from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.validate.manifest import with_changes
-from prep_ops.store.documents import Blob, digest, new_id
+from prep_ops.store.documents import Blob, digest, is_borrowed, new_id
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 from prep_ops.upkeep.reindex import with_clean_refs
@@ -26,7 +27,8 @@ def mend_release(
     """The damaged files must have been set aside. Mending another release may have brought some of them back."""
 
     def is_gone(*blobs: Blob | None) -> bool:
-        return any(blob and blob.path in damaged and corpus.fault(blob, rehash=False) for blob in blobs)
+        suspects = (blob for blob in blobs if blob and blob.path in damaged)
+        return any(corpus.fault(blob, rehash=is_borrowed(blob.path)) for blob in suspects)
 
     has_index, has_listing = not is_gone(*old.index_files), not is_gone(*old.listing_files, *old.rule_files())
     parts = (
@@ -94,6 +96,8 @@ def _listing_from_index(corpus: Repository, manifest: Manifest, keys: list[str])
         "picture": "coalesce(picture, unhex(id))",
         **{name: f"listed.{name}" for name in LISTING.names if name in INDEX.names},
     }
+    if manifest.lineage.parents:
+        given["picture"] = f"coalesce(unhex({picture_by_content('listed.')}), unhex(id))"
     with scratch_folder() as scratch, database(scratch) as db:
         index = with_clean_refs(db, db.attach(corpus.tables(manifest.index_files, scratch), INDEX))
         batches = db.batches(

@@ -1,9 +1,10 @@
 """One repair, in the order that lets each step rely on the last: documents, packs, then all that can be made again."""
 
+from prep_ops.releases.family import children
 from prep_ops.releases.history import load_manifest, load_pointer, update_pointer
 from prep_ops.releases.leases import deleting
 from prep_ops.steps.damage import pack_files, spoilt_records
-from prep_ops.store.documents import Record
+from prep_ops.store.documents import Record, lender_of
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.garbage import keep_spares
 from prep_ops.upkeep.repair.documents import mend_documents, point_at_newest
@@ -15,11 +16,25 @@ from prep_ops.upkeep.revise import obey_takedowns
 
 
 def repair(corpus: Repository) -> RepairReport:
-    """Damage stays in place until what replaces it is stored, so a repair that failed is finished by the next."""
+    """A damaged file is mended by the corpus that owns it, and then every corpus that may have borrowed it is."""
     report = RepairReport()
     first = DamageSurvey(corpus)  # Without the lease: reading a whole corpus must not hold up its builds.
+    if first.faults:
+        lenders = [corpus.sibling(name) for name in sorted(set(filter(None, map(lender_of, first.faults))))]
+        for lender in lenders:
+            _mend(lender, DamageSurvey(lender), report)
+        _mend(corpus, first, report)
+        borrowers = {child.corpus.name: child.corpus for each in (*lenders, corpus) for child in children(each)}
+        for name, borrower in borrowers.items():
+            if name != corpus.name:
+                _mend(borrower, DamageSurvey(borrower), report)
+    return report
+
+
+def _mend(corpus: Repository, first: DamageSurvey, report: RepairReport) -> None:
+    """Damage stays in place until what replaces it is stored, so a repair that failed is finished by the next."""
     if not first.faults:
-        return report
+        return
     with deleting(corpus, yields=False):
         survey = DamageSurvey(corpus, first.sound)
         faults = survey.faults
@@ -30,7 +45,7 @@ def repair(corpus: Repository) -> RepairReport:
             faults |= survey.faults
             if not is_new:
                 break
-        report.faults = list(faults.values())
+        report.faults += [fault for fault in faults.values() if fault not in report.faults]
         _mend_files(corpus, survey, set(faults), report)
         if (pointer := load_pointer(corpus)) and not load_manifest(corpus, pointer.release):
             point_at_newest(corpus, report)
@@ -38,7 +53,6 @@ def repair(corpus: Repository) -> RepairReport:
             update_pointer(corpus, lambda _: {"is_damaged": False})
             obey_takedowns(corpus)
         keep_spares(corpus)
-    return report
 
 
 def _mend_files(corpus: Repository, survey: DamageSurvey, damaged: set[str], report: RepairReport) -> None:

@@ -61,9 +61,12 @@ def still_held_by(corpus: Repository, releases: list[str], packs: int, is_purged
     places = [f"the release {corpus.name}@{release}{' (pinned)' * (release in pins)}" for release in releases]
     if packs:
         places.append(f"the store's packs ({packs:,}) and what was made from them, until you add --purge")
+    if run := newest_run(corpus):
+        parents = dict.fromkeys(ref.partition("@")[0] for ref in run.lineage.parents)
+        places += [f"perhaps the parent {name}, until you take it down there" for name in parents]
     if not is_purged and corpus.paths(ASIDE):
         places.append(f"perhaps the files in {corpus.describe(ASIDE)}, until you add --purge")
-    if run := newest_run(corpus):
+    if run:
         outs = (each["out"] for each in run.outputs.exports)
         places += [f"earlier exports under {out}" for out in outs if out.startswith("s3://")]
         archives = {container.stored_at for container in run.containers.values()}

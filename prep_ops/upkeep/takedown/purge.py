@@ -4,10 +4,12 @@ from pathlib import Path
 
 from prep_ops.formats.sql import Database, Relation, database
 from prep_ops.formats.tables import INDEX
+from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_pointer, manifest_path
 from prep_ops.releases.leases import deleting
 from prep_ops.releases.model import Manifest, Tombstone
 from prep_ops.releases.summary import EXAMPLE_REF_LENGTH
+from prep_ops.steps.borrowing import borrowed_key, borrowed_results
 from prep_ops.steps.download.ledger import rewrite_packs
 from prep_ops.steps.items import Items, tombstone_items
 from prep_ops.steps.plan.erase import erase_rows
@@ -45,11 +47,9 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         manifests = list(corpus.load_all(Manifest, "releases"))
         rows = matching_rows(corpus, db, manifests, barred, scratch)
         retired = [release for release, (kept, _) in rows.items() if kept]
-        replaced = {
-            pack.key: _without(corpus, pack, lines) for pack, lines in lines_with_bytes(corpus, db, barred, scratch)
-        }
-        listings = corpus.records(ListingRecord)
         staying = [manifest for manifest in manifests if manifest.id not in retired]
+        replaced = _replacements(corpus, db, barred, staying, scratch)
+        listings = corpus.records(ListingRecord)
         segments = {blob for each in staying for blob in each.listing_files}
         segments.update(blob for each in listings for blob in each.files.values())
         described = _rows_that_describe(corpus, db, manifests, staying, barred, scratch)
@@ -78,6 +78,45 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         delete_garbage(corpus, find_garbage(corpus, revisions, runs, records, wanted, going), check)
         corpus.delete([_UNFINISHED])
     return retired
+
+
+def _replacements(
+    corpus: Repository, db: Database, barred: Items, builds: list[Manifest], scratch: Path
+) -> dict[str, str]:
+    """The new part of each that holds a barred image. A borrowed one gives way to its parent's own new part."""
+    holding = lines_with_bytes(corpus, db, barred, scratch)
+    successors = {pack.key: key for pack, _ in holding if (key := _borrow_successor(corpus, pack, builds))}
+    if successors:  # These may hold an image that only the child bars.
+        holding = lines_with_bytes(corpus, db, barred, scratch)
+    rewritten = {pack.key: _without(corpus, pack, lines) for pack, lines in holding if pack.key not in successors}
+    return rewritten | {old: rewritten.get(new, new) for old, new in successors.items()}
+
+
+def _borrow_successor(corpus: Repository, pack: PackRecord, builds: list[Manifest]) -> str | None:
+    if not (loan := pack.facts.loan) or not builds:
+        return None
+    parent = corpus.sibling(loan.parent)
+    heirs = {
+        each.key
+        for each in parent.records(PackRecord)
+        if each.facts.stands_for == [loan.part] and each.counts["pictures"] == pack.counts["pictures"]
+    }
+    for release in reversed(list(parent.load_all(Manifest, "releases"))) if heirs else ():
+        if keys := heirs & (contents := Contents(parent, release)).part_keys():
+            part = contents.part(min(keys))
+            for build in builds:
+                for record in borrowed_results(corpus, build, parent, release, part, stands_for=pack.key)[1]:
+                    corpus.commit(record)
+            return borrowed_key(parent.name, part)
+    return None
+
+
+def let_go_of_lent_files(corpus: Repository) -> None:
+    """Deletes the files that a purge had to leave for children, once theirs is done."""
+    with deleting(corpus, yields=False) as check:
+        manifests, records = list(corpus.load_all(Manifest, "releases")), list(corpus.load_all(Record, "records"))
+        runs, wanted = list(corpus.load_all(Run, "runs")), {each.path for each in records if each.step != "check"}
+        delete_garbage(corpus, find_garbage(corpus, manifests, runs, records, wanted, []), check)
 
 
 def needs_purge(corpus: Repository, tombstone: Tombstone) -> bool:

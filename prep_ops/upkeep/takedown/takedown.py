@@ -6,8 +6,9 @@ from typing import Any
 
 from prep_ops.errors import InputError, PrepOpsError
 from prep_ops.formats.sql import database
+from prep_ops.releases.family import CHILDREN, children, for_children
 from prep_ops.releases.history import latest
-from prep_ops.releases.leases import BusyError, building
+from prep_ops.releases.leases import BusyError, building, live_leases
 from prep_ops.releases.model import Manifest, Tombstone
 from prep_ops.releases.tombstones import save_tombstone
 from prep_ops.steps.items import canonical_item, tombstone_items
@@ -17,6 +18,7 @@ from prep_ops.upkeep.pointer import refresh_own_exports
 from prep_ops.upkeep.revise import obey_takedowns
 from prep_ops.upkeep.takedown.holders import lines_with_bytes, matching_rows, near_copies, still_held_by
 from prep_ops.upkeep.takedown.identify import Identified, identify
+from prep_ops.upkeep.takedown.purge import let_go_of_lent_files
 from prep_ops.upkeep.takedown.purge import purge as erase
 
 
@@ -36,11 +38,21 @@ def take_down(
         if not dry_run:
             save_tombstone(corpus, tombstone)
             obey_takedowns(corpus)
-            failure = refresh_own_exports(corpus)
+        descendants = _descendants(corpus)
+        if not dry_run:
+            for child in descendants:
+                with building(child):
+                    save_tombstone(child, for_children(tombstone))
+                    obey_takedowns(child)
+            failure = next(filter(None, list(map(refresh_own_exports, (corpus, *descendants)))), None)
     retired = []
     if purge and not dry_run:
         try:
             retired = erase(corpus, tombstone)
+            for child in descendants:
+                erase(child, for_children(tombstone))
+            for lender in [*reversed(descendants[:-1]), corpus] if descendants else ():
+                let_go_of_lent_files(lender)
         except BusyError as busy:
             raise BusyError(
                 f"the image is taken down, but not yet erased: {busy}; run the same command again later"
@@ -58,11 +70,20 @@ def take_down(
         "not_seen": found.unseen,
         "not_understood": found.unknown,
         "purged": purge,
+        "children": [child.name for child in descendants],
         "retired": retired,
         "still_held_by": [f"an export that failed: {failure}"] * bool(failure)
         + copies
         + still_held_by(corpus, holding, packs, purge),
     }, failure
+
+
+def _descendants(corpus: Repository) -> list[Repository]:
+    """Also those whose first plan is under way, and has not yet saved its run."""
+    known = [child.corpus for child in children(corpus)]
+    names = (path.removeprefix(f"{CHILDREN}/") for path in corpus.paths(CHILDREN))
+    others = map(corpus.sibling, (name for name in names if name not in [each.name for each in known]))
+    return known + [child for child in others if live_leases(child)]
 
 
 def _refuse_slips(corpus: Repository, items: list[str], found: Identified) -> None:

@@ -1,0 +1,55 @@
+"""Corpora that are made of corpora. A child leaves its name with every ancestor, whose files it may borrow."""
+
+from typing import NamedTuple
+
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.model import BuildInputs, Manifest, Tombstone
+from prep_ops.store.documents import Record, lender_of, own_path
+from prep_ops.store.repository import Repository
+
+CHILDREN = "children"
+
+
+class Child(NamedTuple):
+    """A child, a grandchild, or any later descendant."""
+
+    corpus: Repository
+    builds: list[BuildInputs]  # Its releases and runs that descend from the corpus in question.
+
+
+def register(child: Repository, ancestors: list[str]) -> None:
+    for name in ancestors:
+        child.sibling(name).overwrite(f"{CHILDREN}/{child.name}", b"")
+
+
+def children(corpus: Repository) -> list[Child]:
+    """Each after its own parents. A name that no release or run bears out any more does not count."""
+    found = []
+    for path in corpus.paths(CHILDREN):
+        child = corpus.sibling(path.removeprefix(f"{CHILDREN}/"))
+        builds = (each for folder in ("releases", "runs") for each in child.load_all(BuildInputs, folder))
+        if descending := [build for build in builds if corpus.name in build.lineage.ancestors]:
+            found.append(Child(child, descending))
+    return sorted(found, key=lambda child: max(len(build.lineage.ancestors) for build in child.builds))
+
+
+def lent_files(corpus: Repository) -> set[str]:
+    """The paths of the corpus's own files that a child's releases or records name."""
+    named: set[str] = set()
+    for child, _ in children(corpus):
+        manifests = (each for folder in ("releases", "layouts") for each in child.load_all(Manifest, folder))
+        named.update(blob.path for manifest in manifests for blob in Contents(child, manifest).blobs())
+        named.update(blob.path for record in child.load_all(Record, "records") for blob in record.files.values())
+    return {own_path(path) for path in named if lender_of(path) == corpus.name}
+
+
+def releases_that_children_name(corpus: Repository) -> set[str]:
+    """Those that a child's next build will ask for."""
+    newest = (max(builds, key=lambda build: build.id) for _, builds in children(corpus))
+    refs = (ref.partition("@") for build in newest for ref in build.lineage.fixed)
+    return {release for name, _, release in refs if name == corpus.name}
+
+
+def for_children(tombstone: Tombstone) -> Tombstone:
+    """A file's name means another picture in another parent, so only URLs and hashes are passed on."""
+    return tombstone.model_copy(update={"refs": [ref for ref in tombstone.refs if "://" in ref]})
