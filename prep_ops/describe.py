@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prep_ops.progress import human_bytes
+from prep_ops.progress import counted, human_bytes
 
 
 def _by_reason(dropped: dict[str, int]) -> str:
@@ -30,7 +30,7 @@ def _spread(spread: dict[str, Any]) -> str:
 def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") -> list[str]:
     rows, name = report["rows"], report["name"]
     if report["failed_checks"]:
-        verdict = f"Refused {name}; latest stays. {how_to_force} to publish it anyway."
+        verdict = f"Refused {name}, so nothing was published. {how_to_force} to publish it anyway."
     elif not report["published"]:
         verdict = f"No change: {name}@{report['release']} stands."
     else:
@@ -38,13 +38,15 @@ def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") ->
         verdict = f"Published {name}@{report['release']} ({place})."
     lines = [verdict, *(f"  failed {check}" for check in report["failed_checks"])]
     lines += [f"  let through {check}" for check in report["waived_checks"]]
+    if build := report.get("refused_build"):
+        lines.append(f"To see why each row was dropped: prep-ops rows {name}@{build} --dropped")
     if report["changes"]:
         lines.append(f"Since {name}@{report['previous']}: {_changes(report['changes'])}")
     lines.append(
         f"Rows: {rows['source']:,} in the source = {rows['kept']:,} kept + {sum(rows['dropped'].values()):,} dropped"
     )
     lines += [
-        f"  {name}: {counts['rows']:,} rows of {counts['pictures']:,} pictures"
+        f"  {name}: {counted(counts['rows'], 'row')} of {counted(counts['pictures'], 'picture')}"
         for name, counts in report["splits"].items()
     ]
     for reason, count in rows["dropped"].items():
@@ -63,7 +65,8 @@ def describe_build(report: dict[str, Any], how_to_force: str = "Use --force") ->
     if report["hosts"]:
         lines.append("Hosts that lost the most:")
         lines += [
-            f"  {host['host']}: {_by_reason(host['dropped'])} of {host['rows']:,} rows" for host in report["hosts"]
+            f"  {host['host']}: {_by_reason(host['dropped'])} of {counted(host['rows'], 'row')}"
+            for host in report["hosts"]
         ]
     lines += [f"Warning: {warning}" for warning in report["warnings"]]
     if work := report.get("work"):
@@ -111,8 +114,9 @@ def describe_plan(plan: dict[str, Any]) -> list[str]:
         *([f"Dropped by rule: {_by_reason(rows['dropped_by_rule'])}"] if rows["dropped_by_rule"] else []),
         *([f"Of those, for a null: {_by_reason(rows['null_by_rule'])}"] if rows["null_by_rule"] else []),
         f"Since {since}: {_changes(rows)}" if since else f"No release to compare with: {_changes(rows)}",
-        f"Images to fetch: {plan['images_to_fetch']:,}, in {plan['parts']['new']:,} new parts; "
-        f"{plan['parts']['reused']:,} parts reused",
+        f"Images to fetch: {plan['images_to_fetch']:,}"
+        + f", in {counted(plan['parts']['new'], 'new part')}" * bool(plan["parts"]["new"])
+        + f"; {counted(plan['parts']['reused'], 'part')} reused" * bool(plan["parts"]["reused"]),
         f"Pictures to resize: {plan['pictures_to_resize']:,}",
         *([f"Rows to measure: up to {plan['rows_to_measure']:,}"] if plan["rows_to_measure"] else []),
         f"Bytes to write: about {human_bytes(plan['bytes_to_write'])}",

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from prep_ops import __version__
-from prep_ops.cli import building, reading, upkeep, verifying
+from prep_ops.cli import building, corpora, questions, reading, upkeep, verifying
 from prep_ops.cli.output import reporting
 
 app = typer.Typer(
@@ -20,7 +20,6 @@ Examples:
 Exit status:
   0 done; 1 a gate or check failed; 2 bad input; 3 store or network trouble""",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -44,20 +43,25 @@ for _command in (
     building.init,
     building.plan,
     building.build,
-    verifying.verify,
-    reading.export,
-    reading.report,
-    building.lmdb,
+    corpora.list_,
     reading.releases,
-    reading.diff,
+    questions.rows,
+    questions.show_,
+    questions.spec,
+    questions.diff,
+    reading.report,
+    reading.export,
+    building.lmdb,
+    verifying.verify,
     upkeep.rollback,
     upkeep.resume,
     upkeep.pin,
     upkeep.unpin,
     upkeep.takedown,
-    upkeep.gc,
-    upkeep.delete,
+    corpora.gc,
+    corpora.rename,
+    corpora.delete,
     upkeep.pull,
     building.schema,
 ):
-    app.command()(reporting(_command))
+    app.command(_command.__name__.rstrip("_"))(reporting(_command))

@@ -4,9 +4,20 @@ from typing import Annotated
 
 import typer
 
+from prep_ops.cli import completion
+
 SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="The corpus's YAML spec.")]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The corpus's name.")]
-Ref = Annotated[str, typer.Argument(metavar="REF", help="name, name@<release id> or name@<date>.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The corpus's name.", autocompletion=completion.names)]
+Ref = Annotated[
+    str, typer.Argument(metavar="REF", help="name, name@<release id> or name@<date>.", autocompletion=completion.refs)
+]
+BuildRef = Annotated[
+    str,
+    typer.Argument(
+        metavar="REF", help="name, name@<id>, name@<date>, or name@refused.", autocompletion=completion.refs
+    ),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
 StoreUrl = Annotated[
     str | None,
     typer.Option("--store", metavar="STORE", help="A folder or s3://bucket/prefix. Default: $PREP_OPS_STORE."),

@@ -10,6 +10,7 @@ from prep_ops.cli.arguments import AsJson, Date, Refetch, RetryFailed, RetryReas
 from prep_ops.cli.output import fail, show
 from prep_ops.describe import describe_build, describe_plan
 from prep_ops.errors import InputError
+from prep_ops.progress import counted
 
 if TYPE_CHECKING:
     from prep_ops.spec.model import Spec
@@ -35,6 +36,7 @@ def init(
     source: Annotated[str, typer.Argument(metavar="PATH_OR_LIST", help="A folder, a list, or a PMD subset's name.")],
     name: Annotated[str | None, typer.Option(help="The corpus's name. Default: from the input's.")] = None,
     out: Annotated[Path | None, typer.Option(help="Where to write the spec. Default: <name>.yaml.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Look at a folder or list, and write a spec for it.
 
@@ -42,7 +44,7 @@ def init(
     """
     from prep_ops.cli.scaffold import write_spec
 
-    show(None, write_spec(source, name, out), as_json=False)
+    show(*write_spec(source, name, out), as_json)
 
 
 def plan(
@@ -109,6 +111,7 @@ def lmdb(
     size: Annotated[str, typer.Option(help="Sizes, with commas between.")] = "128,256,512,1024",
     n_worker: Annotated[int | None, typer.Option("--n_worker", min=1, help="Default: one for each core.")] = None,
     resample: Annotated[Resample, typer.Option(help="The resize filter.")] = Resample.lanczos,
+    as_json: AsJson = False,
 ) -> None:
     """Turn a folder into one LMDB at quality 100, with no store.
 
@@ -122,11 +125,13 @@ def lmdb(
         raise InputError(f"--size {size}: give whole numbers from 1 to 8192, with commas between")
     settings = ResizeSettings(tuple(dict.fromkeys(map(int, words))), quality=100, resample=resample.value)
     length, left_out = folder_to_lmdb(path, out, settings, n_worker)
-    lines = [f"Wrote {length:,} pictures at sizes {', '.join(map(str, settings.sizes))} to {out}"]
-    show(None, lines + [f"Left out as {reason}: {count:,}" for reason, count in left_out.items()], as_json=False)
+    sizes = f"size{'s' * (len(settings.sizes) > 1)} {', '.join(map(str, settings.sizes))}"
+    lines = [f"Wrote {counted(length, 'picture')} at {sizes} to {out}"]
+    lines += [f"Left out as {reason}: {count:,}" for reason, count in left_out.items()]
+    show({"out": str(out), "pictures": length, "sizes": settings.sizes, "dropped": left_out}, lines, as_json)
 
 
-def schema() -> None:
+def schema(as_json: AsJson = False) -> None:
     """Print the spec's JSON Schema, for editors.
 
     Example: prep-ops schema > corpus.schema.json

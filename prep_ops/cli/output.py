@@ -6,9 +6,10 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import IO, Any, NoReturn
 
 import typer
 
@@ -23,11 +24,52 @@ def as_text(line: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
-def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
+@contextmanager
+def until_the_reader_leaves() -> Iterator[None]:
+    """As in `prep-ops rows cats | head`. Python would fail to flush the pipe again at exit."""
     try:
-        print(json.dumps(result, indent=2) if as_json else "\n".join(map(as_text, lines)), flush=True)
-    except BrokenPipeError:  # As in `prep-ops releases cats | head`. Python would fail to flush it again at exit.
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
+    with until_the_reader_leaves():
+        for line in [json.dumps(result, indent=2)] if as_json else map(as_text, lines):
+            print(line)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: Collection[int] = ()) -> list[str]:
+    """The columns in `numbers` are set to the right."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if at in numbers else cell.ljust(width)
+            for at, (cell, width) in enumerate(zip(line, widths, strict=True))
+        ).rstrip()
+        for line in lines
+    ]
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears only once it is complete, so a failure leaves any earlier one as it was."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give a file's name")
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        with path.open("wb") as file:
+            yield file
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class _StandardError(logging.Handler):

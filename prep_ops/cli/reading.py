@@ -1,4 +1,4 @@
-"""Commands that read releases."""
+"""Commands that list releases, and write them out."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from prep_ops.cli.arguments import AsJson, Name, Ref, StoreUrl
-from prep_ops.cli.output import show
+from prep_ops.cli.arguments import AsJson, BuildRef, Name, Ref, StoreUrl
+from prep_ops.cli.output import show, table, written_whole
 from prep_ops.errors import InputError
 from prep_ops.progress import human_bytes
 
@@ -28,6 +28,7 @@ def export(
         int | None, typer.Option(metavar="N", help="For webdataset, parquet and pmd: the rows in one file.")
     ] = None,
     shuffle: Annotated[int | None, typer.Option(metavar="SEED", help="Write the rows in a random order.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Copy a release into another tool's layout.
 
@@ -48,68 +49,53 @@ def export(
     except ValidationError as error:
         raise InputError(explain(error, given)) from None
     contents = Contents(*resolve(ref, store))
-    show(None, [f"Exported {contents.ref} as {format} to {write_export(contents, settings)}"], as_json=False)
+    where = write_export(contents, settings)
+    result = {"name": contents.corpus.name, "release": contents.manifest.id, "format": format, "out": where}
+    show(result, [f"Exported {contents.ref} as {format} to {where}"], as_json)
 
 
 def report(
-    ref: Ref,
+    ref: BuildRef,
     out: Annotated[Path | None, typer.Option(help="Default: <name>-<release id>.html.")] = None,
     store: StoreUrl = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Write a release's page as one self-contained HTML file.
+    """Write the page of a release or a refused build as one self-contained HTML file.
 
     Example: prep-ops report cats --out cats.html
     """
-    from prep_ops.browser.pages import standalone_report
-    from prep_ops.releases.contents import Contents
-    from prep_ops.releases.history import resolve
+    from prep_ops.browser.report import standalone_report
+    from prep_ops.lookup.builds import open_build
 
-    contents = Contents(*resolve(ref, store))
+    contents = open_build(ref, store)
     out = out or Path(f"{contents.corpus.name}-{contents.manifest.id}.html")
-    out.write_text(standalone_report(contents), encoding="utf-8")
-    show(None, [f"Wrote {out}"], as_json=False)
+    with written_whole(out) as file:
+        file.write(standalone_report(contents).encode())
+    show({"name": contents.corpus.name, "release": contents.manifest.id, "out": str(out)}, [f"Wrote {out}"], as_json)
 
 
 def releases(name: Name, store: StoreUrl = None, as_json: AsJson = False) -> None:
-    """List a corpus's releases, newest first.
+    """List a corpus's releases and refused builds, newest first.
 
     Example: prep-ops releases cats
     """
     from prep_ops.releases.history import open_corpus
-    from prep_ops.releases.overview import list_releases
+    from prep_ops.releases.overview import list_refusals, list_releases
 
-    listed = list_releases(open_corpus(name, store))
-    lines = [f"{'RELEASE':28} {'AS OF':10} {'ROWS':>12} {'YIELD':>6} {'SIZE':>9}"]
-    lines += [
-        f"{entry['release']:28} {entry['date']} {entry['rows']['kept']:12,} {entry['yield']:6.1%} "
-        f"{human_bytes(entry['bytes']):>9}  {', '.join(entry['tags'])}".rstrip()
-        for entry in listed
-    ]
-    show({"name": name, "releases": listed}, lines, as_json)
+    corpus = open_corpus(name, store)
+    result = {"releases": list_releases(corpus), "refused": list_refusals(corpus)}
+    entries = sorted((*result["releases"], *result["refused"]), key=lambda entry: entry["release"], reverse=True)
+    lines = table(("ID", "AS OF", "ROWS", "YIELD", "SIZE", ""), map(_release_cells, entries), numbers=(2, 3, 4))
+    show({"name": name, **result}, lines if entries else [f"{name} has no release yet"], as_json)
 
 
-def diff(
-    old: Annotated[str, typer.Argument(metavar="REF", help="The release to compare from.")],
-    new: Annotated[str, typer.Argument(metavar="REF", help="The release to compare with.")],
-    store: StoreUrl = None,
-    as_json: AsJson = False,
-) -> None:
-    """Count the rows added, changed and removed between two releases.
-
-    Example: prep-ops diff cats@2026-05-01 cats
-    """
-    from prep_ops.formats.sql import database
-    from prep_ops.releases.diff import diff_indexes
-    from prep_ops.releases.history import resolve
-    from prep_ops.store.scratch import scratch_folder
-
-    sides = [resolve(ref, store) for ref in (old, new)]
-    before, after = ((corpus, manifest.index_files) for corpus, manifest in sides)
-    with scratch_folder() as scratch, database(scratch) as db:
-        difference = diff_indexes(db, before, after, scratch)
-        counts, examples = difference.counts(), difference.examples(10)
-    result: dict[str, Any] = {"from": sides[0][1].id, "to": sides[1][1].id, **counts, **examples}
-    lines = [f"{result['from']} to {result['to']}: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items())]
-    for sign, rows in zip("-+", examples.values(), strict=True):
-        lines += [f"{sign} {row['ref']} [{row['split']}] {(row['text'] or '')[:80]}".rstrip() for row in rows]
-    show(result, lines, as_json)
+def _release_cells(entry: dict[str, Any]) -> tuple[str, ...]:
+    gates = ", ".join(check.partition(":")[0] for check in entry.get("failed_checks", ()))
+    return (
+        entry["release"],
+        entry["date"],
+        f"{entry['rows']['kept']:,}",
+        f"{entry['yield']:.1%}",
+        human_bytes(entry["bytes"]) if entry["bytes"] else "",
+        ", ".join(entry["tags"]) + f" ({gates})" * bool(gates),
+    )

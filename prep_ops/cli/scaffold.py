@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from prep_ops.errors import InputError, suggestion
 from prep_ops.fetch.inputs import open_inputs
 from prep_ops.fetch.locations import expand
+from prep_ops.progress import counted
 from prep_ops.sources.base import Row
 from prep_ops.sources.guessing.kinds import proposals
 from prep_ops.sources.lists.text import COMPRESSED_SUFFIX
@@ -74,7 +76,8 @@ shards: null
 """
 
 
-def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
+def write_spec(source: str, name: str | None, out: Path | None) -> tuple[dict[str, Any], list[str]]:
+    """What it wrote, for programs and for people."""
     stem = Path(COMPRESSED_SUFFIX.sub("", urlsplit(source).path if "://" in source else os.path.abspath(source))).stem
     name = name or re.sub(r"[^A-Za-z0-9_.-]+", "_", stem).strip("_.-")[:100] or "corpus"
     out = out or Path(f"{name}.yaml")
@@ -103,17 +106,20 @@ def write_spec(source: str, name: str | None, out: Path | None) -> list[str]:
     out.write_text(text, encoding="utf-8")
     if is_large:
         notes.append("The source is large, so the spec has `shards: null`, which stores each picture once.")
-    return [
+    return {"name": name, "out": str(out), "source": settings, "notes": [found, *map(str.strip, notes)]}, [
         f"Wrote {out}: a source of kind {settings['kind']}. {found}",
         *notes,
-        f"Next: prep-ops build {out} --store corpora",
+        f"Next: prep-ops build {shlex.quote(str(out))}" + " --store corpora" * (not os.environ.get("PREP_OPS_STORE")),
     ]
 
 
 def _what_rows_hold(rows: list[Row]) -> str:
     fields = {"captions": "text", "labels": "label"}
     holds = [what for what, field in fields.items() if any(getattr(row, field) is not None for row in rows)]
-    return f"The first {len(rows)} rows were read, and have {' and '.join(holds) or 'neither captions nor labels'}."
+    read = (
+        f"Its first {len(rows)} rows have" if len(rows) == _SAMPLE_ROWS else f"It has {counted(len(rows), 'row')}, with"
+    )
+    return f"{read} {' and '.join(holds) or 'neither captions nor labels'}."
 
 
 def _what_keys_mean(settings: dict[str, Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import typer
 from prep_ops.cli.arguments import AsJson, Ref, StoreUrl
 from prep_ops.cli.output import show
 from prep_ops.errors import PrepOpsError
-from prep_ops.progress import human_bytes
+from prep_ops.progress import counted, human_bytes
 
 
 def verify(
@@ -34,12 +34,13 @@ def verify(
 def _of_release(ref: str, store: str | None) -> tuple[dict[str, Any], list[str]]:
     from prep_ops.releases.contents import Contents
     from prep_ops.releases.history import resolve
-    from prep_ops.releases.verify import verify as find_faults
+    from prep_ops.releases.verify import verify_and_note
 
     contents = Contents(*resolve(ref, store))
-    manifest, faults = contents.manifest, list(find_faults(contents).values())
-    whole = f"{contents.ref} is whole: {manifest.rows.kept:,} rows in {human_bytes(manifest.size)}"
-    return {"release": manifest.id, "failed_checks": faults}, faults or [whole]
+    manifest, faults = contents.manifest, verify_and_note(contents)
+    whole = f"{contents.ref} is whole: {counted(manifest.rows.kept, 'row')} in {human_bytes(manifest.size)}"
+    advice = f"To mend it: prep-ops verify {contents.corpus.name} --repair"
+    return {"release": manifest.id, "failed_checks": faults}, [*faults, advice] if faults else [whole]
 
 
 def _of_corpus(ref: str, store: str | None, with_repair: bool) -> tuple[dict[str, Any], list[str]]:

@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 from prep_ops.errors import AbsentError, InputError, StoreError
 from prep_ops.fetch.containers import Container
-from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, on_s3, ranged
+from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, on_s3, ranged, walk
 from prep_ops.fetch.staging import SHARED, Staged, Staging
 from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest, new_id
@@ -81,7 +81,7 @@ class Inputs:
 
     def files(self, pattern: str, by_content: bool = True) -> list[InputFile]:
         if not (locations := expand(pattern)):
-            raise AbsentError(f"{pattern}: no such file")
+            raise AbsentError(f"{pattern}: {'the folder is empty' if os.path.isdir(pattern) else 'no such file'}")
         return [self.file(location, by_content) for location in locations]
 
     def file(self, location: str, by_content: bool = True) -> InputFile:
@@ -89,7 +89,8 @@ class Inputs:
         if is_http(location):
             return self._from_staging(location, self._own, self._own.stage(location, may_change=True))
         if not (found := find_file(location)):
-            raise AbsentError(f"{location}: no such file")
+            is_folder = bool(next(iter(walk(location)), None)) if is_s3(location) else os.path.isdir(location)
+            raise AbsentError(f"{location}: {'a folder, where a file is needed' if is_folder else 'no such file'}")
         self._versions[location] = found.version
         if is_s3(location):
             file = InputFile(

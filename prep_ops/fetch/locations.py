@@ -78,7 +78,9 @@ def walk(folder: str, hidden: bool = False) -> Iterator[Found]:
     elif os.path.isdir(folder):
         yield from _walk_disk(folder, "", hidden, frozenset())
     else:
-        raise AbsentError(f"{folder}: no such folder")
+        raise AbsentError(
+            f"{folder}: {'a file, where a folder is needed' if os.path.exists(folder) else 'no such folder'}"
+        )
 
 
 def is_clutter(name: str) -> bool:

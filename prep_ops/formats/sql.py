@@ -21,7 +21,8 @@ Relation = NewType("Relation", str)
 
 
 def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    plain = "'" + text.replace("'", "''") + "'"
+    return "(" + plain.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else plain
 
 
 def quoted(name: str) -> str:
@@ -32,6 +33,11 @@ def among(value: str, choices: Iterable[str | int]) -> str:
     """A condition. Unlike a bound list, it may be empty, and does not make DuckDB load pandas."""
     listed = ", ".join(literal(choice) if isinstance(choice, str) else str(choice) for choice in choices)
     return f"{value} IN ({listed})" if listed else "false"
+
+
+def class_name_sql(classes: Sequence[str]) -> str:
+    """The name of each row's `label`."""
+    return f"([{', '.join(map(literal, classes))}]::VARCHAR[])[label + 1]"
 
 
 def without_passwords_sql(column: str) -> str:
@@ -59,6 +65,9 @@ class Database:
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         yield from self._connection.sql(query).arrow(ROW_GROUP)
+
+    def schema(self, query: str) -> pa.Schema:
+        return pa.table(self._connection.sql(f"FROM ({query}) LIMIT 0").arrow()).schema
 
     def view(self, query: str) -> Relation:
         return self._create("VIEW", query)

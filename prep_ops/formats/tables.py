@@ -177,6 +177,8 @@ INDEX = pa.schema(
         "first": pa.bool_(),  # The picture's first kept row in its split.
     }
 )
+# The kept rows that a release added or changed; and those that it removed, by their position in the release before.
+CHANGES = pa.schema({"position": pa.int64(), "change": _TEXT})
 # What a takedown removes from a row, in the listing and in the index.
 ERASED_COLUMNS = ("text", "label", "attributes", "meta")
 _REPEATING_COLUMNS = ("split", "container", "reason", "fate", "part")

@@ -93,6 +93,11 @@ class Contents:
             built = ", ".join(map(str, self.sizes)) or "none"
             raise InputError(f"{self.ref} was not built at size {size!r}; its sizes are: {built}")
 
+    def size_named(self, word: str) -> int | str:
+        size = int(word) if word.isascii() and word.isdecimal() and len(word) < 6 else word
+        self.require_size(size)
+        return size
+
     @cached_property
     def _part_table(self) -> pa.Table:
         if not self.manifest.parts:

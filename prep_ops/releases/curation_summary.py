@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_ops.formats.sql import Database, Relation, among, literal
 from prep_ops.releases.curation import Shape
@@ -13,16 +14,28 @@ _MOST_BINS = 10
 _MOST_FIELDS = 32  # Of one signal.
 
 
+class SignalField(NamedTuple):
+    """One plain value of a signal, such as `looks.sharpness`."""
+
+    path: tuple[str, ...]
+    shape: Shape
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def sql(self) -> str:
+        """Reads it from an index."""
+        return reduce(lambda value, key: f"struct_extract({value}, {literal(key)})", self.path, "signals")
+
+
 def summarise_curation(db: Database, index: Relation, build: BuildInputs, shapes: dict[str, Shape]) -> dict[str, Any]:
     """Signals are counted over all the rows that have them, kept or not, since thresholds are chosen from that."""
-    fields = (
-        field
-        for name, shape in shapes.items()
-        for field in islice(_fields(name, f"struct_extract(signals, {literal(name)})", shape), _MOST_FIELDS)
-    )
+    fields = (field for name, shape in shapes.items() for field in islice(signal_fields({name: shape}), _MOST_FIELDS))
     return {
         "rules": rule_counts(db, index, build),
-        "signals": {name: _spread(db, index, value, shape) for name, value, shape in fields},
+        "signals": {field.name: _spread(db, index, field.sql, field.shape) for field in fields},
     }
 
 
@@ -35,12 +48,12 @@ def rule_counts(db: Database, index: Relation, build: BuildInputs) -> dict[str, 
     return counts | {name: {"dropped": dropped, "null": null} for name, dropped, null in sorted(db.rows(query))}
 
 
-def _fields(name: str, value: str, shape: Shape) -> Iterator[tuple[str, str, Shape]]:
-    if isinstance(shape, dict):
-        for key, each in shape.items():
-            yield from _fields(f"{name}.{key}", f"struct_extract({value}, {literal(key)})", each)
-    elif shape != "vector":
-        yield name, value, shape
+def signal_fields(shapes: dict[str, Shape], path: tuple[str, ...] = ()) -> Iterator[SignalField]:
+    for key, shape in shapes.items():
+        if isinstance(shape, dict):
+            yield from signal_fields(shape, (*path, key))
+        elif shape != "vector":
+            yield SignalField((*path, key), shape)
 
 
 def _spread(db: Database, index: Relation, value: str, shape: Shape) -> dict[str, Any]:

@@ -2,67 +2,78 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.sql import Database, class_name_sql
 from prep_ops.formats.tables import INDEX
-from prep_ops.passwords import without_passwords
-from prep_ops.store.documents import Blob
+from prep_ops.releases.model import Manifest
 from prep_ops.store.repository import Repository
 
-_IDENTITY = "hash(id, sha256, split)"
+KINDS = ("added", "changed", "removed")
+
+
+class Side(NamedTuple):
+    paths: Sequence[str | Path]
+    classes: list[str]
 
 
 class Difference:
-    """The kept rows of two indexes, compared."""
+    """The kept rows of two indexes, compared. A reference that both lost and gained a row has changed."""
 
-    def __init__(self, db: Database, old: Sequence[str | Path], new: Sequence[str | Path]) -> None:
-        self._db, self._old, self._new = db, db.attach(old, INDEX), db.attach(new, INDEX)
+    def __init__(self, db: Database, old: Side, new: Side) -> None:
+        self._db = db
+        by_name = bool(old.classes and new.classes) and old.classes != new.classes
         sides = " UNION ALL ".join(
-            f"SELECT {_IDENTITY} AS identity, hash(ref) AS name, {sign} AS sign FROM {side} WHERE fate = 'kept'"
-            for side, sign in ((self._old, -1), (self._new, 1))
+            f"""SELECT {_identity(side, by_name)} AS identity, hash(ref) AS name, position, {is_new} AS is_new
+                FROM {db.attach(side.paths, INDEX)} WHERE fate = 'kept'"""
+            for side, is_new in ((old, False), (new, True))
         )
-        self._differing = db.table(
-            f"SELECT identity, name, sum(sign)::INTEGER AS surplus FROM ({sides}) GROUP BY ALL HAVING surplus != 0"
+        self._rows = db.table(
+            f"""SELECT position, is_new,
+                       CASE WHEN row_number() OVER (PARTITION BY name, is_new ORDER BY position)
+                                 <= least(count(*) FILTER (is_new) OVER same, count(*) FILTER (NOT is_new) OVER same)
+                            THEN 'changed' WHEN is_new THEN 'added' ELSE 'removed' END AS change
+                FROM (SELECT name, min(position) AS position, bool_or(is_new) AS is_new FROM ({sides})
+                      GROUP BY identity, name HAVING bool_or(is_new) = bool_and(is_new))
+                WINDOW same AS (PARTITION BY name)"""
         )
 
     def counts(self) -> dict[str, int]:
-        """A reference that both lost and gained a row has changed."""
-        added, changed, removed = self._db.rows(
-            f"""SELECT sum(gained - least(gained, lost)), sum(least(gained, lost)), sum(lost - least(gained, lost))
-                FROM (SELECT sum(greatest(surplus, 0)) AS gained, sum(greatest(-surplus, 0)) AS lost
-                      FROM {self._differing} GROUP BY name)"""
-        )[0]
-        return {"added": added or 0, "changed": changed or 0, "removed": removed or 0}
+        found = dict(self._db.rows(f"SELECT change, count(*) FROM ({self._changes}) GROUP BY 1"))
+        return {kind: found.get(kind, 0) for kind in KINDS}
 
-    def new_positions(self) -> Iterator[pa.RecordBatch]:
-        """Where the added and changed rows are."""
-        return self._db.batches(self._only_in(self._new, "position"))
+    def changes(self) -> Iterator[pa.RecordBatch]:
+        """As the table `CHANGES`."""
+        return self._db.batches(f"{self._changes} ORDER BY change, position")
 
-    def examples(self, count: int) -> dict[str, list[dict[str, str]]]:
-        """The first rows that only one side has."""
-        columns = ("id", "ref", "split", "text")
-        return {
-            name: [
-                {column: value and without_passwords(value) for column, value in zip(columns, row, strict=True)}
-                for row in self._db.rows(f"{self._only_in(side, ', '.join(columns))} LIMIT {count}")
-            ]
-            for name, side in (("only_in_old", self._old), ("only_in_new", self._new))
-        }
+    def first_positions(self, count: int, is_new: bool) -> list[int]:
+        """Of the rows that only one side has."""
+        return self._db.column(f"SELECT position FROM {self._rows} WHERE is_new = {is_new} ORDER BY 1 LIMIT {count}")
 
-    def _only_in(self, side: Relation, columns: str) -> str:
-        return f"""SELECT {columns} FROM {side} WHERE fate = 'kept' AND {_IDENTITY} IN (
-                       SELECT identity FROM {self._differing} WHERE surplus {">" if side == self._new else "<"} 0)
-                   ORDER BY position"""
+    @property
+    def _changes(self) -> str:
+        return f"SELECT position, change FROM {self._rows} WHERE is_new OR change = 'removed'"
 
 
-def diff_indexes(
-    db: Database, old: tuple[Repository, list[Blob]], new: tuple[Repository, list[Blob]], scratch: Path
+def _identity(side: Side, by_name: bool) -> str:
+    """A row's id covers its label's number, which a new class shifts. Its class's name stays."""
+    if not by_name:
+        return "hash(id, sha256, split)"
+    content = f"hash(ref, crop, text, meta, attributes, {class_name_sql(side.classes)}, sha256, split)"
+    return f"hash({content}, row_number() OVER (PARTITION BY {content}))"
+
+
+def diff_releases(
+    db: Database, old: tuple[Repository, Manifest], new: tuple[Repository, Manifest], scratch: Path
 ) -> Difference:
     """Segments that both sides share are not read."""
-    shared = set(old[1]) & set(new[1])
+    shared = set(old[1].index_files) & set(new[1].index_files)
+    if new[1].traits.classes[: len(old[1].traits.classes)] != old[1].traits.classes:
+        shared = set()
     before, after = (
-        corpus.tables((blob for blob in blobs if blob not in shared), scratch) for corpus, blobs in (old, new)
+        Side(corpus.tables((blob for blob in build.index_files if blob not in shared), scratch), build.traits.classes)
+        for corpus, build in (old, new)
     )
     return Difference(db, before, after)

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import corpus_names
 from prep_ops.releases.model import BuildInputs, Manifest, Tombstone
+from prep_ops.store.base import Store
 from prep_ops.store.documents import Record, lender_of, own_path
 from prep_ops.store.repository import Repository
 
@@ -31,6 +33,12 @@ def children(corpus: Repository) -> list[Child]:
         if descending := [build for build in builds if corpus.name in build.lineage.ancestors]:
             found.append(Child(child, descending))
     return sorted(found, key=lambda child: max(len(build.lineage.ancestors) for build in child.builds))
+
+
+def children_first(store: Store) -> list[Repository]:
+    """Every corpus, before those that it borrows from. An ancestor holds the names of all its descendants."""
+    corpora = [Repository(store, name) for name in corpus_names(store)]
+    return sorted(corpora, key=lambda corpus: len(corpus.paths(CHILDREN)))
 
 
 def lent_files(corpus: Repository) -> set[str]:

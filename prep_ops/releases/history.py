@@ -1,9 +1,11 @@
 """Finding releases: by the pointer, by id and by date."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable
 
+from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError, StoreError, suggestion
 from prep_ops.releases.model import DateMark, Manifest, Pointer
 from prep_ops.spec.base import NAME_PATTERN
@@ -16,17 +18,32 @@ POINTER = "latest.json"
 SWAP_ATTEMPTS = 50
 NO_RELEASE = Pointer(release="", date="", planned="", moved_by="")
 _DATE = re.compile(r"\d{4}-\d{2}-\d{2}")
+_OWN_FOLDERS = ("runs", "releases", "records", "tombstones", "leases", "packs", "tables", "lmdb", "shards", SPARES)
+_ID_OR_HASH = re.compile(r"[/-](\d{8}T\d{6}-\d{6}-[0-9a-f]{4}|[0-9a-f]{32}|[0-9a-f]{64})[./]")
 
 
 def corpus_names(store: Store) -> list[str]:
-    return [name for name in store.folders() if re.fullmatch(NAME_PATTERN, name)]
+    names = [name for name in store.folders() if re.fullmatch(NAME_PATTERN, name)]
+    return list(itertools.compress(names, thread_map(lambda name: is_corpus(Repository(store, name)), names)))
+
+
+def is_corpus(corpus: Repository) -> bool:
+    """A store's folder may hold other things too, such as exports, which must never be listed or deleted as ours."""
+    store = corpus.store
+    if not re.fullmatch(NAME_PATTERN, corpus.name):
+        return False
+    if store.stat(corpus.key(POINTER)):
+        return True
+    first = (entry for name in _OWN_FOLDERS for entry in itertools.islice(store.entries(corpus.key(name)), 20))
+    return any(_ID_OR_HASH.search(entry.key, len(corpus.name)) for entry in first)
 
 
 def open_corpus(name: str, store: Store | str | os.PathLike[str] | None) -> Repository:
     """A corpus that must already exist."""
     store = store if isinstance(store, Store) else open_store(store)
-    corpus = Repository(store, name)
-    if not re.fullmatch(NAME_PATTERN, name) or not (store.stat(corpus.key(POINTER)) or name in corpus_names(store)):
+    if not is_corpus(corpus := Repository(store, name)):
+        if "@" in name:
+            raise InputError(f"{name} is a release; give the corpus's name alone, {name.partition('@')[0]}")
         raise InputError(f"{store.url} has no corpus named {name!r}{suggestion(name, corpus_names(store))}")
     return corpus
 
@@ -47,6 +64,8 @@ def resolve(ref: str, store: Store | str | os.PathLike[str] | None) -> tuple[Rep
         release = marked
     if re.fullmatch(r"[\w-]+", release) and (manifest := load_manifest(corpus, release)):
         return corpus, manifest
+    if release in corpus.names("refused"):
+        raise InputError(f"{ref} was refused, so it is no release; only `rows`, `show`, `diff` and `report` open it")
     raise InputError(
         f"{name} has no release {release!r}: it never had, or it was retired; see `prep-ops releases {name}`"
     )
@@ -54,6 +73,10 @@ def resolve(ref: str, store: Store | str | os.PathLike[str] | None) -> tuple[Rep
 
 def manifest_path(release: str) -> str:
     return f"releases/{release}.json"
+
+
+def refusal_path(build: str) -> str:
+    return f"refused/{build}.json"
 
 
 def layout_path(release: str) -> str:

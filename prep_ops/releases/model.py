@@ -164,6 +164,8 @@ class BuildInputs(Document):
     hash_lengths: list[int] = []  # Of the hashes in exclusions and tombstones that may be of any image or URL.
     curation: Curation = Curation()
     lineage: Lineage = Lineage()
+    spec_folder: str = ""  # Where the plan found the spec, and with it the code of its signals.
+    dag_run: tuple[str, str] | None = None  # The ids of the DAG and its run, if Airflow made it.
 
     @model_validator(mode="before")
     @classmethod
@@ -202,7 +204,7 @@ class Manifest(BuildInputs):
     size: int = 0
     previous: str | None = None
     changes: dict[str, int] = {}
-    added: Blob | None = None
+    added: Blob | None = None  # The table of changes.
     stands_for: str | None = None  # The release that this one is, less what was taken down.
     revision: str = ""  # When upkeep last moved its rows to other files.
 

@@ -7,10 +7,12 @@ from prep_ops.formats.sql import Database, Relation
 
 _HOSTS = 20
 _EXAMPLES = 5
+_LABELS = 1_000
 EXAMPLE_REF_LENGTH = 300
 _URLS_FOR_ONE_IMAGE = 5
-# Each bin starts at its edge.
-_HISTOGRAMS = {
+HOST = "lower(regexp_extract(ref, '^https?://(?:[^/?#]*@)?([^/?#]*)', 1))"
+# The measures that every build has. Each bin starts at its edge.
+HISTOGRAMS = {
     "shorter_side": ("least(width, height)", "first", (0, 64, 128, 256, 384, 512, 768, 1024, 2048)),
     "aspect_ratio": ("width / height", "first", (0, 0.5, 0.7, 0.9, 1.1, 1.4, 1.6, 2, 3)),
     "caption_length": ("length(text)", "text IS NOT NULL", (0, 10, 25, 50, 100, 200, 400, 800)),
@@ -21,8 +23,9 @@ def summarise(db: Database, index: Relation, any_dropped: bool, split_count: int
     return {
         "hosts": _hosts(db, index) if any_dropped else [],
         "examples": _examples(db, index) if any_dropped else {},
-        "histograms": {name: _histogram(db, index, *definition) for name, definition in _HISTOGRAMS.items()},
+        "histograms": {name: _histogram(db, index, *definition) for name, definition in HISTOGRAMS.items()},
         "annotated": annotated_rows(db, index),
+        "labels": label_counts(db, index),
         "warnings": _repeated_images(db, index) + (_leaks(db, index) if split_count > 1 else []),
     }
 
@@ -33,11 +36,18 @@ def annotated_rows(db: Database, index: Relation) -> dict[str, int]:
     return dict(zip(("caption", "label"), counts[0], strict=True))
 
 
+def label_counts(db: Database, index: Relation) -> list[list[int]]:
+    """The commonest labels, each with its kept rows."""
+    query = f"""SELECT label, count(*) FROM {index} WHERE fate = 'kept' AND label IS NOT NULL
+                GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_LABELS}"""
+    return list(map(list, db.rows(query)))
+
+
 def _hosts(db: Database, index: Relation) -> list[dict[str, Any]]:
     """The hosts that lost the most rows."""
     found = db.rows(
         f"""WITH counts AS (
-                SELECT lower(regexp_extract(ref, '^https?://(?:[^/?#]*@)?([^/?#]*)', 1)) AS host, fate, count(*) AS n
+                SELECT {HOST} AS host, fate, count(*) AS n
                 FROM {index} WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY ALL),
             worst AS (
                 SELECT host, sum(n) AS total, sum(n) FILTER (fate != 'kept') AS lost FROM counts WHERE host != ''

@@ -1,5 +1,6 @@
 """Rereading a release: every hash and every count."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from prep_ops.concurrency import thread_map
@@ -9,6 +10,8 @@ from prep_ops.formats.sql import database
 from prep_ops.formats.tables import INDEX
 from prep_ops.progress import progress
 from prep_ops.releases.contents import Contents
+from prep_ops.releases.faults import VERIFIED, note_faults
+from prep_ops.releases.history import load_pointer
 from prep_ops.releases.index_stats import index_stats
 from prep_ops.releases.model import BuildInputs, Part
 from prep_ops.store.documents import Blob, Record
@@ -61,6 +64,15 @@ def file_faults(corpus: Repository, blobs: list[Blob], entries: dict[str, int]) 
             advance(blob.size)
             if fault:
                 faults[blob.path] = fault
+    return faults
+
+
+def verify_and_note(contents: Contents) -> list[str]:
+    """What is found in the latest release is noted, for `list` and the browser."""
+    faults = list(verify(contents).values())
+    with suppress(CheckError):
+        if (pointer := load_pointer(contents.corpus)) and pointer.release == contents.manifest.id:
+            note_faults(contents.corpus, VERIFIED, faults)
     return faults
 
 

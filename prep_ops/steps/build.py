@@ -43,7 +43,7 @@ def planned(
             try:
                 if other := turn_of_another(corpus, owner):
                     raise NotOurTurn(corpus, other)
-                run = plan(corpus, spec, options, owner, start_writing)
+                run = plan(corpus, spec, options, owner, start_writing, dag_run)
                 break
             except NotOurTurn as waiting:
                 if dag_run:

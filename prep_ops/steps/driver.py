@@ -7,11 +7,12 @@ from itertools import chain, takewhile
 
 from prep_ops.errors import CheckError, OutageError
 from prep_ops.fetch.access import Access, using
+from prep_ops.releases.faults import note_faults
 from prep_ops.releases.model import Part
 from prep_ops.releases.tombstones import load_tombstones
 from prep_ops.releases.turn import end_turn
 from prep_ops.steps.records import ListingRecord, Selection, SelectRecord, UnshardedFacts, UnshardedRecord
-from prep_ops.steps.report import BuildReport
+from prep_ops.steps.report import BuildReport, RefusedError
 from prep_ops.steps.run import Run
 from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.steps.stage import Results, Stage, Work
@@ -51,6 +52,14 @@ class Driver:
 
     def run_steps(self, steps: list[str], batch: Batch = list) -> None:
         """`batch` picks this task's share of the parts that a step has to do."""
+        try:
+            self._run_steps(steps, batch)
+        except CheckError as error:
+            if not isinstance(error, RefusedError):
+                note_faults(self.corpus, self.run.planned, [str(error)])
+            raise
+
+    def _run_steps(self, steps: list[str], batch: Batch) -> None:
         stages = active_stages(self.run)
         # A DAG of a user's own may lack a stage's task, so a later task makes up for what needs only a CPU.
         if ours := [at for at, stage in enumerate(stages) if stage.task_id in steps]:

@@ -20,6 +20,7 @@ class BuildReport(Data):
     trial: bool
     content_digest: str
     failed_checks: list[str] = []
+    refused_build: str | None = None  # The id by which `rows`, `show`, `diff` and `report` open it.
     waived_checks: list[str] = []  # The gates that it was forced or approved through.
     latest_stays: str | None = None  # Why, where a new release does not become the latest.
     previous: str | None = None

@@ -31,7 +31,6 @@ class Run(BuildInputs):
     lease: str | None = None  # The name of its turn, and of the lease between its tasks, where that is not `id`.
     warnings: list[str] = []
     joins: list[JoinCounts] = []
-    spec_folder: str = ""  # Where the plan found the spec, and with it the code of its signals.
     containers: dict[str, Container] = {}
     inputs: list[str] = []
     known_parts: list[str]

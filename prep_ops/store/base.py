@@ -39,6 +39,10 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def copy(self, key: str, new_key: str) -> None:
+        """Give a file a second name, over whatever has it. Its bytes do not pass through this machine."""
+
+    @abstractmethod
     def download(self, key: str, path: Path) -> None: ...
 
     @abstractmethod

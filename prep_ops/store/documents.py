@@ -43,6 +43,11 @@ def id_time(identifier: str) -> datetime:
     return datetime.strptime(identifier[:22], "%Y%m%dT%H%M%S-%f").replace(tzinfo=UTC)
 
 
+def id_age(identifier: str) -> float:
+    """In seconds."""
+    return (datetime.now(UTC) - id_time(identifier)).total_seconds()
+
+
 class Data(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 

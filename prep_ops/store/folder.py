@@ -82,6 +82,12 @@ class FolderStore(Store):
             os.replace(staged, target)
         return True
 
+    def copy(self, key: str, new_key: str) -> None:
+        with self._staged(new_key) as (staged, target):
+            link_or_copy(self.path(key), staged)
+            sync(staged)
+            os.replace(staged, target)
+
     def download(self, key: str, path: Path) -> None:
         with self._explained("read", key):
             shutil.copyfile(self.path(key), path)

@@ -84,6 +84,15 @@ class S3Store(Store):
             raise StoreError(f"{self.describe(key)}: sent {size} bytes, but the server kept {stored and stored.size}")
         return True
 
+    def copy(self, key: str, new_key: str) -> None:
+        if not (head := self._head(key)):
+            raise StoreError(f"cannot copy {self.describe(key)}: it is gone")
+        options = {"Metadata": head["Metadata"], "MetadataDirective": "REPLACE"}  # A copy in parts would lose it.
+        with self._explained("copy", key), TransferManager(self._client, _TRANSFER) as transfers:
+            transfers.copy(self._at(key), self._bucket, self._prefix + new_key, options).result()
+        if not (stored := self.stat(new_key)) or stored.size != head["ContentLength"]:
+            raise StoreError(f"{self.describe(new_key)}: the server's copy is not whole")
+
     def download(self, key: str, path: Path) -> None:
         with self._explained("read", key), TransferManager(self._client, _TRANSFER) as transfers:
             transfers.download(self._bucket, self._prefix + key, str(path)).result()

@@ -7,7 +7,7 @@ from typing import Any
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.access import Access, using
-from prep_ops.releases.history import corpus_names, latest
+from prep_ops.releases.history import is_corpus, latest
 from prep_ops.releases.leases import building, process_lease, release_lease, take_run_lease
 from prep_ops.releases.turn import NotOurTurn, end_turn
 from prep_ops.spec.model import Spec
@@ -162,7 +162,7 @@ def _export(task: _Task) -> Result:
 def _gc(task: _Task) -> Result:
     from prep_ops.upkeep.gc.gc import collect_garbage
 
-    if task.corpus.name not in corpus_names(task.corpus.store):
+    if not is_corpus(task.corpus):
         return {"skipped": f"{task.corpus.name} has never been built"}
     retention = task.run.outputs if task.run else task.spec.retention
     return {"report": collect_garbage(task.corpus, retention.keep_last, retention.keep_days)}
@@ -170,11 +170,11 @@ def _gc(task: _Task) -> Result:
 
 def _verify(task: _Task) -> Result:
     from prep_ops.releases.contents import Contents
-    from prep_ops.releases.verify import verify
+    from prep_ops.releases.verify import verify_and_note
 
     if not (manifest := latest(task.corpus)):
         return {"skipped": f"{task.corpus.name} has no release yet"}
-    return {"release": manifest.id, "faults": list(verify(Contents(task.corpus, manifest)).values())[:20]}
+    return {"release": manifest.id, "faults": verify_and_note(Contents(task.corpus, manifest))[:20]}
 
 
 _OTHER_STEPS: dict[str, Callable[[_Task], Result]] = {

@@ -2,7 +2,8 @@
 
 import itertools
 import shutil
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prep_ops.concurrency import batched
@@ -11,41 +12,68 @@ from prep_ops.releases.family import children
 from prep_ops.releases.history import POINTER
 from prep_ops.releases.leases import BusyError, deleting, require_idle
 from prep_ops.releases.readers import READERS, live_readers
-from prep_ops.store.repository import Repository
+from prep_ops.store.repository import SPARES, Repository
 
 
 def delete_corpus(corpus: Repository, dry_run: bool) -> dict[str, Any]:
-    """The pointer goes first and the tombstones last, so what an interrupted one leaves is safe to build on."""
-    with nullcontext(lambda: None) if dry_run else deleting(corpus) as check:
-        if dry_run:
-            require_idle(corpus)
-        _require_unneeded(corpus)
-        entries = corpus.store.entries(corpus.name)
-        files = {path: size for key, size, _ in entries if not (path := key.partition("/")[2]).startswith("leases/")}
+    with undisturbed(corpus, dry_run) as check:
+        require_unused(corpus, "delete those first")
+        if pins := corpus.names("pins"):
+            raise InputError(f"{corpus.name}@{pins[0]} is pinned; `prep-ops unpin` it first")
+        files = own_files(corpus)
         report = {"name": corpus.name, "dry_run": dry_run, "files": len(files), "bytes": sum(files.values())}
         report |= {"releases": len(corpus.names("releases")), "takedowns": len(corpus.names("tombstones"))}
         if dry_run:
             return report
-        for _, paths in itertools.groupby(sorted(files, key=_turn), _turn):
-            for batch in batched(paths, 200):
-                check()
-                corpus.delete(batch)
-    corpus.delete(corpus.paths("leases"))
-    if folder := corpus.store.path(corpus.name):
-        shutil.rmtree(folder, ignore_errors=True)  # Only empty folders are left.
+        delete_files(corpus, files, check)
+    delete_remains(corpus)
     return report
 
 
-def _turn(path: str) -> int:
-    """Nothing outlives what it names."""
-    documents = (POINTER, "dates/", "layouts/", "releases/", "runs/", "records/")
-    return next((at for at, start in enumerate(documents) if path.startswith(start)), 9 + ("tombstones/" in path))
+@contextmanager
+def undisturbed(corpus: Repository, dry_run: bool) -> Iterator[Callable[[], None]]:
+    """As `deleting`; but a dry run writes no lease."""
+    if dry_run:
+        require_idle(corpus)
+        yield lambda: None
+    else:
+        with deleting(corpus) as check:
+            yield check
 
 
-def _require_unneeded(corpus: Repository) -> None:
+def require_unused(corpus: Repository, advice: str) -> None:
     if names := [child.corpus.name for child in children(corpus)]:
-        raise InputError(f"{corpus.name} is a parent of {', '.join(names)}, which use its pictures; delete those first")
-    if pins := corpus.names("pins"):
-        raise InputError(f"{corpus.name}@{pins[0]} is pinned; `prep-ops unpin` it first")
+        raise InputError(f"{corpus.name} is a parent of {', '.join(names)}, which use its pictures; {advice}")
     if readers := live_readers(corpus, corpus.names(READERS)):
         raise BusyError(f"a job is reading {corpus.name}@{min(readers.values()).release}")
+
+
+def own_files(corpus: Repository) -> dict[str, int]:
+    """The size of each, by path. Leases are left out."""
+    entries = corpus.store.entries(corpus.name)
+    return {path: size for key, size, _ in entries if not (path := key.partition("/")[2]).startswith("leases/")}
+
+
+def in_order_of_deletion(paths: Iterable[str]) -> list[list[str]]:
+    """Nothing outlives what it names, and the tombstones go last: what an interruption leaves is safe to build on."""
+    documents = (POINTER, "dates/", "pins/", "layouts/", "refused/", "releases/", "runs/", "records/")
+
+    def turn(path: str) -> tuple[int, bool]:
+        own = path.removeprefix(f"{SPARES}/")
+        rank = next((at for at, start in enumerate(documents) if own.startswith(start)), len(documents))
+        return rank + own.startswith("tombstones/"), own == path  # A spare that stood alone would be put back.
+
+    return [list(group) for _, group in itertools.groupby(sorted(paths, key=turn), turn)]
+
+
+def delete_files(corpus: Repository, paths: Iterable[str], check: Callable[[], None]) -> None:
+    for group in in_order_of_deletion(paths):
+        for batch in batched(group, 200):
+            check()
+            corpus.delete(batch)
+
+
+def delete_remains(corpus: Repository) -> None:
+    corpus.delete(corpus.paths("leases"))
+    if folder := corpus.store.path(corpus.name):
+        shutil.rmtree(folder, ignore_errors=True)  # Only empty folders are left.

@@ -9,6 +9,7 @@ from prep_ops.concurrency import batched, thread_map
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.family import lent_files
+from prep_ops.releases.faults import FAULTS
 from prep_ops.releases.history import POINTER, marked_dates
 from prep_ops.releases.leases import live_leases
 from prep_ops.releases.model import DateMark, Manifest
@@ -30,10 +31,15 @@ def find_garbage(
     records: list[Record],
     wanted_records: Collection[str],
     going: list[str],
+    refusals: Iterable[Manifest] = (),
 ) -> Garbage:
-    """All but what the manifests, the runs, the wanted records and any children name. `going` is deleted first."""
+    """All but what the manifests, the runs, the wanted records and any children name. `going` is deleted first.
+
+    Of `refusals` the tables stay, but no picture is kept for them.
+    """
     live_records = set(wanted_records)
     live_files = {blob.path for run in runs for blob in run.files()} | lent_files(corpus)
+    live_files.update(blob.path for refusal in refusals for blob in refusal.own_blobs())
     for contents in (Contents(corpus, manifest) for manifest in manifests):
         live_records.update(contents.records())
         live_files.update(blob.path for blob in contents.blobs())
@@ -42,7 +48,15 @@ def find_garbage(
 
     stored = corpus.blob_sizes()
     files = {path: size for path, size in stored.items() if path.removeprefix(f"{SPARES}/") not in live_files}
-    for folder in ("records", "runs", "releases", "refused", "layouts", SPARES):  # Left by writers that were killed.
+    for folder in (
+        "records",
+        "runs",
+        "releases",
+        "refused",
+        "layouts",
+        FAULTS,
+        SPARES,
+    ):  # Left by writers that were killed.
         files |= {path: size for path, size in corpus.paths(folder).items() if path.endswith(".tmp")}
     retained = {manifest.id for manifest in manifests}
     expired = set(corpus.names("leases")) - set(live_leases(corpus))

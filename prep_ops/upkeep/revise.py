@@ -85,7 +85,9 @@ def without_takedowns(corpus: Repository, base: Manifest) -> Manifest:
     """A new release, which is `base` less all that has been taken down; `base` itself if it holds none of that."""
     if (names := tombstone_names(corpus)) == base.tombstones:
         return base
-    renamed = base.model_copy(update={"id": new_id(), "tombstones": names, "revision": "", "stands_for": base.id})
+    renamed = base.model_copy(
+        update={"id": new_id(), "tombstones": names, "revision": "", "stands_for": base.id, "dag_run": None}
+    )
     manifest = revised(corpus, renamed, barred=load_tombstones(corpus, names))
     if manifest.content_digest == base.content_digest:
         return base

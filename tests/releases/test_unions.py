@@ -12,7 +12,7 @@ import pytest
 import prep_ops
 from prep_ops.airflow import corpus_dag
 from prep_ops.torch import CaptionDataset, dataloaders
-from tests.browser.test_pages import client_of, text_of
+from tests.support.browsing import client_of, text_of
 from tests.support.damage import all_text, flip, stored_files
 from tests.support.pictures import drawn, encoded, jpeg, png, psnr, resized_by_pillow, scene
 from tests.support.project import Project, files_in

@@ -12,7 +12,14 @@ from prep_ops.formats.sql import Database, Relation
 from prep_ops.releases.curation import Operand, Shape, Signal
 from prep_ops.releases.signals import sql_type
 from prep_ops.sources.lists.columns import canonical
-from prep_ops.steps.expressions.operands import PICTURE_COLUMNS, ROW_COLUMNS, as_struct, operand_sql, possible_types
+from prep_ops.steps.expressions.operands import (
+    INDEX_COLUMNS,
+    PICTURE_COLUMNS,
+    ROW_COLUMNS,
+    as_struct,
+    operand_sql,
+    possible_types,
+)
 from prep_ops.steps.records import ListingColumns
 
 _MOST_TRIES = 64
@@ -30,11 +37,14 @@ class Binder:
         columns: ListingColumns,
         classes: list[str],
         signals: Sequence[Signal] | None = None,
+        is_index: bool = False,
     ) -> None:
         self._db, self._box, self._listing, self._columns, self._classes = db, box, listing, columns, classes
         self._shapes = {signal.name: signal.shape for signal in signals or ()}
         self._types: dict[str, tuple[list[Any], str | None]] = {}
         self._own = {name: ("row", name) for name in ROW_COLUMNS}
+        if is_index:
+            self._own |= {name: ("row", key) for name, key in INDEX_COLUMNS.items()}
         if signals is not None:
             self._own |= {name: ("picture", name) for name in PICTURE_COLUMNS}
             self._own |= {name: ("signal", name) for name in self._shapes}

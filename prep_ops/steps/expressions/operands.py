@@ -20,7 +20,17 @@ ROW_COLUMNS = {
     "caption_words": r"len(regexp_extract_all(coalesce(text, ''), '[^\s\pZ]+'))",
     "caption_repeats": "coalesce(caption_repeats, 0)",
 }
-_OTHER_FORMS = {"class_name": "{classes}[label + 1]", "expected_hash": "expected_hash"}
+# What only the rows of an index have, each with its key in `_OTHER_FORMS`. There, a dropped row has no split.
+INDEX_COLUMNS = {"row": "row", "id": "id", "fate": "fate", "detail": "detail", "split": "kept_split"}
+_OTHER_FORMS = {
+    "class_name": "{classes}[label + 1]",
+    "expected_hash": "expected_hash",
+    "row": "position + 1",
+    "id": "id",
+    "fate": "fate",
+    "detail": "detail",
+    "kept_split": "split",
+}
 PICTURE_COLUMNS = {"width": "BIGINT", "height": "BIGINT", "file_bytes": "BIGINT", "sha256": "VARCHAR"}
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _READERS = {

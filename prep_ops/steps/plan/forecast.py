@@ -8,7 +8,7 @@ from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.formats.tables import INDEX
 from prep_ops.releases.curation_summary import rule_counts
-from prep_ops.releases.diff import Difference
+from prep_ops.releases.diff import Difference, Side
 from prep_ops.releases.index_stats import index_stats
 from prep_ops.releases.summary import annotated_rows
 from prep_ops.releases.turn import turn_of_another
@@ -44,7 +44,8 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         decision = decide_publish(corpus, run, selection)
         changes = {"added": selection.rows.kept, "changed": 0, "removed": 0}
         if previous := decision.previous:
-            changes = Difference(db, corpus.tables(previous.index_files, scratch), paths).counts()
+            before = Side(corpus.tables(previous.index_files, scratch), previous.traits.classes)
+            changes = Difference(db, before, Side(paths, run.traits.classes)).counts()
         tables = [*paths, *map(Path, planner.listing.new_paths())]
         resharded = _shard_bytes(corpus, db, drawn, selection, index, parts)
         rewritten = resharded + _bytes_not_stored(corpus, tables)

@@ -15,6 +15,7 @@ from prep_ops.fetch.inputs import Inputs, open_inputs
 from prep_ops.formats.sql import Database, Relation, database
 from prep_ops.formats.tables import LEDGER, LISTING
 from prep_ops.passwords import without_passwords
+from prep_ops.progress import counted
 from prep_ops.releases.curation import Signal
 from prep_ops.releases.model import Lineage, Outputs
 from prep_ops.releases.tombstones import combined, load_tombstones, tombstone_names
@@ -64,7 +65,14 @@ class Plan(NamedTuple):
     borrowed: Sequence[Record] = ()  # Records of the parents' work, which the store does not have yet.
 
 
-def plan(corpus: Repository, spec: Spec, options: Options, lease: str, start_writing: Callable[[], Turn | None]) -> Run:
+def plan(
+    corpus: Repository,
+    spec: Spec,
+    options: Options,
+    lease: str,
+    start_writing: Callable[[], Turn | None],
+    dag_run: tuple[str, str] | None = None,
+) -> Run:
     """Nothing is written until the whole source has been read. `start_writing` gives any turn that is in the way."""
     with open_planner(corpus, spec, options, is_dry=False) as planner:
         other = start_writing()
@@ -83,18 +91,17 @@ def plan(corpus: Repository, spec: Spec, options: Options, lease: str, start_wri
         for _, same_step in itertools.groupby(drawn.borrowed, lambda record: record.step):  # Each after its inputs.
             list(thread_map(corpus.commit, same_step))
         copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
-        run = drawn.run
-        run = run.model_copy(
-            update={"lease": lease, "known_parts": run.known_parts + copies, "unfinished": run.unfinished + copies}
-        )
+        parts = {"known_parts": drawn.run.known_parts + copies, "unfinished": drawn.run.unfinished + copies}
+        run = drawn.run.model_copy(update=parts | {"lease": lease, "dag_run": dag_run and tuple(dag_run)})
         if run.new_parts:
             planner.inputs.check_staged(run.containers.values())
             _pack_what_only_we_have(corpus, run)
         corpus.save(run.path, run)
     log.info(
-        "Run %s of %s as of %s%s: %s rows, %s images to fetch in %s new parts, %s parts reused",
-        run.id, spec.name, run.date, " (a trial)" * run.is_trial, f"{planner.listing.rows:,}",
-        f"{sum(part.images for part in run.new_parts):,}", len(run.new_parts), len(run.known_parts),
+        "Run %s of %s as of %s%s: %s, %s to fetch in %s, %s reused",
+        run.id, spec.name, run.date, " (a trial)" * run.is_trial, counted(planner.listing.rows, "row"),
+        counted(sum(part.images for part in run.new_parts), "image"), counted(len(run.new_parts), "new part"),
+        counted(len(run.known_parts), "part"),
     )  # fmt: skip
     return run
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from prep_ops.releases.history import load_manifest, pointed_at, read_pointer, release_on
+from prep_ops.releases.history import load_manifest, marked_dates, pointed_at, read_pointer, release_on
 from prep_ops.releases.model import Manifest, Pointer
 from prep_ops.steps.records import Selection
 from prep_ops.steps.run import Run
@@ -56,5 +56,11 @@ def decide_publish(corpus: Repository, run: Run, selection: Selection) -> Publis
     failed = [] if is_settled else failed_gates(corpus, run.gates, selection, to_replace)
     waived = [check for check in failed if run.is_forced or gate_name(check) in run.approved]
     failed = [check for check in failed if check not in waived]
-    previous = marked if is_behind else latest
+    previous = (marked or _release_before(corpus, run.date)) if is_behind else latest
     return PublishDecision(pointer, version, is_behind, previous, same, to_replace, failed, waived)
+
+
+def _release_before(corpus: Repository, date: str) -> Manifest | None:
+    """That of the nearest earlier date which still has one."""
+    releases = (release_on(corpus, each) for each in reversed(marked_dates(corpus)) if each < date)
+    return next(filter(None, (load_manifest(corpus, release) for release in releases if release)), None)

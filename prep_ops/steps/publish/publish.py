@@ -3,7 +3,15 @@
 from typing import Any
 
 from prep_ops.errors import StoreError
-from prep_ops.releases.history import POINTER, SWAP_ATTEMPTS, load_manifest, manifest_path, mark_date, swap_pointer
+from prep_ops.releases.history import (
+    POINTER,
+    SWAP_ATTEMPTS,
+    load_manifest,
+    manifest_path,
+    mark_date,
+    refusal_path,
+    swap_pointer,
+)
 from prep_ops.releases.model import Pointer
 from prep_ops.releases.tombstones import tombstone_names
 from prep_ops.steps.publish.decision import PublishDecision, decide_publish
@@ -35,7 +43,7 @@ def publish(corpus: Repository, run: Run, selection: Selection, load_parts: Load
         else:
             _write_manifest(corpus, run, selection, load_parts, decision)
         if decision.failed_checks:
-            refuse(corpus, run, selection, decision.failed_checks)
+            refuse(corpus, run, selection, load_parts, decision)
         if report := _try_to_move_latest(corpus, run, selection, decision):
             return report
     raise StoreError(f"{corpus.describe(POINTER)} keeps changing; try again")
@@ -95,7 +103,7 @@ def _try_to_move_latest(
 
 def _published(corpus: Repository, run: Run, selection: Selection, release: str, **verdict: Any) -> BuildReport:
     if run.approved:
-        corpus.delete([f"refused/{run.planned}.json"])
+        corpus.delete([refusal_path(run.planned)])
     if manifest := load_manifest(corpus, release):
         verdict |= {"previous": manifest.previous, "changes": manifest.changes}
     return build_report(corpus.name, run, selection, release, published=True, **verdict)

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import pyarrow as pa
-
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.formats.sql import database
-from prep_ops.formats.tables import write_stream
+from prep_ops.formats.tables import CHANGES, conform, write_stream
 from prep_ops.releases.contents import write_parts
-from prep_ops.releases.diff import diff_indexes
+from prep_ops.releases.diff import diff_releases
 from prep_ops.releases.model import Manifest, Part
 from prep_ops.steps.damage import refuse_damaged
 from prep_ops.steps.records import Selection
@@ -22,7 +20,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 
-def bare_manifest(run: Run, selection: Selection, **fields: Any) -> Manifest:
+def _bare_manifest(run: Run, selection: Selection, **fields: Any) -> Manifest:
     return Manifest(
         **run.build_inputs(),
         content_digest=selection.content_digest,
@@ -51,7 +49,7 @@ def checked_manifest(
     _require_present(corpus, blobs, rehashed=set(index) - set(previous.index_files if previous else ()))
     with scratch_folder() as scratch:
         table = corpus.put("tables", write_parts(scratch / "parts.arrow", parts))
-    return bare_manifest(
+    return _bare_manifest(
         run,
         selection,
         index=selection.index,
@@ -67,8 +65,8 @@ def with_changes(corpus: Repository, manifest: Manifest, previous: Manifest | No
     if not previous:
         return manifest.model_copy(update={"previous": None, "changes": {}, "added": None})
     with scratch_folder() as scratch, database(scratch) as db:
-        difference = diff_indexes(db, (corpus, previous.index_files), (corpus, manifest.index_files), scratch)
-        added = write_stream(scratch / "added.parquet", difference.new_positions(), pa.schema({"position": pa.int64()}))
+        difference = diff_releases(db, (corpus, previous), (corpus, manifest), scratch)
+        added = write_stream(scratch / "changes.parquet", (conform(b, CHANGES) for b in difference.changes()), CHANGES)
         changes = {"previous": previous.id, "changes": difference.counts(), "added": corpus.put("tables", added)}
     return manifest.model_copy(update=changes)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from prep_ops.formats.sql import Database
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.family import releases_that_children_name
-from prep_ops.releases.history import load_pointer, manifest_path, pointed_at
+from prep_ops.releases.faults import FAULTS, VERIFIED, fault_path
+from prep_ops.releases.history import load_pointer, manifest_path, pointed_at, refusal_path
 from prep_ops.releases.leases import BusyError
 from prep_ops.releases.model import Manifest
 from prep_ops.releases.readers import READERS, Opened, live_readers
@@ -74,7 +75,8 @@ class GarbageSurvey:
             *map(manifest_path, self.retired),
             *(f"{READERS}/{name}.json" for name in reader_names if name not in self._readers),
             *(run.path for run in all_runs if run.planned < self._accepted),
-            *(f"refused/{name}.json" for name in corpus.names("refused") if self._is_settled(name)),
+            *(refusal_path(name) for name in corpus.names("refused") if self._is_settled(name)),
+            *(fault_path(name) for name in corpus.names(FAULTS) if name != VERIFIED and self._is_settled(name)),
         ]
         # A pack that hides older lines goes after those that hold them.
         order = {pack.path: self.usage.of[pack.key].supersedes_at for pack in self.packs}
@@ -82,7 +84,8 @@ class GarbageSurvey:
         wanted = self._wanted_records(runs, records)
         staying = [pack for pack in self.packs if pack.path in wanted or pack.key in named]
         wanted |= wanted_by_curation(corpus, db, [*self.releases, *runs], records.values(), staying, scratch)
-        self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going)
+        refusals = [each for each in corpus.load_all(Manifest, "refused") if not self._is_settled(each.id)]
+        self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going, refusals)
 
     def _retained(self, manifests: list[Manifest], keep_last: int) -> list[Manifest]:
         kept = {*self._corpus.names("pins"), *[each.id for each in manifests if not each.is_trial][-keep_last:]}
@@ -104,8 +107,8 @@ class GarbageSurvey:
             raise BusyError(f"a reader has just opened {self._corpus.name}@{min(late).release}")
         self._seen_readers.update(names)
 
-    def _is_settled(self, refusal: str) -> bool:
-        return refusal < self._accepted and id_time(refusal) <= self._cutoff
+    def _is_settled(self, build: str) -> bool:
+        return build < self._accepted and id_time(build) <= self._cutoff
 
     def _held_packs(self, runs: list[Run]) -> set[str]:
         """Those of builds since the last accepted one, which are left just as they are."""

@@ -1,6 +1,7 @@
 """One repair, in the order that lets each step rely on the last: documents, packs, then all that can be made again."""
 
 from prep_ops.releases.family import children
+from prep_ops.releases.faults import forget_faults
 from prep_ops.releases.history import load_manifest, load_pointer, update_pointer
 from prep_ops.releases.leases import deleting
 from prep_ops.steps.damage import pack_files, spoilt_records
@@ -28,6 +29,7 @@ def repair(corpus: Repository) -> RepairReport:
         for name, borrower in borrowers.items():
             if name != corpus.name:
                 _mend(borrower, DamageSurvey(borrower), report)
+    forget_faults(corpus)
     return report
 
 
@@ -53,6 +55,7 @@ def _mend(corpus: Repository, first: DamageSurvey, report: RepairReport) -> None
             update_pointer(corpus, lambda _: {"is_damaged": False})
             obey_takedowns(corpus)
         keep_spares(corpus)
+        forget_faults(corpus)
 
 
 def _mend_files(corpus: Repository, survey: DamageSurvey, damaged: set[str], report: RepairReport) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import CheckError
 from prep_ops.releases.contents import Contents
+from prep_ops.releases.faults import VERIFIED, forget_faults, note_faults
 from prep_ops.releases.history import POINTER, manifest_path
 from prep_ops.releases.leases import Lease
 from prep_ops.releases.model import DateMark, Manifest, Part, Pin, Pointer, Tombstone
@@ -113,6 +114,11 @@ class DamageSurvey:
 
 def verify_corpus(corpus: Repository) -> list[str]:
     survey = DamageSurvey(corpus)
-    if survey.faults:
-        return list(survey.faults.values())
-    return [fault for manifest in survey.releases for fault in count_faults(Contents(corpus, manifest)).values()]
+    faults = list(survey.faults.values()) or [
+        fault for manifest in survey.releases for fault in count_faults(Contents(corpus, manifest)).values()
+    ]
+    if faults:
+        note_faults(corpus, VERIFIED, faults)
+    else:
+        forget_faults(corpus)
+    return faults

@@ -5,7 +5,7 @@ from pathlib import Path
 from prep_ops.formats.sql import Database, Relation, database
 from prep_ops.formats.tables import INDEX
 from prep_ops.releases.contents import Contents
-from prep_ops.releases.history import load_pointer, manifest_path
+from prep_ops.releases.history import load_pointer, manifest_path, refusal_path
 from prep_ops.releases.leases import deleting
 from prep_ops.releases.model import Manifest, Tombstone
 from prep_ops.releases.summary import EXAMPLE_REF_LENGTH
@@ -191,4 +191,4 @@ def _erase_examples(corpus: Repository, tombstone: Tombstone) -> None:
         if signals := summary.get("signals"):
             summary["signals"] = {name: spread for name, spread in signals.items() if "min" in spread}
         if summary != refusal.summary:
-            corpus.replace(f"refused/{refusal.id}.json", refusal.model_copy(update={"summary": summary}))
+            corpus.replace(refusal_path(refusal.id), refusal.model_copy(update={"summary": summary}))

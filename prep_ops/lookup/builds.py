@@ -1,0 +1,69 @@
+"""Opening a build, whether it became a release or was refused."""
+
+import logging
+import re
+
+from prep_ops.concurrency import thread_map
+from prep_ops.errors import InputError
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.history import load_manifest, open_corpus, refusal_path, resolve
+from prep_ops.releases.model import Manifest
+from prep_ops.steps.records import SelectRecord
+from prep_ops.store.repository import Repository
+
+log = logging.getLogger(__name__)
+
+
+def load_build(corpus: Repository, build: str) -> Manifest | None:
+    if not re.fullmatch(r"[\w-]+", build):
+        return None
+    if release := load_manifest(corpus, build):
+        return release
+    refusal = corpus.load(Manifest, refusal_path(build))
+    return refusal and _with_an_index(corpus, refusal)
+
+
+def _with_an_index(corpus: Repository, refusal: Manifest) -> Manifest:
+    """Format 1 did not name a refused build's index, but the build's selection may still be there."""
+    if refusal.index:
+        return refusal
+    selections = (record.facts for record in reversed(corpus.records(SelectRecord)))
+    same = (each for each in selections if (each.content_digest, each.rows) == (refusal.content_digest, refusal.rows))
+    return refusal.model_copy(update={"index": next((each.index for each in same), [])})
+
+
+def open_build(ref: str, store: str | None) -> Contents:
+    """Where a name or a date has no release, it means its last refused build."""
+    name, _, which = ref.partition("@")
+    corpus = open_corpus(name, store)
+    if manifest := load_build(corpus, which):
+        return Contents(corpus, manifest)
+    try:
+        if which != "refused":
+            return Contents(*resolve(ref, store))
+        missing = InputError(f"{name} has no refused build")
+    except InputError as error:
+        missing = error
+    refusals = filter(None, (load_build(corpus, each) for each in reversed(corpus.names("refused"))))
+    if not (refusal := next((each for each in refusals if which in ("", "refused", each.date)), None)):
+        raise missing
+    if which != "refused":
+        log.warning("%s has no release, so this is the refused build %s@%s", ref, name, refusal.id)
+    return Contents(corpus, refusal)
+
+
+def has_rows(contents: Contents) -> bool:
+    """A purge deletes the index of every refused build, since it may hold what is to be erased."""
+    corpus, manifest = contents.corpus, contents.manifest
+    if not manifest.failed_checks:
+        return True
+    files = [*manifest.index_files, *filter(None, [manifest.parts])]
+    return bool(manifest.index) and not any(thread_map(lambda blob: corpus.fault(blob, rehash=False), files))
+
+
+def require_rows(contents: Contents) -> Contents:
+    if not has_rows(contents):
+        raise InputError(
+            f"{contents.ref} was refused, and a clean-up has since deleted its rows; `report` still gives its counts"
+        )
+    return contents

@@ -1,0 +1,106 @@
+"""How a corpus is doing, and what it takes of its store."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from prep_ops.errors import CheckError, InputError, PrepOpsError
+from prep_ops.fetch.staging import SHARED
+from prep_ops.releases.faults import FAULTS, VERIFIED, noted_faults
+from prep_ops.releases.history import corpus_names, load_pointer, pointed_at, refusal_path
+from prep_ops.releases.model import Manifest, Pointer
+from prep_ops.store.base import Store
+from prep_ops.store.documents import id_age
+from prep_ops.store.repository import Repository
+
+# By the folder that holds them. All else is `other`.
+_KINDS = {"packs": "pictures", "lmdb": "lmdb", "shards": "shards", "tables": "tables", "inputs": "inputs"}
+
+
+class Health(NamedTuple):
+    latest: Manifest | None = None
+    is_held: bool = False
+    refused: str | None = None  # The last refused build, unless a later one has made up for it.
+    damage: list[str] = []
+    fault: str | None = None  # Why nothing is known.
+
+    @property
+    def state(self) -> str:
+        states = {"error": self.fault, "damaged": self.damage, "refused": self.refused, "held": self.is_held}
+        return next((name for name, applies in states.items() if applies), "ok" if self.latest else "no release")
+
+
+def health(corpus: Repository) -> Health:
+    """From a few small files. It knows of damage only where a build or `verify` has met it."""
+    try:
+        pointer = load_pointer(corpus)
+        latest = pointed_at(corpus, pointer) if pointer else None
+        refused = _open_refusal(corpus, pointer)
+        notes = [name for name in corpus.names(FAULTS) if name == VERIFIED or not pointer or name > pointer.planned]
+        damage = [line for name in notes[-2:] for line in noted_faults(corpus, name)]
+    except CheckError as error:
+        return Health(damage=[str(error)])
+    except PrepOpsError as error:
+        return Health(fault=str(error))
+    if pointer and pointer.is_damaged:
+        damage.append("a repair has set some of the latest release's files aside; the next build makes them again")
+    return Health(latest, bool(pointer and pointer.is_held), refused, damage)
+
+
+def _open_refusal(corpus: Repository, pointer: Pointer | None) -> str | None:
+    """A backfill moves no pointer, so its date's marks say whether it has been built since."""
+    for name in reversed(corpus.names("refused")):
+        if pointer and name <= pointer.planned:
+            break
+        refusal = corpus.load(Manifest, refusal_path(name))
+        if refusal and not refusal.is_trial and max(corpus.names(f"dates/{refusal.date}"), default="") < name:
+            return name
+    return None
+
+
+def _bytes_by_kind(corpus: Repository) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for entry in corpus.store.entries(corpus.name):
+        sizes[_KINDS.get(entry.key.split("/")[1], "other")] += entry.size
+    return {kind: sizes[kind] for kind in (*_KINDS.values(), "other")}
+
+
+def describe_store(store: Store, with_gc: bool) -> dict[str, Any]:
+    if (folder := store.path("")) and not folder.is_dir():
+        raise InputError(f"{store.url}: no such folder")
+    return {
+        "store": store.url,
+        "corpora": [_describe_corpus(Repository(store, name), with_gc) for name in corpus_names(store)],
+        "shared_bytes": sum(entry.size for entry in store.entries(SHARED)),
+    }
+
+
+def _describe_corpus(corpus: Repository, with_gc: bool) -> dict[str, Any]:
+    found, sizes = health(corpus), _bytes_by_kind(corpus)
+    latest = found.latest
+    frees, why_not = _gc_frees(corpus) if with_gc else (None, None)
+    return {
+        "name": corpus.name,
+        "state": found.state,
+        "release": latest and latest.id,
+        "date": latest and latest.date,
+        "age_seconds": latest and round(id_age(latest.id)),
+        "rows": latest.rows.kept if latest else 0,
+        "releases": len(corpus.names("releases")),
+        "held": found.is_held,
+        "refused_build": found.refused,
+        "parents": latest.lineage.parents if latest else [],
+        "bytes": sum(sizes.values()),
+        "bytes_by_kind": sizes,
+        "gc_would_free": frees,
+        "notes": list(dict.fromkeys(filter(None, [*found.damage, found.fault, why_not]))),
+    }
+
+
+def _gc_frees(corpus: Repository) -> tuple[int | None, str | None]:
+    from prep_ops.upkeep.gc.gc import collect_garbage
+
+    try:
+        report = collect_garbage(corpus, dry_run=True)
+    except PrepOpsError as error:
+        return None, str(error)
+    return (None, f"gc would wait: {report['yielded']}") if report["yielded"] else (report["bytes"], None)

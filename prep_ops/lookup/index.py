@@ -1,0 +1,68 @@
+"""A build's index as SQL, as it may be shown today."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from prep_ops.formats.sql import Database, Relation, among, database
+from prep_ops.formats.tables import INDEX
+from prep_ops.lookup.takedowns import as_it_may_be_shown, later_takedowns
+from prep_ops.releases.contents import Contents
+from prep_ops.releases.model import Manifest, Tombstone
+from prep_ops.releases.tombstones import load_tombstones
+from prep_ops.store.documents import Blob
+from prep_ops.store.scratch import scratch_folder
+
+Line = dict[str, Any]
+Fetch = Callable[[list[Blob]], list[str]]
+# The id of the row that a duplicate is a copy of.
+COPY_OF = "if(fate = 'duplicate', nullif(regexp_extract(detail, 'copy of row (\\w+)$', 1), ''), NULL)"
+IS_LEAK = "(fate = 'excluded' AND starts_with(detail, 'like '))"
+
+
+def segment_ranges(manifest: Manifest) -> list[range]:
+    """The positions in each segment of its index."""
+    ends = accumulate(segment.rows for segment in manifest.index)
+    return [range(end - segment.rows, end) for segment, end in zip(manifest.index, ends, strict=True)]
+
+
+class Index:
+    """`fetch` gives tables of the corpus as checked files on this machine."""
+
+    def __init__(
+        self,
+        contents: Contents,
+        db: Database,
+        scratch: Path,
+        fetch: Fetch | None = None,
+        barred: Tombstone | None = None,
+    ) -> None:
+        self.contents, self.manifest, self.db, self.scratch = contents, contents.manifest, db, scratch
+        self.fetch = fetch or (lambda blobs: contents.corpus.tables(blobs, scratch))
+        self.barred = barred or load_tombstones(contents.corpus, later_takedowns(contents))
+        self.ranges = segment_ranges(self.manifest)
+
+    def rows(self, segments: Iterable[int] | None = None) -> Relation:
+        """Of all segments, or of those with these numbers."""
+        files = self.manifest.index_files
+        paths = self.fetch(files if segments is None else [files[number] for number in segments])
+        has_signals = bool(self.manifest.signals and paths)
+        return as_it_may_be_shown(self.db, self.db.attach(paths, INDEX), self.barred, has_signals)
+
+    def lines(self, query: str) -> list[Line]:
+        return [line for batch in self.db.batches(query) for line in batch.to_pylist()]
+
+    def at(self, positions: list[int]) -> list[Line]:
+        """The whole lines, in the order asked for. Only their own segments are read."""
+        segments = [number for number, held in enumerate(self.ranges) if any(each in held for each in positions)]
+        found = self.lines(f"FROM {self.rows(segments)} WHERE {among('position', positions)}") if segments else []
+        by_position = {line["position"]: line for line in found}
+        return [by_position[each] for each in positions if each in by_position]
+
+
+@contextmanager
+def open_index(contents: Contents, fetch: Fetch | None = None, barred: Tombstone | None = None) -> Iterator[Index]:
+    with scratch_folder() as scratch, database(scratch) as db:
+        yield Index(contents, db, scratch, fetch, barred)
