@@ -33,7 +33,7 @@ test-frameworks: .venv/.dev
 	$(PYTEST) -m frameworks tests/frameworks
 
 # Needs chromium on PATH.
-test-browser: .venv/.dev
+test-browser: .venv/.dev .venv/fab/.ready
 	$(PYTEST) -m browser tests/browser
 
 # Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
@@ -83,6 +83,10 @@ bench: .venv/.dev
 
 .venv/.dev: .venv/.core requirements-dev.txt
 	$(PIP) -r requirements.txt -r requirements-dev.txt
+	@touch $@
+
+.venv/fab/.ready: tests/browser/requirements-fab.txt | .venv/.core
+	$(PIP) --no-deps --upgrade --target .venv/fab -r $<
 	@touch $@
 
 # A torch without torchvision, which other environments borrow.

@@ -21,6 +21,7 @@ CASES = {
     "union": "scale:union",
     "million": "scale:tiny_images",
     "open": "scale:opening",
+    "browser": "browser:pages",
     "copies": "copies:found",
     "copies-cost": "copies:cost",
     "copies-search": "search:search",

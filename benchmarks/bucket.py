@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import uvloop
 
@@ -28,8 +28,15 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def _listing(bucket: Path, prefix: str) -> bytes:
+    files = sorted(path for path in (bucket / prefix).rglob("*") if path.is_file()) if ".." not in prefix else []
+    entry = "<Contents><Key>{}</Key><Size>{}</Size><ETag>0</ETag></Contents>"
+    entries = "".join(entry.format(path.relative_to(bucket), path.stat().st_size) for path in files)
+    return f"<ListBucketResult>{entries}</ListBucketResult>".encode()
+
+
 class _Connection(asyncio.Protocol):
-    """It serves GET and HEAD. A write, which only a reader's lease makes, is accepted and forgotten."""
+    """It serves GET, HEAD and the listing of a folder. A write, which only a reader's lease makes, is accepted and forgotten."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._received, self._has_continued = root, b"", False
@@ -52,7 +59,9 @@ class _Connection(asyncio.Protocol):
         method, target, _ = head.split(" ", 2)
         path = self._root / unquote(target.partition("?")[0]).lstrip("/")
         status, headers, body = b"200 OK", _HEADERS, memoryview(b"")
-        if method in ("GET", "HEAD") and (".." in path.parts or not path.is_file()):
+        if "list-type" in (query := dict(parse_qsl(target.partition("?")[2]))):
+            body = memoryview(_listing(path, query.get("prefix", "")))
+        elif method in ("GET", "HEAD") and (".." in path.parts or not path.is_file()):
             status, body = b"404 Not Found", memoryview(_ABSENT)
         elif method in ("GET", "HEAD"):
             body = _mapped(path)

@@ -22,7 +22,7 @@ print(time.perf_counter() - start)
 """
 
 
-def _write_list(path: Path, numbers: range) -> None:
+def write_list(path: Path, numbers: range) -> None:
     with path.open("w") as file:
         file.write("url\tcaption\n")
         file.writelines(
@@ -41,7 +41,7 @@ def plan_and_select(bench: Bench) -> Figures:
     seconds = []
     for rows in (bench.count(1_240_000), bench.count(12_400_000)):
         bench.empty("store")
-        _write_list(bench.folder / "list.tsv", range(rows))
+        write_list(bench.folder / "list.tsv", range(rows))
         first = timed([*step, "plan"])
         timed([*step, "invent"])
         with (bench.folder / "list.tsv").open("r+b") as edited:
@@ -60,7 +60,7 @@ def union(bench: Bench) -> Figures:
     """A whole build of the union of two parents, against the select steps of those parents."""
     rows, names, selects = bench.count(1_000_000), ["first", "second"], list[float]()
     for at, name in enumerate(names):
-        _write_list(bench.folder / f"{name}.tsv", range(at * rows, (at + 1) * rows))
+        write_list(bench.folder / f"{name}.tsv", range(at * rows, (at + 1) * rows))
         spec = bench.spec(name=name, source={"kind": "urls", "path": f"{name}.tsv"}, lmdb=None, shards=None)
         step = [sys.executable, "-m", "benchmarks.ledgers", spec]
         timed([*step, "plan"])

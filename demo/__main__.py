@@ -22,9 +22,11 @@ _SQLITE_ADVICE = (
 
 
 def _settings(corpora: Path) -> dict[str, str]:
+    theirs = filter(None, os.environ.get("PREP_OPS_CORPORA", "").split(os.pathsep))
+    folders = dict.fromkeys([str(corpora), str(ROOT / "dags/corpora"), *map(os.path.abspath, theirs)])
     return {
         "PREP_OPS_STORE": str(STORE),
-        "PREP_OPS_CORPORA": os.pathsep.join((str(corpora), str(ROOT / "dags/corpora"))),
+        "PREP_OPS_CORPORA": os.pathsep.join(folders),
     }
 
 

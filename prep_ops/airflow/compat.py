@@ -126,10 +126,12 @@ class TriggerMemory:
             await self._state.aset(self._KEY, text)
 
 
-_LOGIN_PAGE = """<!doctype html><meta charset="utf-8"><title>prep-ops</title><p>Log in to Airflow to see this page.</p>
+_LOGIN_PAGE = """<!doctype html><meta charset="utf-8"><title>prep-ops</title>
+<p><a target="_top">Log in to Airflow</a> to see this page.</p>
 <script>
 const token = localStorage.getItem("token"), secure = location.protocol === "https:" ? "; secure" : "";
 const path = location.pathname.match(/^.*?\\/prep-ops\\//)[0];
+document.querySelector("a").href = `${path}../`;
 if (token) document.cookie = `prep_ops_token=${token}; path=${path}; max-age=600; samesite=strict${secure}`;
 if (token && document.cookie.includes("prep_ops_token=")) location.reload();
 </script>"""

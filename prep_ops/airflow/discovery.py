@@ -1,18 +1,50 @@
 """Finding the specs of a deployment."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from prep_ops.airflow.compat import conf
 from prep_ops.errors import InputError
+from prep_ops.spec.base import NAME_PATTERN
 from prep_ops.spec.loading import load_spec
 from prep_ops.spec.model import Spec
+
+
+class BrokenSpec(NamedTuple):
+    """What can still be told of its corpus."""
+
+    name: str
+    store: str | None
+    aws_conn_id: str | None
+    fault: str
 
 
 class Discovered(NamedTuple):
     specs: dict[Path, Spec]
     faults: list[str]
+    broken: list[BrokenSpec]
+
+
+def _broken(path: Path, fault: str) -> BrokenSpec:
+    """Each key is read from its own line, since the file may not even be YAML."""
+    try:
+        text = path.read_text("utf-8-sig", "replace")
+    except OSError:
+        text = ""
+
+    def value(pattern: str) -> str | None:
+        found = re.search(
+            rf"""{pattern}["']?: *(?:"([^"\n]+)"|'([^'\n]+)'|([^\s#,}}][^#,}}\n]*))""", text, re.MULTILINE
+        )
+        return found[found.lastindex or 0].strip() if found else None
+
+    name, store = value("^name") or path.stem, value("^store")
+    if store and "://" not in store:
+        store = os.path.normpath(path.parent / os.path.expanduser(store))
+    name = name if re.fullmatch(NAME_PATTERN, name) else "spec_" + re.sub(r"[^A-Za-z0-9_.-]", "_", path.stem)[:90]
+    return BrokenSpec(name, store, value(r"^[^#\n]*aws_conn_id"), fault)
 
 
 def discover(default_folder: str | os.PathLike[str] | None = None) -> Discovered:
@@ -22,7 +54,7 @@ def discover(default_folder: str | os.PathLike[str] | None = None) -> Discovered
     )
     specs: dict[Path, Spec] = {}
     owners: dict[str, Path] = {}
-    faults = []
+    faults, broken = [], []
     for folder in map(Path, filter(None, os.fspath(chosen).split(os.pathsep))):
         if not folder.is_dir():
             faults.append(f"{folder}: no such folder of specs")
@@ -31,9 +63,10 @@ def discover(default_folder: str | os.PathLike[str] | None = None) -> Discovered
                 spec = load_spec(path)
             except InputError as error:
                 faults.append(str(error))
+                broken.append(_broken(path, str(error)))
                 continue
             if owners.setdefault(spec.name, path) == path:
                 specs[path] = spec
             else:
                 faults.append(f"{path}: name: {spec.name!r} is already the name of {owners[spec.name]}")
-    return Discovered(specs, faults)
+    return Discovered(specs, faults, broken)

@@ -78,7 +78,7 @@ def corpus_dags(folder: str | os.PathLike[str] | None = None) -> dict[str, DAG]:
 
 
 def dags_and_faults(folder: str | os.PathLike[str] | None) -> tuple[dict[str, DAG], list[str]]:
-    specs, faults = discover(folder)
+    specs, faults, _ = discover(folder)
     dags = {}
     for path, spec in specs.items():
         try:

@@ -216,7 +216,8 @@ class PublishReleaseOperator(StepOperator):
         approval = context["ti"].xcom_pull(self._approved_by) if self._approved_by else None
         self._result = result = self._do(context, approval=approval)
         report = result["report"]
-        self._link_to({"corpus": report["name"], "id": report["release"]})
+        if report["published"]:  # Else the run's own page says which release stands.
+            self._link_to({"corpus": report["name"], "id": report["release"]})
         self._log_report(report)
         facts = {name: report[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
         self._push(context, "release", facts | {name: report[name] for name in ("published", "moved_latest", "trial")})

@@ -18,6 +18,7 @@ def _browser() -> Any:
     from fastapi import HTTPException, Request
 
     from prep_ops.browser.app import create_app
+    from prep_ops.browser.waiting import Promptly
 
     def may_read(request: Any, user: Any, name: str) -> bool:
         try:
@@ -26,30 +27,34 @@ def _browser() -> Any:
             return False
         return True
 
-    return with_login_for_pages(create_app(_corpora, get_user, may_read))
+    return with_login_for_pages(create_app(functools.partial(_corpora, Promptly()), get_user, may_read))
 
 
-def _corpora() -> dict[str, Any]:
-    """How to open the store of each corpus that has a spec or a DAG, or is in the default store."""
+def _corpora(promptly: Any) -> dict[str, Any]:
+    """Where each corpus is that has a spec, even a broken one, or a DAG, or is in the default store."""
     from prep_ops.airflow.connections import aws_connection
     from prep_ops.airflow.discovery import discover
+    from prep_ops.browser.shelf import Place
     from prep_ops.errors import PrepOpsError
     from prep_ops.releases.history import corpus_names
     from prep_ops.store.base import Store
     from prep_ops.store.opening import open_store
 
-    def store(location: str | None, conn_id: str | None = None) -> Store:
+    def store(location: str | None = None, conn_id: str | None = None) -> Store:
         location = location or os.environ.get("PREP_OPS_STORE", "")
         return open_store(location, aws_connection(conn_id) if location.startswith("s3://") else None)
 
     try:
-        corpora = dict.fromkeys(corpus_names(store(None)), functools.partial(store, None))
+        corpora = dict.fromkeys(promptly("names", lambda: corpus_names(store())), Place(store))
     except PrepOpsError:  # Each corpus that relies on this store shows the fault in its own row.
         corpora = {}
-    places = {spec.name: (spec.store, spec.airflow.aws_conn_id) for spec in discover().specs.values()}
+    found = discover()
+    places = {spec.name: (spec.store, spec.airflow.aws_conn_id) for spec in found.specs.values()}
     for name, plan in stored_plan_tasks(but_for=set(places)).items():
         places[name] = getattr(plan, "store", None), getattr(plan, "aws_conn_id", None)
-    return corpora | {name: functools.partial(store, *place) for name, place in places.items()}
+    faults = {each.name: each.fault for each in found.broken}
+    places = {each.name: (each.store, each.aws_conn_id) for each in found.broken} | places
+    return corpora | {name: Place(functools.partial(store, *at), faults.get(name)) for name, at in places.items()}
 
 
 class _LazyBrowser:

@@ -1,184 +1,146 @@
 """The browser's routes. Whoever mounts it says who the user is, and which corpora they may read."""
 
-import re
+import asyncio
+import functools
 import threading
 from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from anyio import CapacityLimiter, to_thread
 from cachetools import TTLCache, cached
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
 
-from prep_ops.browser import gallery, pages
-from prep_ops.concurrency import thread_map
-from prep_ops.errors import InputError, PrepOpsError
-from prep_ops.releases.contents import Contents
-from prep_ops.releases.history import load_manifest
-from prep_ops.releases.model import Manifest
-from prep_ops.steps.validate.validate import last_draft
-from prep_ops.store.base import Store
+from prep_ops.browser import views
+from prep_ops.browser.pictures import Shown, placeholder
+from prep_ops.browser.query import Query
+from prep_ops.browser.rendering import CONTENT_POLICY, render
+from prep_ops.browser.shelf import Place, Shelf
+from prep_ops.concurrency import in_background, thread_map
+from prep_ops.errors import CheckError, InputError, PrepOpsError, disk_errors_explained
+from prep_ops.lookup.corpora import Health
 from prep_ops.store.repository import Repository
 
-Corpora = Callable[[], dict[str, Callable[[], Store]]]
+Corpora = Callable[[], dict[str, Place]]
 MayRead = Callable[[Request, Any, str], bool]
 
-_THREADS = 4
+_PAGE_SECONDS = 60
 _HEADERS = {
-    "Content-Security-Policy": f"{pages.CONTENT_POLICY}; frame-ancestors 'self'",
+    "Content-Security-Policy": f"{CONTENT_POLICY}; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "private, no-cache",
+    "Cache-Control": "private, no-store",  # Nothing may outlast a takedown or a logout.
+}
+_BUILD = "/corpora/{name}/builds/{build}"
+_PICTURES: dict[str, Callable[..., Shown]] = {
+    f"{_BUILD}/pictures/{{position}}": views.picture,
+    f"{_BUILD}/leaks/{{position}}": views.benchmark_picture,
+}
+_PAGES: dict[str, Callable[..., Response]] = {
+    "/corpora/{name}": views.corpus,
+    _BUILD: views.release,
+    f"{_BUILD}/gallery": views.gallery,
+    f"{_BUILD}/copies": views.copies,
+    f"{_BUILD}/leaks": views.leaks,
+    f"{_BUILD}/threshold": views.threshold,
+    f"{_BUILD}/rows/{{position}}": views.row,
 }
 
 
-def _size(word: str) -> int | str | None:
-    return int(word) if word.isdecimal() and len(word) < 6 else word or None
+def _root(request: Request) -> str:
+    return str(request.scope.get("root_path", ""))
+
+
+def _fault(request: Request, status: int, message: str) -> Response:
+    return HTMLResponse(render("fault", _root(request), fault=message), status, _HEADERS)
 
 
 class _Browser:
-    """Everything here blocks, and runs in the browser's own few threads."""
-
     def __init__(self, corpora: Corpora, may_read: MayRead) -> None:
         self._corpora = cached(TTLCache(1, ttl=5), lock=threading.Lock())(corpora)
         self._may_read = may_read
-        self._release = cached(TTLCache(16, ttl=30), lock=threading.Lock())(self._open_release)
+        self._shelves: TTLCache[tuple[str, str], Shelf] = TTLCache(1_000, ttl=1_800)
+        self._lock = threading.Lock()
 
-    def require_access(self, request: Request, user: Any, name: str) -> None:
-        if not self._may_read(request, user, name):
-            raise HTTPException(403, f"You may not read the DAG corpus_{name}.")
+    def _shelf(self, name: str, place: Place) -> Shelf:
+        store = place.open_store()
+        with self._lock:
+            return self._shelves.setdefault((store.url, name), Shelf(Repository(store, name)))
 
-    def _corpus(self, name: str) -> Repository:
-        if not (open_store := self._corpora().get(name)):
-            raise InputError(f"There is no corpus named {name}.")
-        return Repository(open_store(), name)
+    def all_corpora(self, request: Request, user: Any) -> Response:
+        places = self._corpora()
 
-    def _open_release(self, name: str, build: str) -> Contents:
-        corpus = self._corpus(name)
-        if not re.fullmatch(r"[\w-]+", build) or not (
-            manifest := load_manifest(corpus, build) or last_draft(corpus, build)
-        ):
-            raise InputError(f"{name} has no release {build}.")
-        return Contents(corpus, manifest)
-
-    def corpora(self, request: Request, root: str, user: Any) -> Response:
-        def state(name: str) -> dict[str, Any]:
+        def row(name: str) -> tuple[str, Health, str | None]:
             try:
-                return {"name": name, "fault": None, **pages.corpus_state(self._corpus(name))}
+                return name, self._shelf(name, places[name]).health(), places[name].spec_fault
             except PrepOpsError as error:
-                return {"name": name, "fault": str(error), "latest": None, "is_held": False, "refused": None}
+                return name, Health(fault=str(error)), places[name].spec_fault
 
-        names = [name for name in sorted(self._corpora()) if self._may_read(request, user, name)]
-        rows = sorted(thread_map(state, names), key=lambda row: not (row["latest"] or row["refused"]))
-        return HTMLResponse(pages.render("corpora", root, corpora=rows))
-
-    def corpus(self, root: str, name: str) -> Response:
-        return HTMLResponse(pages.corpus_page(self._corpus(name), root))
-
-    def build(self, root: str, name: str, build: str) -> Response:
-        corpus = self._corpus(name)
-        if not re.fullmatch(r"[\w-]+", build):
-            raise InputError(f"{name} has no build {build}.")
-        if manifest := load_manifest(corpus, build) or corpus.load(Manifest, f"refused/{build}.json"):
-            has_gallery = not manifest.failed_checks or bool(last_draft(corpus, build))
-            return HTMLResponse(pages.release_page(Contents(corpus, manifest), root, has_gallery))
-        return RedirectResponse(f"{root}/corpora/{name}")  # The build changed nothing, is unfinished or was retired.
-
-    def gallery(self, root: str, name: str, build: str, size: str, query: gallery.Query) -> Response:
-        contents = self._release(name, build)
-        if query.split:
-            contents.require_split(query.split)
-        if chosen := _size(size):
-            contents.require_size(chosen)
-        page = gallery.find_page(contents, query)
-
-        def link(start: int | None, backwards: bool) -> str | None:
-            filters = {
-                "split": query.split,
-                "size": size,
-                "q": query.words,
-                "added": query.only_added,
-                "back": backwards,
-            }
-            return (
-                None if start is None else "?" + urlencode({k: v for k, v in filters.items() if v} | {"start": start})
-            )
-
-        earlier, later = (
-            (page.resume_at, query.start + 1)
-            if query.backwards
-            else (query.start - 1 if query.start > 0 else None, page.resume_at)
+        names = [name for name in sorted(places) if self._may_read(request, user, name)]
+        rows = sorted(
+            thread_map(row, names, len(names) or 1), key=lambda row: row[1].state == "no release" and not row[2]
         )
-        values = {"page": page, "query": query, "size": size, "sizes": contents.sizes, "build": contents.manifest}
-        return HTMLResponse(
-            pages.render("gallery", root, name=name, earlier=link(earlier, True), later=link(later, False), **values)
-        )
+        return HTMLResponse(render("corpora", _root(request), corpora=rows))
 
-    def picture(self, root: str, name: str, build: str, position: int, size: str) -> Response:
-        data, media_type = gallery.picture(self._release(name, build), position, _size(size))
-        return Response(data, media_type=media_type, headers={"Cache-Control": "private, max-age=300"})
+    def visit(self, view: Callable[..., Response | Shown], request: Request, user: Any) -> Response:
+        arguments = dict(request.path_params)
+        if not self._may_read(request, user, name := arguments.pop("name")):
+            return _fault(request, 403, f"You may not read the DAG corpus_{name}.")
+        try:
+            query = Query.model_validate({key: value for key, value in request.query_params.items() if value})
+        except ValidationError as error:
+            return _fault(request, 400, "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors()))
+        try:
+            if "position" in arguments:
+                arguments["position"] = _position(arguments["position"])
+            if not (place := self._corpora().get(name)):
+                raise InputError(f"There is no corpus named {name}.")
+            may_read = functools.partial(self._may_read, request, user)
+            with disk_errors_explained():
+                visit = views.Visit(_root(request), self._shelf(name, place), place.spec_fault, query, may_read)
+                answer, status = view(visit, **arguments), 200
+        except PrepOpsError as error:
+            status = 404 if isinstance(error, InputError) else 502
+            if view not in _PICTURES.values():
+                return _fault(request, status, str(error))
+            answer = placeholder("The stored picture is damaged." if isinstance(error, CheckError) else str(error))
+        return Response(answer.data, status, media_type=answer.media_type) if isinstance(answer, Shown) else answer
+
+
+def _position(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise InputError(f"{text!r} is not the number of a row")
+    return int(text)
+
+
+async def _refused(request: Request, error: Any) -> Response:
+    """A person who is not logged in is sent to Airflow's login, and from there back. A program gets the status."""
+    if error.status_code in (401, 403) and "text/html" in request.headers.get("Accept", ""):
+        here = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+        login = f"{_root(request).rpartition('/')[0]}/api/v2/auth/login?{urlencode({'next': here})}"
+        return RedirectResponse(login, 303, _HEADERS)
+    return _fault(request, error.status_code, "There is no such page." if error.status_code == 404 else error.detail)
 
 
 def create_app(corpora: Corpora, current_user: Callable[..., Any], may_read: MayRead) -> FastAPI:
     """`current_user` is a dependency that refuses anonymous requests."""
-    app = FastAPI(openapi_url=None, dependencies=[Depends(current_user)])
+    app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _refused})
     browser = _Browser(corpora, may_read)
-    # Threads of our own: a slow store must not use up those that Airflow's routes run in.
-    limiter = CapacityLimiter(_THREADS)
 
-    async def answer(request: Request, user: Annotated[Any, Depends(current_user)]) -> Callable[..., Any]:
-        root = request.scope.get("root_path", "")
-
-        def respond(view: Callable[..., Response], *arguments: Any) -> Response:
+    def route(path: str, respond: Callable[[Request, Any], Response]) -> None:
+        @app.get(path)
+        async def answer(request: Request, user: Annotated[Any, Depends(current_user)]) -> Response:
+            # A thread of our own: a slow store must not use up those that Airflow's routes run in.
+            reply = asyncio.wrap_future(in_background(lambda: respond(request, user)))
             try:
-                if "name" not in request.path_params:
-                    return view(request, root, user)
-                browser.require_access(request, user, request.path_params["name"])
-                return view(root, *arguments)
-            except PrepOpsError as error:
-                return HTMLResponse(
-                    pages.render("fault", root, fault=str(error)), 404 if isinstance(error, InputError) else 502
-                )
-
-        async def in_thread(*call: Any) -> Response:
-            response = await to_thread.run_sync(respond, *call, limiter=limiter)
-            for header, value in _HEADERS.items():
-                response.headers.setdefault(header, value)
+                response = await asyncio.wait_for(reply, _PAGE_SECONDS)
+            except TimeoutError:
+                return _fault(request, 504, "The store is too slow to answer. What it has sent is kept; try again.")
+            response.headers.update(_HEADERS)
             return response
 
-        return in_thread
-
-    Answer = Annotated[Any, Depends(answer)]
-
-    @app.get("/")
-    async def all_corpora(answer: Answer) -> Response:
-        return await answer(browser.corpora)
-
-    @app.get("/corpora/{name}")
-    async def one_corpus(answer: Answer, name: str) -> Response:
-        return await answer(browser.corpus, name)
-
-    @app.get("/corpora/{name}/builds/{build}")
-    async def one_build(answer: Answer, name: str, build: str) -> Response:
-        return await answer(browser.build, name, build)
-
-    @app.get("/corpora/{name}/builds/{build}/gallery")
-    async def pictures(
-        answer: Answer,
-        name: str,
-        build: str,
-        split: str = "",
-        size: str = "",
-        q: str = "",
-        added: bool = False,
-        start: int = 0,
-        back: bool = False,
-    ) -> Response:
-        query = gallery.Query(split or None, q, added, min(max(start, 0), 2**62), back)
-        return await answer(browser.gallery, name, build, size, query)
-
-    @app.get("/corpora/{name}/builds/{build}/pictures/{position}")
-    async def one_picture(answer: Answer, name: str, build: str, position: int, size: str = "") -> Response:
-        return await answer(browser.picture, name, build, position, size)
-
+    route("/", browser.all_corpora)
+    for path, view in (_PAGES | _PICTURES).items():
+        route(path, functools.partial(browser.visit, view))
     return app

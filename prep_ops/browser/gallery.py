@@ -1,135 +1,122 @@
-"""Finding a page of kept rows, and reading their pictures by range."""
+"""Finding one page of cards. A card is a picture, with those of its rows that were asked for."""
 
-import functools
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from itertools import accumulate
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from cachetools import LRUCache
 
-from prep_ops.errors import InputError
-from prep_ops.formats.tables import ROW_GROUP, read_table, without_passwords_in
-from prep_ops.imaging.pipeline import process
-from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
-from prep_ops.imaging.signatures import extension_of
-from prep_ops.releases.contents import Contents, IndexLine
-from prep_ops.store.documents import Blob
+from prep_ops.browser.measures import measure_named
+from prep_ops.browser.query import Query
+from prep_ops.browser.tables import Stretch, stretch_from
+from prep_ops.formats.sql import Relation, among
+from prep_ops.formats.tables import CHANGES
+from prep_ops.lookup.index import Index, Line
+from prep_ops.lookup.takedowns import is_empty
 
-PAGE_ROWS = 24
-_SEARCH_SECONDS = 2.0
-_THUMBNAIL = ResizeSettings((256,), quality=85, shape="keep_ratio", upscale=False)
-_MEDIA_TYPES = {"jpg": "image/jpeg", "png": "image/png", "webp": "image/webp"}
-_SHOWN = ("position", "id", "ref", "split", "text", "label", "width", "height")
-_STORED = ("part", "slot", "offset", "length", "sha256", "converted_sha256")
-
-_tables: LRUCache[object, pa.Table] = LRUCache(200 * 2**20, getsizeof=lambda table: min(table.nbytes + 1, 2**27))
-_lock = threading.Lock()
+PAGE_CARDS = 24
+_CAPTIONS_ON_A_CARD = 5
+PICTURE = "hash(ref, crop, split, fate, if(ref = '', position, 0))"
 
 
-class Query(NamedTuple):
-    split: str | None = None
-    words: str = ""
-    only_added: bool = False
-    start: int = 0  # A position in the source.
-    backwards: bool = False
+class Card(NamedTuple):
+    lines: list[Line]
+    rows: int = 1  # It may have more than `lines`.
+    change: str | None = None
+    value: object = None  # Of the measure that the page is about.
 
 
 class Page(NamedTuple):
-    lines: list[IndexLine]
-    resume_at: int | None  # Where the next page in the same direction starts.
-    is_cut_short: bool = False
+    cards: list[Card]
+    number: int
+    pages: int
+    rows: int
+    pictures: int
+    stretch: Stretch | None = None  # None: all rows were counted.
 
 
-def _remembered(key: object, read: Callable[[], pa.Table]) -> pa.Table:
-    with _lock:
-        table = _tables.get(key)
-    if table is None:
-        table = read()
-        with _lock:
-            _tables[key] = table
-    return table
+def page_count(items: int, size: int) -> int:
+    return max(1, -(-items // size))
 
 
-def _read_group(contents: Contents, blob: Blob, group: int, columns: tuple[str, ...]) -> pa.Table:
-    with pq.ParquetFile(contents.corpus.checked(blob)) as file:
-        return without_passwords_in(file.read_row_group(group, list(columns), use_threads=False))
+def cards_of(index: Index, matches: Relation, ending: str) -> list[Card]:
+    """`matches` has each row's `position`, `picture`, `change` and `value`. `ending` orders and limits the cards."""
+    db = index.db
+    chosen = db.column(f"SELECT picture FROM {matches} GROUP BY picture {ending}")
+    members = defaultdict(list)
+    for picture, *member in db.rows(
+        f"""SELECT picture, position, count(*) OVER same, change, value FROM {matches} WHERE {among("picture", chosen)}
+            WINDOW same AS (PARTITION BY picture)
+            QUALIFY row_number() OVER (same ORDER BY position) <= {_CAPTIONS_ON_A_CARD} ORDER BY position"""
+    ):
+        members[picture].append(member)
+    lines = {line["position"]: line for line in index.at([each[0] for some in members.values() for each in some])}
+    return [Card([lines[each[0]] for each in members[picture]], *members[picture][0][1:]) for picture in chosen]
 
 
-def _group(contents: Contents, blob: Blob, group: int, columns: tuple[str, ...]) -> pa.Table:
-    return _remembered((blob.sha256, group, columns), functools.partial(_read_group, contents, blob, group, columns))
-
-
-def _groups(contents: Contents, split: str | None = None) -> Iterator[tuple[range, Blob, int]]:
-    """The positions in each row group of the index that may hold kept rows."""
-    start = 0
-    for segment in contents.manifest.index:
-        if split in segment.splits if split else segment.splits:
-            for group, first in enumerate(range(start, start + segment.rows, ROW_GROUP)):
-                yield range(first, min(first + ROW_GROUP, start + segment.rows)), segment.file, group
-        start += segment.rows
-
-
-def _added(contents: Contents) -> pa.ChunkedArray | None:
+def changes_of(index: Index) -> Relation | None:
     """None for a first release, where everything is new."""
-    if not (blob := contents.manifest.added):
+    if not index.manifest.added:
         return None
-    return _remembered(blob.sha256, lambda: read_table(contents.corpus.checked(blob)))["position"]
+    table = index.db.attach(paths := index.fetch([index.manifest.added]), CHANGES)
+    has_kinds = "change" in pq.read_schema(paths[0]).names  # Format 1 has not.
+    return table if has_kinds else index.db.view(f"SELECT position, 'added or changed' AS change FROM {table}")
 
 
-def find_page(contents: Contents, query: Query) -> Page:
-    """A search stops after a moment with what it has, and says where to go on."""
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    step = -1 if query.backwards else 1
-    added = _added(contents) if query.only_added else None
-    ahead = pc.field("position") <= query.start if query.backwards else pc.field("position") >= query.start
-    wanted = ahead & (pc.field("split") == query.split if query.split else pc.field("split").is_valid())
-    for word in query.words.split()[:10]:
-        wanted &= pc.match_substring(pc.field("text"), word, ignore_case=True)
-    lines: list[IndexLine] = []
-    has_looked = False
-    for positions, blob, group in list(_groups(contents, query.split))[::step]:
-        if (positions[0] > query.start) if query.backwards else (positions[-1] < query.start):
-            continue
-        if has_looked and time.monotonic() > deadline:
-            return Page(lines[::step], positions[::step][0], is_cut_short=True)
-        here = wanted
-        if added is not None:
-            inside = added.filter(pc.and_(pc.greater_equal(added, positions[0]), pc.less_equal(added, positions[-1])))
-            if not len(inside):
-                continue
-            here &= pc.field("position").isin(inside.combine_chunks())
-        found, has_looked = _group(contents, blob, group, _SHOWN).filter(here), True
-        room = PAGE_ROWS + 1 - len(lines)
-        lines += found.slice(max(0, len(found) - room) if query.backwards else 0, room).to_pylist()[::step]
-        if len(lines) > PAGE_ROWS:
-            return Page(lines[:PAGE_ROWS][::step], lines[PAGE_ROWS]["position"])
-    return Page(lines[::step], None)
+def find_page(index: Index, query: Query, changes: Relation | None) -> Page:
+    """For removed rows, `index` is of the release before, and `changes` of the one after it."""
+    manifest, db = index.manifest, index.db
+    if query.split:
+        index.contents.require_split(query.split)
+    is_removal = query.change == "removed"
+    marks = f"(SELECT position, change FROM {changes} WHERE (change = 'removed') = {is_removal})" if changes else None
+    if page := _plain_page(index, query, marks):
+        return page
+    stretch = stretch_from(index, min(max(query.start, 0), manifest.rows.source - query.back), query.back)
+    shown = measure_named(manifest, name) if (name := query.sort.removeprefix("-") or query.by) else None
+    matches = _matches(index, stretch.rows, marks, shown.sql if shown else "NULL", _condition(index, query, marks))
+    ((rows, pictures),) = db.rows(f"SELECT count(*), count(DISTINCT picture) FROM {matches}")
+    number = min(query.page, pages := page_count(pictures, PAGE_CARDS))
+    order = "min(position) DESC" if query.back else "min(position)"
+    if query.sort:
+        order = f"{'max(value) DESC' if query.sort.startswith('-') else 'min(value)'} NULLS LAST, {order}"
+    cards = cards_of(index, matches, f"ORDER BY {order} LIMIT {PAGE_CARDS} OFFSET {(number - 1) * PAGE_CARDS}")
+    return Page(cards[:: -1 if query.back else 1], number, pages, rows, pictures, stretch)
 
 
-def picture(contents: Contents, position: int, size: int | str | None) -> tuple[bytes, str]:
-    """A kept row's picture and its media type. Without a size, a thumbnail of the original."""
-    found = next(
-        ((positions, blob, group) for positions, blob, group in _groups(contents) if position in positions), None
+def _matches(index: Index, rows: Relation, marks: str | None, value: str, condition: str) -> Relation:
+    marked = (
+        f"{rows} LEFT JOIN {marks} USING (position)" if marks else f"(SELECT *, NULL::VARCHAR AS change FROM {rows})"
     )
-    line = found and _group(contents, *found[1:], _STORED).slice(position - found[0][0], 1).to_pylist()[0]
-    if not line or line["part"] is None:
-        raise InputError(f"{contents.ref} has no picture at row {position}")
-    settings = _THUMBNAIL
-    if size is not None:
-        contents.require_size(size)
-        settings = (contents.manifest.outputs.resizing or settings)._replace(sizes=(size,))
-    if size is not None and ("offsets" in contents.part(line["part"]).files or not contents.corpus.is_remote):
-        data = contents.image_by_range(line, size)
-    else:  # An LMDB of format 1 cannot be read by range, so on S3 the same resize is made again from the original.
-        recipe = Recipe(
-            DecodeSettings(max_pixels=contents.manifest.outputs.decoding.max_pixels), settings, convert=False
-        )
-        (result,) = process(contents.image_by_range(line), (None,), recipe)
-        if result.reason:
-            raise InputError(f"row {position} cannot be shown: {result.detail}")
-        data = result.resized[0]
-    return data, _MEDIA_TYPES[extension_of(data)]
+    return index.db.table(
+        f"SELECT position, hash({PICTURE}, change) AS picture, change, {value} AS value FROM {marked} WHERE {condition}"
+    )
+
+
+def _condition(index: Index, query: Query, marks: str | None) -> str:
+    if query.change == "removed":  # Also those that were taken down since.
+        return f"change NOTNULL AND {query.model_copy(update={'fate': 'all'}).condition(index.manifest)}"
+    condition = query.condition(index.manifest)
+    if marks and (query.change or query.added):
+        return f"{condition} AND contains(change, '{query.change}')"
+    return "false" if query.change == "changed" else condition
+
+
+def _plain_page(index: Index, query: Query, marks: str | None) -> Page | None:
+    """Where each kept row is a picture of its own, the manifest says which segments a page is in."""
+    manifest = index.manifest
+    if not query.is_plain or not is_empty(index.barred) or any(c.rows != c.pictures for c in manifest.splits.values()):
+        return None
+    held = [
+        sum(counts.rows for name, counts in segment.splits.items() if query.split in ("", name))
+        for segment in manifest.index
+    ]
+    number = min(query.page, pages := page_count(total := sum(held), PAGE_CARDS))
+    first, ends = (number - 1) * PAGE_CARDS, list(accumulate(held))
+    numbers = [at for at, end in enumerate(ends) if held[at] and end > first and end - held[at] < first + PAGE_CARDS]
+    if not numbers:
+        return Page([], 1, 1, 0, 0)
+    matches = _matches(index, index.rows(numbers), marks, "NULL", query.condition(manifest))
+    skipped = first - (ends[numbers[0]] - held[numbers[0]])
+    cards = cards_of(index, matches, f"ORDER BY min(position) LIMIT {PAGE_CARDS} OFFSET {skipped}")
+    return Page(cards, number, pages, total, total)

@@ -1,85 +1,35 @@
-"""The pages as HTML. Jinja escapes every value, so captions, URLs and file names stay text."""
+"""The pages that come from summaries: a corpus, and a build. They read no index."""
 
-import base64
-import hashlib
-from datetime import UTC, datetime
-from importlib.resources import files
+import re
+from contextlib import nullcontext, suppress
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-
-from prep_ops.browser.gallery import Query, find_page, picture
-from prep_ops.concurrency import thread_map
-from prep_ops.errors import DELIBERATE_REASONS, TRANSIENT_REASONS
-from prep_ops.progress import human_bytes
+from prep_ops.browser.measures import measures_of
+from prep_ops.browser.rendering import render
+from prep_ops.errors import CheckError, InputError
+from prep_ops.lookup.builds import has_rows
+from prep_ops.lookup.corpora import Health
+from prep_ops.lookup.takedowns import is_empty
+from prep_ops.passwords import without_passwords
 from prep_ops.releases.contents import Contents
-from prep_ops.releases.history import load_pointer, pointed_at
-from prep_ops.releases.model import Manifest
-from prep_ops.releases.overview import list_releases
-from prep_ops.store.documents import id_time
+from prep_ops.releases.faults import noted_faults
+from prep_ops.releases.history import load_manifest, load_pointer, release_on
+from prep_ops.releases.model import Tombstone
+from prep_ops.releases.overview import list_refusals, list_releases
+from prep_ops.releases.summary import EXAMPLE_REF_LENGTH
+from prep_ops.steps.records import SelectRecord, UnshardedRecord
+from prep_ops.steps.run import Run
 from prep_ops.store.repository import Repository
 
 _RELEASES_SHOWN = 60
 _REFUSALS_SHOWN = 20
-_STYLE, _SCRIPT = (
-    (files("prep_ops.browser") / "templates" / name).read_text("utf-8") for name in ("style.css", "theme.js")
-)
-CONTENT_POLICY = "default-src 'none'; img-src 'self' data:; form-action 'self'; base-uri 'none'; " + "; ".join(
-    f"{kind}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-    for kind, text in (("style", _STYLE), ("script", _SCRIPT))
-)
 
 
-def _age(identifier: str) -> str:
-    seconds = (datetime.now(UTC) - id_time(identifier)).total_seconds()
-    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
-        if count := int(max(seconds, 0) // length):
-            return f"{count} {unit}{'s' * (count != 1)} ago"
-    return "just now"
-
-
-def _kind_of(reason: str) -> str:
-    return "on purpose" if reason in DELIBERATE_REASONS else "transient" if reason in TRANSIENT_REASONS else "final"
-
-
-_templates = Environment(
-    loader=PackageLoader("prep_ops.browser"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    "count": "{:,}".format,
-    "share": "{:.1%}".format,
-    "bytes": human_bytes,
-    "age": _age,
-    "moment": lambda identifier: f"{id_time(identifier):%Y-%m-%d %H:%M} UTC",
-    "kind": _kind_of,
-}
-_templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "policy": CONTENT_POLICY}
-
-
-def render(template: str, root: str | None, **values: Any) -> str:
-    """`root` is the path that the browser is mounted at; None for a page that stands alone and has no links."""
-    return _templates.get_template(f"{template}.html").render(root=root, **values)
-
-
-def corpus_state(corpus: Repository) -> dict[str, Any]:
-    pointer, refusals = load_pointer(corpus), corpus.names("refused")
-    is_refused = bool(refusals) and (not pointer or refusals[-1] > pointer.planned)
-    return {
-        "latest": pointed_at(corpus, pointer) if pointer else None,
-        "is_held": bool(pointer and pointer.is_held),
-        "refused": refusals[-1] if is_refused else None,
-    }
-
-
-def corpus_page(corpus: Repository, root: str) -> str:
-    names = corpus.names("refused")[::-1][:_REFUSALS_SHOWN]
-    refusals = list(filter(None, thread_map(lambda name: corpus.load(Manifest, f"refused/{name}.json"), names)))
-    releases = list_releases(corpus, _RELEASES_SHOWN)
+def corpus_page(corpus: Repository, root: str, health: Health, spec_fault: str | None) -> str:
+    releases, refusals = [], []
+    if not health.fault:
+        with suppress(CheckError) if health.damage else nullcontext():
+            releases, refusals = list_releases(corpus, _RELEASES_SHOWN), list_refusals(corpus, _REFUSALS_SHOWN)
     history = sorted(
         (entry for entry in releases if "trial" not in entry["tags"]), key=lambda e: (e["date"], e["release"])
     )
@@ -89,12 +39,10 @@ def corpus_page(corpus: Repository, root: str) -> str:
         "refusals": refusals,
         "is_cut": len(releases) == _RELEASES_SHOWN,
     }
-    return render("corpus", root, name=corpus.name, **values, **corpus_state(corpus))
+    return render("corpus", root, name=corpus.name, health=health, spec_fault=spec_fault, **values)
 
 
-def release_page(
-    contents: Contents, root: str | None, has_gallery: bool, samples: list[dict[str, Any]] | None = None
-) -> str:
+def release_page(contents: Contents, root: str | None, barred: Tombstone, **more: Any) -> str:
     corpus, manifest = contents.corpus, contents.manifest
     pointer = load_pointer(corpus)
     return render(
@@ -102,19 +50,55 @@ def release_page(
         root,
         name=corpus.name,
         build=manifest,
+        summary=_without_barred(manifest.summary, barred),
+        has_later_takedowns=not is_empty(barred),
         is_latest=bool(pointer and pointer.release == manifest.id),
-        has_gallery=has_gallery,
+        has_rows=has_rows(contents),
+        previous=manifest.previous and load_manifest(corpus, manifest.previous),
+        measures=measures_of(manifest),
         snippet=_snippet(contents),
-        samples=samples or [],
+        **{"samples": [], "damage": [], "labels": manifest.summary.get("labels")} | more,
     )
 
 
-def standalone_report(contents: Contents) -> str:
-    samples = []
-    for line in find_page(contents, Query()).lines[:12]:
-        data, media_type = picture(contents, line["position"], None)
-        samples.append({**line, "source": f"data:{media_type};base64,{base64.b64encode(data).decode()}"})
-    return release_page(contents, None, False, samples)
+def _without_barred(summary: dict[str, Any], barred: Tombstone) -> dict[str, Any]:
+    """A summary quotes a few rows, and text that only one picture gave may be a barred picture's."""
+    if is_empty(barred):
+        return summary
+    refs = {ref[:EXAMPLE_REF_LENGTH] for ref in barred.refs}
+    examples = {
+        reason: [row for row in rows if without_passwords(row["ref"]) not in refs]
+        for reason, rows in summary["examples"].items()
+    }
+    signals = {
+        name: spread
+        if "min" in spread
+        else spread | {"histogram": [each for each in spread["histogram"] if each[1] > 1]}
+        for name, spread in summary.get("signals", {}).items()
+    }
+    return summary | {"examples": examples, "signals": signals}
+
+
+def unpublished_page(corpus: Repository, root: str, build: str) -> str | None:
+    """Of a run that failed, changed nothing or is still going. None if nothing is left of it."""
+    if not re.fullmatch(r"[\w-]+", build):
+        raise InputError(f"{corpus.name} has no build {build}")
+    run, faults = corpus.load(Run, f"runs/{build}.json"), noted_faults(corpus, build)
+    if not (run or faults):
+        return None
+    has_ended = run and any(mark.startswith(run.planned) for mark in corpus.names(f"dates/{run.date}"))
+    selected = corpus.record(UnshardedRecord, build)
+    selection = selected and corpus.record(SelectRecord, selected.facts.selection)
+    return render(
+        "unpublished",
+        root,
+        name=corpus.name,
+        id=build,
+        run=run,
+        faults=[] if has_ended else faults,
+        stands=release_on(corpus, run.date) if run and has_ended else None,
+        rows=selection and selection.facts.rows,
+    )
 
 
 def _snippet(contents: Contents) -> str:

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from demo.local_airflow import wait_for
 from demo.site import demo_source
-from tests.browser.test_pages import HOSTILE
+from tests.support.browsing import HOSTILE
 from tests.support.chromium import chromium_page, log_in
 from tests.support.deployment import Deployment
 from tests.support.project import ROOT, Project
@@ -86,10 +86,13 @@ def test_from_login_to_the_gallery(airflow, page):
     photograph(page, "task")
     page.goto(link.evaluate("link => link.href"))
     expect(page.locator("h1")).to_contain_text(f"demo@{demo.release().id}")
-    page.get_by_role("link", name="Open the gallery").click()
+    page.get_by_role("link", name="Gallery").click()
     assert min(widths := loaded_widths(page)) > 100
     assert len(widths) == 24
     expect(page.locator("figcaption").first).to_contain_text(HOSTILE)
+
+    page.get_by_role("link", name="Back to the run").click()
+    expect(page.get_by_text(run["dag_run_id"]).first).to_be_visible()
 
     build = f"{airflow.url}/prep-ops/corpora/demo/builds/{demo.release().id}"
     private = [f"{airflow.url}/prep-ops/corpora/demo", build, f"{build}/gallery", f"{build}/pictures/0"]
@@ -122,12 +125,25 @@ def test_from_login_to_the_gallery(airflow, page):
         assert len(loaded_widths(frame)) == demo.json("diff", f"demo@{run_release(airflow, run)}", "demo")["added"]
         frame.get_by_label("Only added").uncheck()
         frame.get_by_label("Size").select_option("128")
-        frame.get_by_label("Search captions").fill("hill")
+        frame.get_by_label("Search").fill("hill")
         frame.get_by_role("button", name="Show").click()
         wait_for("the search", lambda frame=frame: frame.locator("figure").count() == 24, 30)
         assert set(loaded_widths(frame)) == {128}
         photograph(page, f"gallery-{theme}")
         backgrounds.add(frame.locator("body").evaluate("body => getComputedStyle(body).backgroundColor"))
+        page.get_by_role("link", name="Corpora").click()
+        expect(frame.locator("h1")).to_have_text("Corpora")
+    frame.get_by_role("link", name="demo", exact=True).click()
+    frame.get_by_role("link", name=run_release(airflow, run)).click()
+    frame.get_by_role("link", name="Back to the run").click()
+    page.wait_for_url("**/dags/corpus_demo/runs/**")
+
+    page.context.clear_cookies()
+    page.goto(f"{build}/gallery")
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill(airflow.password)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.locator("h1")).to_have_text("Gallery of demo")
 
     assert (len(backgrounds), dialogs) == (2, [])
     assert [url for source, url in asked if "/prep-ops/" in source and not re.match(f"{airflow.url}/|data:", url)] == []

@@ -1,0 +1,69 @@
+"""A row's picture, as bytes that a browser can show."""
+
+import textwrap
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from prep_ops.errors import InputError
+from prep_ops.imaging.pipeline import process
+from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings
+from prep_ops.imaging.signatures import extension_of
+from prep_ops.lookup.index import Line
+from prep_ops.releases.contents import Contents
+
+ORIGINAL = "original"
+_THUMBNAIL = ResizeSettings((256,), quality=85, shape="keep_ratio", upscale=False)
+_WHOLE = ResizeSettings(("native",), format="png")
+_MEDIA_TYPES = {"jpg": "image/jpeg", "png": "image/png", "webp": "image/webp"}
+
+
+class Shown(NamedTuple):
+    data: bytes
+    media_type: str
+
+
+def _as_shown(data: bytes) -> Shown:
+    return Shown(data, _MEDIA_TYPES[extension_of(data)])
+
+
+def _resized(contents: Contents, data: bytes, settings: ResizeSettings) -> Shown:
+    decoding = DecodeSettings(max_pixels=contents.manifest.outputs.decoding.max_pixels)
+    (result,) = process(data, (None,), Recipe(decoding, settings, convert=False))
+    if result.reason:
+        raise InputError(f"the picture cannot be shown: {result.detail}")
+    return _as_shown(result.resized[0])
+
+
+def at_size(contents: Contents, data: bytes, size: str) -> Shown:
+    """An image as it is, or without `size` as a thumbnail."""
+    if size != ORIGINAL:
+        return _resized(contents, data, _THUMBNAIL)
+    return _as_shown(data) if extension_of(data) in _MEDIA_TYPES else _resized(contents, data, _WHOLE)
+
+
+def picture_of(contents: Contents, line: Line, size: str) -> Shown:
+    """`line` must have its place."""
+    if size in ("", ORIGINAL):
+        return at_size(contents, contents.image_by_range(line), size)
+    chosen, resizing = contents.size_named(size), contents.manifest.outputs.resizing
+    if "offsets" in contents.part(line["part"]).files or not contents.corpus.is_remote:
+        return _as_shown(contents.image_by_range(line, chosen))
+    # An LMDB of format 1 cannot be read by range, so on S3 the same resize is made again from the original.
+    return _resized(contents, contents.image_by_range(line), (resizing or _THUMBNAIL)._replace(sizes=(chosen,)))
+
+
+def placeholder(reason: str) -> Shown:
+    """Stands where a picture cannot, and says why."""
+    lines = textwrap.wrap(reason, 32, max_lines=10, placeholder="…")
+    text = Markup().join(
+        Markup('<text x="10" y="{}">{}</text>').format(
+            105 + 17 * at - 8 * len(lines), "".join(filter(str.isprintable, line))
+        )
+        for at, line in enumerate(lines)
+    )
+    picture = Markup(
+        '<svg xmlns="http://www.w3.org/2000/svg" width="220" height="190" fill="#888" font-family="sans-serif" '
+        'font-size="12">{}</svg>'
+    )
+    return Shown(picture.format(text).encode(), "image/svg+xml")
