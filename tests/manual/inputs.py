@@ -42,6 +42,8 @@ def write_inputs(project, site):
 def _write_curated(project, site):
     urls = [site.add(f"/sharp-{number}.jpg", encoded(scene(number, (60, 60)))) for number in range(4)]
     project.write("lists/laion.csv", "URL,TEXT,punsafe\n" + "".join(f"{url},a cat,0.1\n" for url in urls))
+    columns = {"URL": urls, "TEXT": ["a cat"] * 4, "punsafe": [0.1] * 4, "similarity": [0.3] * 4}
+    datasets.Dataset.from_dict(columns).to_parquet(project.write("lists/laion/0.parquet", b""))
     project.write("lists/recaptions.csv", f"URL,recaption\n{urls[0]},a grey cat\n")
     project.write("blocked.txt", urls[1])
     project.write("benchmarks/exam.jpg", encoded(scene(2, (90, 90))))

@@ -84,7 +84,7 @@ def commands_page():
         usage(),
     ]
     for command in app.registered_commands:
-        blocks += [f"## `{command.callback.__name__}`", usage(command.callback.__name__)]
+        blocks += [f"## `{command.name}`", usage(command.name)]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -21,7 +21,7 @@ from tests.support.project import ROOT
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 EXAMPLES = {path.stem: path for path in sorted((ROOT / "docs/examples").glob("*.yaml"))}
 # These need a machine's own set-up; CI and the scheduler's and the stack's tests do what they do.
-NOT_RUN = ("make", "docker", "python3", "airflow", "pip", ".")
+NOT_RUN = ("make", "docker", "python3", "airflow", "pip", ".", "mkdir", "cd", "PREP_OPS_CORPORA=$PWD/tutorial")
 RUN_EVERY_DAG = """
 import json, sys
 try:
@@ -63,6 +63,8 @@ def run_commands(project, text, request):
             if any(word.startswith("s3://bucket") for word in words):
                 words = [word.replace("s3://bucket", request.getfixturevalue("bucket")) for word in words]
             project.run(*words[1:])
+        elif words[0] == "python":
+            subprocess.run([sys.executable, *words[1:]], check=True, timeout=200)
         else:
             assert words == ["export", "PREP_OPS_STORE=corpora"] or words[0] in NOT_RUN
 

@@ -20,12 +20,12 @@ def test_a_generated_page_is_current(path):
 def test_the_tables_name_all_that_the_code_has():
     source = "".join(path.read_text() for path in (ROOT / "prep_ops").rglob("*.py"))
     expected = {
-        "own-data": DROP_REASONS,
+        "failed-rows": DROP_REASONS,
         "subsets": SUBSETS,
         "operators": operators.__all__,
         "airflow-runs": corpus_form(),
         "stored-format": INDEX.names,
-        "operations": set(re.findall(r"PREP_OPS_[A-Z0-9_]+", source)),
+        "deploying": set(re.findall(r"PREP_OPS_[A-Z0-9_]+", source)),
     }
 
     for page, names in expected.items():
