@@ -53,5 +53,9 @@ def _twice(bench: Bench, path: str) -> list[float]:
         start = time.perf_counter()
         reply = client.get(path)
         seconds.append(time.perf_counter() - start)
-        require("the page's status, and whether it left rows out", (reply.status_code, "only at rows" in reply.text), (200, False))
+        require(
+            "the page's status, and whether it left rows out",
+            (reply.status_code, "only at rows" in reply.text),
+            (200, False),
+        )
     return seconds

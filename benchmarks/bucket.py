@@ -36,7 +36,7 @@ def _listing(bucket: Path, prefix: str) -> bytes:
 
 
 class _Connection(asyncio.Protocol):
-    """It serves GET, HEAD and the listing of a folder. A write, which only a reader's lease makes, is accepted and forgotten."""
+    """It serves GET, HEAD and listings. A write, which only a reader's lease makes, is accepted and forgotten."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._received, self._has_continued = root, b"", False

@@ -4,6 +4,7 @@ from typing import Any
 
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation
+from prep_ops.progress import counted
 
 _HOSTS = 20
 _EXAMPLES = 5
@@ -97,4 +98,4 @@ def _leaks(db: Database, index: Relation) -> list[str]:
         f"""SELECT count(*) FROM (SELECT 1 FROM {index} WHERE first
            GROUP BY hash(sha256) HAVING min(hash(split)) != max(hash(split)))"""
     )
-    return [f"the source puts {count:,} images in more than one split"] if count else []
+    return [f"the source puts {counted(count, 'image')} in more than one split"] if count else []

@@ -67,7 +67,7 @@ def test_a_plan_says_what_it_cannot_know_and_which_gates_are_certain(project, si
 
     assert "12 in the source = 6 kept + 0 dropped + 6 undecided" in text
     assert "as of 2026-05-02: 6 added, 0 changed, 4 removed" in text
-    assert "they need at least 3 of those 6 rows" in text
+    assert "they need at least 3 of those 6" in text
     project.serve(site, range(8, 12), "2026-05-03.tsv")
     assert "will be refused:\n  max_shrink" in project.run("plan", project.spec, "--date", "2026-05-03").stdout
     project.serve(site, range(2), "2026-05-01.tsv")

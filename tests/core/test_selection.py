@@ -67,4 +67,4 @@ def test_an_image_on_two_of_the_source_s_own_sides_gets_a_warning(project):
     result = project.configure(source={"kind": "folder", "path": "in"}).build()
 
     assert project.release().splits == {"train": 1, "validation": 1}
-    assert result["warnings"] == ["the source puts 1 images in more than one split"]
+    assert result["warnings"] == ["the source puts 1 image in more than one split"]

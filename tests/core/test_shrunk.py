@@ -190,7 +190,7 @@ def test_packs_of_both_kinds_go_through_signals_a_merge_and_a_purge(project, sit
         urls = serve(project, site, images[:count])
         warnings = project.build()["warnings"]
         project.configure(images=SHRUNK)
-    assert ("keeps the originals of 2 pictures" in str(warnings)) == (not first)
+    assert ("keeps 2 originals" in str(warnings)) == (not first)
     assert [line["seen"] for line in project.index()] == [40 if first else 120] * 2 + [40] * 4
     kept = project.images()
 

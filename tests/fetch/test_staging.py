@@ -108,10 +108,14 @@ def test_published_checksums_and_counts_are_enforced_without_a_mirror(project, s
     content = f"{site.add('/a.jpg', jpeg(1))}\tone\n".encode()
     url = site.add("/cc12m.tsv", content)
     project.configure(source={"kind": "pmd", "subset": "conceptual_12m"})
+    (real,) = conceptual._LISTS["conceptual_12m"]
 
-    monkeypatch.setattr(conceptual, "_LIST", Published(url, "0" * 64))
+    def publish(checksum):
+        monkeypatch.setitem(conceptual._LISTS, "conceptual_12m", [real._replace(published=Published(url, checksum))])
+
+    publish("0" * 64)
     assert "but the published one is" in project.build(status=3)["error"]
-    monkeypatch.setattr(conceptual, "_LIST", Published(url, hashlib.sha256(content).hexdigest()))
+    publish(hashlib.sha256(content).hexdigest())
     assert "1 were read, but 12,423,374 are published" in project.build(status=1)["error"]
 
 

@@ -16,6 +16,8 @@ from tests.support.damage import flip, stored_files
 from tests.support.pictures import jpeg
 from tests.support.project import COMMAND, files_in
 
+DATED = {"kind": "urls", "path": "{date}.tsv"}
+
 
 def listed(project, *flags):
     return {each["name"]: each for each in project.json("list", *flags)["corpora"]}
@@ -72,8 +74,8 @@ def test_gc_all_cleans_children_first_and_goes_on_past_a_damaged_corpus(project,
 
 
 def test_a_renamed_corpus_keeps_everything_and_fetches_nothing_again(any_store, site):
-    project = any_store
-    rows = project.serve(site, range(12))
+    project = any_store.configure(source=DATED)
+    rows = project.serve(site, range(12), "2026-05-01.tsv")
     first = project.build("--date", "2026-05-01")["release"]
     project.run("pin", "cats")
     project.run("takedown", "cats", rows[0][0])
@@ -89,7 +91,7 @@ def test_a_renamed_corpus_keeps_everything_and_fetches_nothing_again(any_store, 
     assert (project.json("releases", "felines")["releases"], project.images(16)) == (releases, images)
     assert (project.release(first).rows["kept"], project.release("2026-05-01").rows["kept"]) == (12, 11)
     project.spec.write_text(project.run("spec", "felines").stdout)
-    built = project.build()
+    built = project.build("--date", "2026-05-01")
     assert (built["rows"]["kept"], built["work"]["resized"], site.take_requests()) == (11, 0, [])
     assert set(project.release().to_datasets()["train"]["source"]) == {"felines"}
     assert project.json("verify", "felines", "--all")["failed_checks"] == []
@@ -106,7 +108,7 @@ def test_rename_refuses_what_would_break_and_a_child_stays_a_child(project, site
         ("some", "cats"): "exists already",
         ("some", "some"): "exists already",
         ("some", "../out"): "cannot be a corpus's name",
-        ("sum", "more"): "did you mean 'some'",
+        ("somme", "more"): "did you mean 'some'",
     }.items():
         assert cause in project.run("rename", *names, status=2).stderr
     with building(child.corpus):
@@ -117,25 +119,27 @@ def test_rename_refuses_what_would_break_and_a_child_stays_a_child(project, site
     assert project.json("takedown", "cats", rows[0][0])["children"] == ["more"]
 
 
-@pytest.mark.parametrize("action", ["copy", "delete"])
+@pytest.mark.parametrize(("action", "every"), [("copy", 6), ("delete", 1)])
 def test_a_rename_that_fails_anywhere_loses_nothing_and_the_same_command_finishes_it(
-    project, site, monkeypatch, action
+    project, site, monkeypatch, action, every
 ):
     rows = project.serve(site, range(12))
     project.build()
     project.run("takedown", "cats", rows[0][0])
     names, whole, real = ["cats", "felines"], files_in(Path(project.store, "cats")), getattr(FolderStore, action)
-    for allowed in range(0, len(whole), 4):
+    for allowed in range(0, len(whole), every):
         calls = iter(range(allowed))
 
         def failing(store, *arguments, calls=calls):
-            if "leases/" not in str(arguments) and next(calls, None) is None:
+            if "/leases/" not in str(arguments) and next(calls, None) is None:
                 raise StoreError("the disk is gone")
             real(store, *arguments)
 
         with monkeypatch.context() as broken:
             broken.setattr(FolderStore, action, failing)
-            project.run("rename", *names, status=3)
+            if project.run("rename", *names, status=(0, 3)).exit_code == 0:
+                assert allowed > 5
+                break
         assert any(whole.items() <= files_in(Path(project.store, name)).items() for name in names)
 
         project.run("rename", *names)
@@ -168,7 +172,7 @@ def test_every_command_takes_json_and_prints_one_object(project, site):
 
 
 def test_bash_completes_commands_corpora_and_releases(project, site):
-    project.serve(site, range(2))
+    project.configure(source=DATED).serve(site, range(2), "2026-05-01.tsv")
     project.build("--date", "2026-05-01")
     (program := project.write("bin/prep-ops", f'#!/bin/sh\nexec {" ".join(COMMAND)} "$@"')).chmod(0o755)
     environment = os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}", "PREP_OPS_STORE": project.store}

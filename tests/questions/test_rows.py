@@ -136,7 +136,7 @@ def test_show_gives_signals_copies_and_the_picture_of_a_dropped_row(curated, tmp
 def test_a_row_s_history_and_what_a_takedown_hides(project, site):
     rows, late = project.serve(site, range(12)), f"{site.url}/late.jpg"
     first = project.build()["release"]
-    project.write_list([*rows, (late, "secret words")])
+    project.write_list([*rows[1:], (late, "secret words")])
     project.build()
     site.add("/late.jpg", jpeg("late"))
     project.write_list([*rows, (late, "secret words again")])

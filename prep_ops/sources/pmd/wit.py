@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
+from prep_ops.progress import counted
 from prep_ops.sources.base import Row, Source, bad_row, url_row
 from prep_ops.sources.lists.columns import UNREADABLE
 from prep_ops.sources.lists.text import detect_encoding, read_lines
@@ -41,7 +42,7 @@ def open_subset(settings: PmdSource, upstream: Upstream) -> Source:
                 else:
                     others[record["language"]] += 1
         if others:
-            source.warnings.append(f"passed over {others.total():,} rows in languages that `source.languages` lacks")
+            source.warnings.append(f"passed over {counted(others.total(), 'row')} that `source.languages` leaves out")
 
     source = Source(rows, license="CC BY-SA 3.0; each picture has its own licence on Wikimedia Commons")
     if len(files) < len(wanted):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.formats.tables import INDEX
+from prep_ops.progress import counted
 from prep_ops.releases.curation_summary import rule_counts
 from prep_ops.releases.diff import Difference, Side
 from prep_ops.releases.index_stats import index_stats
@@ -165,12 +166,12 @@ def _unknowns(
     run, unknown = drawn.run, []
     if undecided:
         unknown.append(
-            f"which of {undecided:,} rows will be kept, and their true size: each image may fail to arrive or to "
-            "decode, or a rule may drop it. They are counted as kept"
+            f"which of {counted(undecided, 'row')} will be kept, and their true size: each image may fail to arrive "
+            "or to decode, or a rule may drop it. They are counted as kept"
         )
         needed = fewest_rows(run.gates, selection.rows, decision.to_replace) - (selection.rows.kept - undecided)
         if needed > 0 and not certain and not run.is_forced:
-            unknown.append(f"whether the gates pass: they need at least {needed:,} of those {undecided:,} rows")
+            unknown.append(f"whether the gates pass: they need at least {needed:,} of those {undecided:,}")
     unknown += [f"whether this gate still fails: {each}" for each in decision.failed_checks if each not in certain]
     if options.refetch:
         unknown.append("which images have changed behind their URLs")

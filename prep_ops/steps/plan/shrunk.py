@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation
+from prep_ops.progress import counted
 from prep_ops.releases.history import latest
 from prep_ops.releases.model import Outputs
 from prep_ops.steps.records import PackRecord
@@ -22,7 +23,7 @@ def require_what_is_asked(
         return
     if not (current := latest(corpus)) or may_fall_short(current.outputs.decoding, outputs.decoding):
         raise InputError(
-            f"{count:,} pictures were stored with `images: {in_words(kept)}`, and their originals were not kept. "
+            f"the store has {counted(count, 'picture')} only as shrunk with `images: {in_words(kept)}`. "
             f"`images: {in_words(outputs.decoding)}` asks for more, which needs a refetch: "
             "build once with --refetch, or in Airflow with `refetch`"
         )
@@ -33,7 +34,7 @@ def shrinking_warnings(outputs: Outputs, packs: list[PackRecord]) -> Iterator[st
     if not decoding.shrinks:
         return
     if originals := sum(pack.counts["fetched"] for pack in packs if not pack.facts.shrunk_with):
-        yield f"the store keeps the originals of {originals:,} pictures that were fetched before `keep: shrunk` was set"
+        yield f"the store keeps {counted(originals, 'original')} from before `keep: shrunk` was set"
     if decoding.max_side and resizing and resizing.shape != "pad":
         size = max(map(int, resizing.sizes))
         if decoding.max_side < _USUAL_RATIO * size:

@@ -7,7 +7,7 @@ from pathlib import Path
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Database, Relation, database, literal
 from prep_ops.formats.tables import INDEX, LISTING
-from prep_ops.progress import progress
+from prep_ops.progress import counted, progress
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.curation_summary import summarise_curation
 from prep_ops.releases.index_stats import index_stats
@@ -106,7 +106,7 @@ def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, part
     ):
         return []
     return [
-        f"{count:,} rows have a smaller or lossier picture than `images` asks for, until a refetch of them succeeds"
+        f"pictures are smaller or lossier than `images` asks for in {counted(count, 'row')}, until a refetch succeeds"
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import INDEX
+from prep_ops.progress import counted
 from prep_ops.releases.model import Manifest, RowCounts, Segment
 from prep_ops.releases.summary import annotated_rows
 from prep_ops.spec.sections import Gates
@@ -31,14 +32,14 @@ def failed_gates(corpus: Repository, gates: Gates, selection: Selection, latest:
     rows, failed = selection.rows, []
     if rows.kept_share < gates.min_yield:
         failed.append(
-            f"min_yield: kept {rows.kept:,} of {rows.eligible:,} rows ({rows.kept_share:.1%}), "
+            f"min_yield: kept {rows.kept:,} of {counted(rows.eligible, 'row')} ({rows.kept_share:.1%}), "
             f"below {gates.min_yield:.1%}"
         )
     if not (latest and latest.rows.kept):
         return failed
     if (shrink := (latest.rows.kept - rows.kept) / latest.rows.kept) > gates.max_shrink:
         failed.append(
-            f"max_shrink: kept {rows.kept:,} rows where latest has {latest.rows.kept:,} ({shrink:.1%} fewer), "
+            f"max_shrink: kept {counted(rows.kept, 'row')} where latest has {latest.rows.kept:,} ({shrink:.1%} fewer), "
             f"over {gates.max_shrink:.1%}{_stricter_rules(selection, latest)}"
         )
     if rows.kept and selection.content_digest != latest.content_digest:

@@ -9,6 +9,7 @@ from prep_ops.formats.pack import PackWriter, Place
 from prep_ops.formats.shard import DATA_FILE, readable_images
 from prep_ops.formats.sql import among, database
 from prep_ops.passwords import without_passwords
+from prep_ops.progress import counted
 from prep_ops.steps.download.ledger import LedgerLine, attach_places, commit_pack, read_ledger
 from prep_ops.steps.records import PackFacts, PackRecord
 from prep_ops.store.aside import ASIDE
@@ -78,7 +79,7 @@ class _Salvage:
         elif (rebuilt := rebuilt_ledger(corpus, self._survey, pack, self._images, self._scratch)) is None:
             report.copy_aside(corpus, blob.path)
             report.lost.append(
-                f"the {pack.counts['fetched']:,} images in {corpus.describe(blob.path)}, with their ledger"
+                f"{counted(pack.counts['fetched'], 'image')} in {corpus.describe(blob.path)}, with their ledger"
             )
             return None
         else:
@@ -90,7 +91,7 @@ class _Salvage:
         if blob.path in self._survey.files:
             report.copy_aside(corpus, blob.path)
             report.saved.append(
-                f"{len(places) - len(lost):,} of the {len(places):,} images in {corpus.describe(blob.path)} "
+                f"{len(places) - len(lost):,} of {counted(len(places), 'image')} in {corpus.describe(blob.path)} "
                 f"({len(damaged) - len(lost):,} from other copies)"
             )
         report.lost += dict.fromkeys(
