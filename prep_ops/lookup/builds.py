@@ -5,6 +5,7 @@ import re
 
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import InputError
+from prep_ops.lookup.quiet_builds import later_account, open_quiet_build
 from prep_ops.releases.contents import Contents
 from prep_ops.releases.history import load_manifest, open_corpus, refusal_path, resolve
 from prep_ops.releases.model import Manifest
@@ -13,9 +14,11 @@ from prep_ops.store.repository import Repository
 
 log = logging.getLogger(__name__)
 
+_ID = re.compile(r"[\w-]+")
+
 
 def load_build(corpus: Repository, build: str) -> Manifest | None:
-    if not re.fullmatch(r"[\w-]+", build):
+    if not _ID.fullmatch(build):
         return None
     if release := load_manifest(corpus, build):
         return release
@@ -40,10 +43,15 @@ def open_build(ref: str, store: str | None) -> Contents:
         return Contents(corpus, manifest)
     try:
         if which != "refused":
-            return Contents(*resolve(ref, store))
+            release = Contents(*resolve(ref, store))
+            if not which and (later := later_account(release)):
+                log.warning("A later build kept the same rows, and dropped others. To see those, name %s", later.ref)
+            return release
         missing = InputError(f"{name} has no refused build")
     except InputError as error:
         missing = error
+    if _ID.fullmatch(which) and (quiet := open_quiet_build(corpus, which)):
+        return quiet
     refusals = filter(None, (load_build(corpus, each) for each in reversed(corpus.names("refused"))))
     if not (refusal := next((each for each in refusals if which in ("", "refused", each.date)), None)):
         raise missing

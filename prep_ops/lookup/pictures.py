@@ -25,7 +25,7 @@ def why_no_picture(line: Line) -> str | None:
         return "a list in `exclude` bars it"
     if line["fate"] in ("kept", "filtered", "duplicate", "excluded") and line["width"] is not None:
         return None
-    return "it was dropped before the download" if line["fate"] == "filtered" else f"it is {line['fate']}"
+    return "it was dropped before the download" if line["fate"] == "filtered" else f"it failed as {line['fate']}"
 
 
 def with_places(index: Index, lines: list[Line]) -> list[Line]:

@@ -84,7 +84,7 @@ def _history(index: Index, line: Line) -> list[dict[str, Any]]:
     """The row's fate in each release that the store keeps, oldest first. It is followed by its reference."""
     corpus, db = index.contents.corpus, index.db
     builds = [each for each in corpus.load_all(Manifest, "releases") if not each.is_trial or each == index.manifest]
-    builds += [index.manifest] * bool(index.manifest.failed_checks)
+    builds += [index.manifest] * (index.manifest not in builds)
     files = list(dict.fromkeys(blob for build in builds for blob in build.index_files))
     rows = with_clean_refs(db, db.attach(index.fetch(files), INDEX))
     same = _same_picture(line)

@@ -158,6 +158,26 @@ def test_a_row_s_history_and_what_a_takedown_hides(project, site):
     assert "taken down" in project.run("show", old, late, "--out", project.folder / "a.jpg", status=2).stderr
 
 
+def test_a_build_that_only_drops_more_rows_makes_no_release_but_gives_its_account(project, site):
+    rows = project.configure(filters={"min_side": 10}).serve(site, range(4))
+    release = project.build()["release"]
+    project.build()
+    assert "later" not in project.run("rows", "cats").stderr
+    small = jpeg("small", (8, 8))
+    project.write_list([*rows, (f"{site.url}/dead.jpg", "dead"), (site.add("/small.jpg", small), "small")])
+    assert project.build()["release"] == release
+
+    later = project.run("rows", "cats", "--dropped").stderr.splitlines()[0].split()[-1]
+
+    assert [each["fate"] for each in project.json("rows", later, "--dropped")["rows"]] == ["not_found", "filtered"]
+    shown = project.json("show", later, 6, "--out", saved := project.folder / "small.jpg")
+    assert ([each["fate"] for each in shown["history"]], saved.read_bytes()) == (["absent", "filtered"], small)
+    assert project.json("diff", "cats", later)["added"] == 0
+    project.run("report", later, "--out", project.folder / "later.html")
+    project.run("takedown", "cats", f"{site.url}/small.jpg", "--purge")
+    assert 'small"' not in project.run("rows", later, "--json", status=(0, 2)).stdout
+
+
 def test_a_refused_build_opens_like_a_release_until_it_is_cleaned_up(any_store, site):
     project = any_store
     rows = project.serve(site, range(6))

@@ -20,7 +20,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 
-def _bare_manifest(run: Run, selection: Selection, **fields: Any) -> Manifest:
+def bare_manifest(run: Run, selection: Selection, **fields: Any) -> Manifest:
     return Manifest(
         **run.build_inputs(),
         content_digest=selection.content_digest,
@@ -49,7 +49,7 @@ def checked_manifest(
     _require_present(corpus, blobs, rehashed=set(index) - set(previous.index_files if previous else ()))
     with scratch_folder() as scratch:
         table = corpus.put("tables", write_parts(scratch / "parts.arrow", parts))
-    return _bare_manifest(
+    return bare_manifest(
         run,
         selection,
         index=selection.index,
