@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 CORE_TESTS := tests/core tests/curation tests/fetch tests/formats tests/releases tests/sources tests/stores
 
-.PHONY: demo up test test-scheduler test-models test-frameworks test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-slow test-scheduler test-models test-frameworks test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -19,6 +19,10 @@ up: .venv/.core
 
 test: .venv/.dev
 	$(PYTEST) -n $(JOBS) --dist loadgroup
+
+# The same tests with the store on S3, the manual's examples, and whatever else takes long.
+test-slow: .venv/.dev
+	$(PYTEST) -n $(JOBS) --dist loadgroup -m "slow and not faults and not models"
 
 # Whole DAG runs under a running Airflow.
 test-scheduler: .venv/.dev
@@ -45,11 +49,11 @@ test-installs: .venv/.dev .venv/torch/.ready
 	$(PYTEST) -m installs tests/installs
 
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. Left out: the golden keys, which are of the pinned
-# libraries' bytes; the tests that need transformers or another peer; and the slowest, with most repeats on S3.
+# libraries' bytes; the tests that need transformers or another peer; and upkeep, which uses no further library.
 test-oldest: .venv/oldest/.ready
 	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
 		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
-		-k "not (open_clip or mlcroissant or 20000 or few_histories or any_history_gives) and (not s3 or test_stores or test_access)"
+		-k "not (open_clip or mlcroissant or any_history_gives or test_upkeep or test_takedown or test_gc or test_faults)"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.
 test-faults: .venv/.dev

@@ -65,7 +65,7 @@ def bucket(moto_url, monkeypatch):
     return new_bucket(moto_url, monkeypatch)
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def any_store(request, project):
     """The project, once with each kind of store."""
     if request.param == "s3":

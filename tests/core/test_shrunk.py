@@ -159,7 +159,7 @@ def test_a_refetch_brings_more_pixels_and_a_dead_link_keeps_its_picture_with_a_w
     shrunk.configure(images=SHRUNK | {"short_side": 60})
 
     for flags in (["--refetch"], []):
-        assert "2 rows have a smaller" in str(shrunk.build(*flags)["warnings"])
+        assert "lossier than `images` asks for in 2 rows" in str(shrunk.build(*flags)["warnings"])
         assert sizes(shrunk) == [(80, 60), (40, 30), (40, 30), (80, 60)]
         shrunk.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
     assert len(site.take_requests()) == 4
@@ -177,7 +177,7 @@ def test_pictures_that_were_never_shrunk_need_no_refetch_and_a_folder_is_read_ag
 
     project.configure(images=SHRUNK | {"short_side": 60})
 
-    assert "1 pictures were stored" in project.build(status=2)["error"]
+    assert "has 1 picture only as shrunk" in project.build(status=2)["error"]
     assert (project.build("--refetch")["work"]["fetched"], sizes(project)) == (1, [(20, 10), (80, 60)])
 
 

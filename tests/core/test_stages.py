@@ -21,6 +21,7 @@ from tests.support.pictures import jpeg
 from tests.support.project import COMMAND, ROOT
 
 
+@pytest.mark.slow
 def test_a_new_stage_is_one_file_and_one_registration(project, site):
     package = shutil.copytree(ROOT / "prep_ops", project.folder / "changed/prep_ops")
     shutil.copy(ROOT / "tests/support/toy_stage.py", package / "steps/endings.py")

@@ -38,6 +38,7 @@ def test_overlapping_builds_ask_for_each_url_once_and_store_it_once(any_store, s
     assert project.corpus.names("leases") == []
 
 
+@pytest.mark.slow
 def test_a_dag_run_leaves_its_slot_until_the_other_has_fetched_or_has_ended(project, site):
     ended = set()
 

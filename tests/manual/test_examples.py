@@ -78,6 +78,7 @@ def run_dags(folder):
 @pytest.mark.parametrize(
     "page", [page for page in MANUAL if BLOCK.search(page.read_text())], ids=lambda page: page.stem
 )
+@pytest.mark.slow
 def test_a_page_s_examples(page, folder, request):
     if page.stem == "training":
         folder.run("build", "cats.yaml")
@@ -100,6 +101,7 @@ def test_a_page_s_examples(page, folder, request):
         assert (run_dags(folder.folder), prep_ops.open_release("cats").rows["kept"]) == ({"success"}, ROWS)
 
 
+@pytest.mark.slow
 def test_every_kind_of_source_has_an_example_that_builds_and_makes_a_dag(folder):
     kinds = Spec.model_json_schema()["properties"]["source"]["discriminator"]["mapping"]
     assert set(EXAMPLES) == kinds.keys() - {"pmd"}

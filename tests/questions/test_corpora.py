@@ -120,6 +120,7 @@ def test_rename_refuses_what_would_break_and_a_child_stays_a_child(project, site
 
 
 @pytest.mark.parametrize(("action", "every"), [("copy", 6), ("delete", 1)])
+@pytest.mark.slow
 def test_a_rename_that_fails_anywhere_loses_nothing_and_the_same_command_finishes_it(
     project, site, monkeypatch, action, every
 ):

@@ -38,6 +38,7 @@ def test_a_refresh_costs_only_what_changed(project, site):
     assert (work(project.build()), site.take_requests()) == ((1, 1), ["/99.jpg"])
 
 
+@pytest.mark.slow
 def test_appending_a_hundredth_to_20000_asks_for_200_images_and_writes_little(project, site):
     rows = project.serve(site, range(20_200))
     project.write_list(rows[:20_000])

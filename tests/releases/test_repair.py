@@ -42,7 +42,7 @@ def test_a_damaged_image_comes_back_from_a_shard_and_the_pack_is_set_aside(any_s
 
     done = repair(project)
 
-    assert done["saved"] == [f"6 of the 6 images in {store.describe(key)} (1 from other copies)"]
+    assert done["saved"] == [f"6 of 6 images in {store.describe(key)} (1 from other copies)"]
     assert (done["lost"], project.release().id, project.images()) == ([], release, list(map(jpeg, range(6))))
     assert [store.read(entry.key)[0] for entry in store.entries("cats/damaged")] == [damaged]
     assert (project.build()["published"], site.take_requests()) == (False, [])

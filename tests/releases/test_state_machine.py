@@ -1,6 +1,6 @@
 """Any history of builds, upkeep and damage leaves a parent and its child as a small independent model says.
 
-`make test` runs a few seeded histories. `make test-histories` runs new ones for an hour.
+`make test-slow` runs a few seeded histories. `make test-histories` runs new ones for an hour.
 """
 
 import hashlib
@@ -307,6 +307,7 @@ def run_histories(number, histories, steps):
 
 
 @pytest.mark.parametrize("number", range(2))
+@pytest.mark.slow
 def test_a_few_histories(project, number):
     run_histories(number, histories=2, steps=15)
 

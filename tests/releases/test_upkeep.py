@@ -184,6 +184,7 @@ def test_gc_and_purge_yield_to_a_build_and_a_build_waits_for_gc(project, site):
     assert (process.returncode, site.take_requests()) == (0, ["/6.jpg"])
 
 
+@pytest.mark.slow
 def test_gc_beside_running_builds_breaks_nothing(project, site):
     three_releases(project, site)
     from prep_ops.upkeep.gc.gc import collect_garbage

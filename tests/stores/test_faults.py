@@ -174,6 +174,7 @@ def test_a_full_disk(project, site, refresh, monkeypatch):
 @pytest.mark.parametrize(
     ("fatal", "cause"), [("os.kill(os.getpid(), 11)", "died with status -11"), ("time.sleep(60)", "gave no answer")]
 )
+@pytest.mark.slow
 def test_a_worker_that_dies_on_one_image_drops_only_that(project, site, monkeypatch, fatal, cause):
     program = f"""import os, time
 from prep_ops.imaging import worker

@@ -205,6 +205,7 @@ def test_collate_with_a_chat_template_and_a_processor(project, tokenizer):
     )
 
 
+@pytest.mark.slow
 def test_two_torchrun_ranks_train_stop_and_resume(project, tmp_path):
     def train(steps):
         launch = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]

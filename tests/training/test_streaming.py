@@ -78,6 +78,7 @@ def is_range(request):
 
 
 @pytest.mark.parametrize(("name", "size"), [("cats", None), ("cats", 72), ("told", 72)])
+@pytest.mark.slow
 def test_two_machines_with_a_tenth_of_a_cache_read_the_corpus_about_once(
     stores, proxy, monkeypatch, tmp_path, name, size
 ):
