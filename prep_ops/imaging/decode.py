@@ -67,6 +67,13 @@ def _opened(data: bytes, extension: str) -> ImageFile.ImageFile:
     return image
 
 
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Pillow keeps RGB in four bytes, and so does the resizer."""
+    if image.mode != "RGB":
+        return np.atleast_3d(np.asarray(image))
+    return np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, image.width, 4)
+
+
 def open_original(data: bytes, settings: DecodeSettings) -> "Original":
     """A file that only its metadata spoils is opened without that, and gets new bytes."""
     try:
@@ -148,7 +155,7 @@ class Original:
             image = to_eight_bit(self._image, self._raw_mode, self._settings.to_srgb)
             if self._transpose is not None:
                 image = image.transpose(self._transpose)
-            return Pixels(np.atleast_3d(np.asarray(image)), 1, image.info.get("icc_profile"))
+            return Pixels(_as_array(image), 1, image.info.get("icc_profile"))
 
     def _decode_jpeg(self, colourspace: str, reduction: int) -> np.ndarray | None:
         """None means an oddity that loses no data, on which Pillow has the last word."""
