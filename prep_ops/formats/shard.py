@@ -79,7 +79,7 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
     size = 0
     for example in examples:
         batch.append(example)
-        size += len(example.image)
+        size += len(example.image) + len(example.text or "") + len(example.meta)
         if size >= BATCH_BYTES or len(batch) == _BATCH_ROWS:
             yield to_arrow(batch)
             batch, size = [], 0

@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
-from prep_ops.formats.tables import ROW_GROUP, write_stream, write_table
+from prep_ops.formats.tables import regrouped, write_stream, write_table
 from prep_ops.passwords import PASSWORD_PATTERN
 
 # The name of a table or view. The database makes it up, so code can only get one as an argument.
 Relation = NewType("Relation", str)
+_ROWS_AT_ONCE = 2_048  # As many as DuckDB works on at once anyway.
 
 
 def literal(text: str) -> str:
@@ -64,7 +65,8 @@ class Database:
         return self.rows(query)[0][0]
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
-        yield from self._connection.sql(query).arrow(ROW_GROUP)
+        for table in regrouped(self._connection.sql(query).arrow(_ROWS_AT_ONCE)):
+            yield from table.to_batches()
 
     def schema(self, query: str) -> pa.Schema:
         return pa.table(self._connection.sql(f"FROM ({query}) LIMIT 0").arrow()).schema

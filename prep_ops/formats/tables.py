@@ -1,5 +1,6 @@
 """The Parquet tables of a store, and how a long one is cut into segments."""
 
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
 
 ROW_GROUP = 32_768
+GROUP_BYTES = 32 * 2**20  # A row group ends sooner where its rows are long.
 _KEY = pa.uuid()
 _TEXT = pa.string()
 
@@ -217,7 +219,8 @@ def write_table(path: Path, table: pa.Table) -> Path:
 def write_stream(path: Path, tables: Iterable[pa.Table | pa.RecordBatch], schema: pa.Schema) -> Path:
     with _writer(path, schema) as writer:
         for table in tables:
-            writer.write(table, ROW_GROUP)
+            for group in regrouped([table]) if table.nbytes > GROUP_BYTES else [table]:
+                writer.write(group, ROW_GROUP)
     return path
 
 
@@ -256,6 +259,18 @@ def read_batches(paths: Iterable[str | Path], columns: list[str] | None = None) 
                 yield from file.read_row_group(group, columns).to_batches()
 
 
+def _rows_within(table: pa.Table, most_bytes: int) -> int:
+    """At least one. Only the values count, so the answer does not depend on the batches that they came in."""
+    import pyarrow.compute as pc
+
+    nested = sum(column.nbytes for column in table.columns if pa.types.is_nested(column.type))
+    sizes = pa.repeat(nested // max(1, len(table)), len(table))
+    for column in table.columns:
+        if column.type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+            sizes = pc.add(sizes, pc.binary_length(column).fill_null(0))
+    return max(1, int(pc.sum(pc.less_equal(pc.cumulative_sum(sizes), most_bytes)).as_py() or 0))
+
+
 class RowStream:
     """Hands out a stream of batches in tables of any length."""
 
@@ -263,39 +278,59 @@ class RowStream:
         self._batches = iter(batches)
         self._rest: pa.Table | None = None
 
-    def take(self, count: int) -> pa.Table | None:
+    def take(self, count: int, most_bytes: float = math.inf) -> pa.Table | None:
         pieces = [] if self._rest is None else [self._rest]
-        held = sum(map(len, pieces))
-        while held < count and (batch := next(self._batches, None)) is not None:
+        held, size, look_at = sum(map(len, pieces)), sum(piece.nbytes for piece in pieces), most_bytes
+        while held < count:
+            if size > look_at:
+                if _rows_within(pa.concat_tables(pieces), int(most_bytes)) < held:
+                    break
+                look_at = size * 1.1
+            if (batch := next(self._batches, None)) is None:
+                break
             pieces.append(pa.table(batch))
-            held += len(batch)
+            held, size = held + len(batch), size + batch.nbytes
         if not held:
             return None
         table = pa.concat_tables(pieces)
-        self._rest = table.slice(count)
+        if size > most_bytes:
+            count = min(count, _rows_within(table, int(most_bytes)))
+        self._rest = table.slice(count) if count < held else None
         return table.slice(0, count).combine_chunks()
+
+
+def regrouped(batches: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[pa.Table]:
+    """The same rows, in tables of one row group each."""
+    stream = RowStream(batches)
+    return iter(lambda: stream.take(ROW_GROUP, GROUP_BYTES), None)
 
 
 def write_segment(path: Path, batches: Iterable[pa.Table], schema: pa.Schema) -> Path:
     """One segment on its own, in the row groups that `write_segments` would give it."""
-    stream = RowStream(batches)
-    return write_stream(path, iter(lambda: stream.take(ROW_GROUP), None), schema)
+    return write_stream(path, regrouped(batches), schema)
 
 
-def write_segments(folder: Path, name: str, batches: Iterable[pa.Table], schema: pa.Schema) -> list[Path]:
+def segment_rows(start: int) -> int:
+    """Segments grow with the table: the first opens at once, and 70 million rows need about 120."""
+    return max(2_000, min(1_000_000, start // 8))
+
+
+def write_segments(
+    folder: Path, name: str, batches: Iterable[pa.Table], schema: pa.Schema, start: int = 0
+) -> list[Path]:
     """Cut at fixed row numbers, so that appending rows leaves the bytes of all but the last segment as they were.
 
-    Segments grow with the table: the first opens at once, and 70 million rows need about 120.
+    `start` is the number of rows in the segments before these.
     """
-    stream, written = RowStream(batches), 0
+    stream, written = RowStream(batches), start
     paths: list[Path] = []
     while True:
-        left = max(2_000, min(1_000_000, written // 8))
-        if (group := stream.take(min(left, ROW_GROUP))) is None:
+        left = segment_rows(written)
+        if (group := stream.take(min(left, ROW_GROUP), GROUP_BYTES)) is None:
             return paths
         paths.append(path := folder / f"{name}-{len(paths)}.parquet")
         with _writer(path, schema) as writer:
             while group is not None:
                 writer.write_table(group)
                 written, left = written + len(group), left - len(group)
-                group = stream.take(min(left, ROW_GROUP)) if left else None
+                group = stream.take(min(left, ROW_GROUP), GROUP_BYTES) if left else None

@@ -1,16 +1,17 @@
 """A part's kept rows, as `save_to_disk` folders."""
 
+import itertools
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_ops.concurrency import thread_map, usable_cores
 from prep_ops.formats.pack import read_image
-from prep_ops.formats.shard import DATA_FILE, write_shard
+from prep_ops.formats.shard import DATA_FILE, Example, write_shard
 from prep_ops.formats.tables import without_passwords_in
 from prep_ops.progress import progress
 from prep_ops.releases.contents import as_example, shard_layout, stored_place
@@ -23,7 +24,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 SHARD_BYTES = 2 * 10**9
-_COLUMNS = ["part", "split", "id", "text", "meta", "label", "sha256", "converted_sha256", "offset", "length"]
+_COLUMNS = ["split", "id", "text", "meta", "label", "sha256", "converted_sha256", "offset", "length"]
 
 
 def _shard_keys(build: BuildInputs, selection: Selection, part: Part) -> dict[str, str]:
@@ -84,15 +85,11 @@ def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, 
         paths = {role: corpus.pack(blob, scratch) for role, blob in packs.items()}
         segments = sorted({number for split in missing for number in slices[split].segments})
         tables = corpus.tables((selection.index[at].file for at in segments), scratch)
-        lines = _lines_of_part(tables, part.key, _COLUMNS + ["signals"] * bool(shapes))
         for split, key in missing.items():
-            shards = []
-            of_split = [line for line in lines if line["split"] == split]
-            for number, group in enumerate(_groups(of_split, build.outputs.shard_rows)):
-                examples = (
-                    as_example(line, read_image(paths[role], place), line.get("signals", {}))
-                    for line, (role, place) in zip(group, map(stored_place, group), strict=True)
-                )
+            shards, lines_with = [], partial(_kept_lines, tables, part.key, split)
+            lines = lines_with(_COLUMNS + ["signals"] * bool(shapes))  # Streamed, since their text can be long.
+            for number, group in enumerate(_groups(list(lines_with(["id", "length"])), build.outputs.shard_rows)):
+                examples = (_example(line, paths) for line in itertools.islice(lines, len(group)))
                 folder, identity = scratch / "shard", digest(key, number, [line["id"] for line in group])
                 sha256 = write_shard(folder, examples, shard_layout(build, shapes), identity)
                 shards.append(Shard(rows=len(group), files=corpus.put_folder("shards", folder, {DATA_FILE: sha256})))
@@ -102,17 +99,23 @@ def _write_shards(corpus: Repository, build: BuildInputs, selection: Selection, 
             corpus.count(sharded=slices[split].rows)
 
 
-def _lines_of_part(segments: list[str] | list[Path], part: str, columns: list[str]) -> list[dict[str, Any]]:
+def _example(line: dict[str, Any], packs: dict[str, Path]) -> Example:
+    role, place = stored_place(line)
+    return as_example(line, read_image(packs[role], place), line.get("signals", {}))
+
+
+def _kept_lines(
+    segments: list[str] | list[Path], part: str, split: str, columns: list[str]
+) -> Iterator[dict[str, Any]]:
     import pyarrow.compute as pc
 
-    lines = []
     for path in segments:
         with pq.ParquetFile(path) as file:
             for group in range(file.num_row_groups):
-                is_ours = pc.equal(file.read_row_group(group, ["part"])["part"], pa.scalar(part))
+                places = file.read_row_group(group, ["part", "split"])
+                is_ours = pc.and_(pc.equal(places["part"], part), pc.equal(places["split"], split))
                 if pc.any(is_ours).as_py():
-                    lines += without_passwords_in(file.read_row_group(group, columns).filter(is_ours)).to_pylist()
-    return lines
+                    yield from without_passwords_in(file.read_row_group(group, columns).filter(is_ours)).to_pylist()
 
 
 def _groups(lines: list[dict[str, Any]], max_rows: int | None) -> Iterator[list[dict[str, Any]]]:
