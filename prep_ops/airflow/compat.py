@@ -15,6 +15,7 @@ __all__ = [
     "AirflowRescheduleException",
     "AirflowSkipException",
     "AirflowTimetableInvalid",
+    "DownstreamTasksSkipped",
     "conf",
     "stats",
 ]
@@ -31,6 +32,7 @@ if TYPE_CHECKING or not _IS_3_1:
         AirflowRescheduleException,
         AirflowSkipException,
         AirflowTimetableInvalid,
+        DownstreamTasksSkipped,
     )
 else:
     from airflow.configuration import conf
@@ -41,6 +43,7 @@ else:
         AirflowRescheduleException,
         AirflowSkipException,
         AirflowTimetableInvalid,
+        DownstreamTasksSkipped,
     )
 
 if TYPE_CHECKING or _VERSION >= (3, 3):

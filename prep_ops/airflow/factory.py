@@ -4,7 +4,7 @@ import datetime
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from airflow.sdk import DAG, Asset, AssetAny, AssetWatcher, TaskGroup, get_parsing_context
 
@@ -13,6 +13,7 @@ from prep_ops.airflow.compat import AirflowTimetableInvalid, current_dag, timeta
 from prep_ops.airflow.confirm import ConfirmOperator
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.form import corpus_form
+from prep_ops.airflow.operators import PlanCorpusOperator
 from prep_ops.airflow.task_group import add_tasks, corpus_asset, placement, task_settings
 from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
@@ -31,8 +32,9 @@ _DOC = """\
 
 Builds `{name}` from a source of kind `{kind}`, fetching and resizing only what has changed.
 
-- **Green, with `publish` skipped:** `latest` did not move. Nothing changed, or the run was a trial or for an earlier
-  date, or a rollback holds it. The task's log says which.
+- **Green, with the tasks after `plan` skipped:** nothing has changed since the last run.
+- **Green, with `publish` skipped:** `latest` did not move. The same rows were kept, or the run was a trial or for an
+  earlier date, or a rollback holds it. The task's log says which.
 - **`validate` failed:** a gate refused the build and `latest` stays. Its **Corpus** link shows what was dropped, and
   why. Nothing fetched is lost: mend the source and run again, or tick **Force**.
 - **`download` is up for retry:** most of a part's URLs failed for now. The retry asks only for those.
@@ -106,6 +108,7 @@ def _dag(path: Path, spec: Spec, **dag_arguments: Any) -> DAG:
         with DAG(f"corpus_{spec.name}", **(usual | dag_arguments)) as dag:
             add_tasks(None, str(path), spec, None, use_form=True)
             dag.get_task("publish") >> ConfirmOperator(**placement(task_settings(spec)))
+            cast(PlanCorpusOperator, dag.get_task("plan"))._whole_dag = frozenset(dag.task_ids)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return dag

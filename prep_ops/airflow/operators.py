@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from prep_ops.airflow import metrics
 from prep_ops.airflow.base import StepOperator, as_of_date
-from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException, asset_events
+from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException, DownstreamTasksSkipped, asset_events
 from prep_ops.airflow.form import typed_options
 from prep_ops.airflow.links import BrowserLink
 from prep_ops.airflow.process import StepError
@@ -31,6 +31,11 @@ __all__ = [
 ]
 
 _OPTIONS = ("date", "limit", "sizes", "split", "retry_failed", "retry_reason", "refetch", "force", "plan_only")
+_FACTS = ("name", "release", "date", "content_digest", "rows", "splits")
+
+
+def _release_xcom(report: dict[str, Any]) -> dict[str, Any]:
+    return {name: report[name] for name in (*_FACTS, "published", "moved_latest", "trial")}
 
 
 class PlanCorpusOperator(StepOperator):
@@ -45,6 +50,7 @@ class PlanCorpusOperator(StepOperator):
 
     template_fields: Sequence[str] = (*StepOperator.template_fields, *_OPTIONS)
     _step = "plan"
+    _whole_dag: frozenset[str] = frozenset()  # The ids of its DAG's tasks, if we made that DAG.
 
     def __init__(
         self,
@@ -87,7 +93,21 @@ class PlanCorpusOperator(StepOperator):
         self.log.info("Settings of this run: %s", options)
         if options.pop("plan_only"):
             self._forecast(context, options)
-        return self._do(context, options=options)["batches"]
+        # A task that a user has added may read the XComs of ours, so all of them then run.
+        may_end_the_run = self.has_dag() and self._whole_dag == set(self.dag.task_ids)
+        result = self._do(context, options=options, may_end_the_run=may_end_the_run)
+        if "report" in result:
+            self._end_the_run(context, result["report"])
+        return result["batches"]
+
+    def _end_the_run(self, context: Any, report: dict[str, Any]) -> NoReturn:
+        """`export` still runs, since a destination can be stale on a night with no change."""
+        self._log_report(report)
+        metrics.emit_rows(report["name"], report["rows"])
+        self._push(context, "return_value", [])
+        self._push(context, "release", _release_xcom(report))
+        self._push(context, "skipped", "nothing has changed")
+        raise DownstreamTasksSkipped(tasks=sorted(self._whole_dag - {self.task_id, "export"}))
 
     def _forecast(self, context: Any, options: dict[str, Any]) -> NoReturn:
         plan = self._do(context, step="dry_run", options=options)["plan"]
@@ -219,8 +239,8 @@ class PublishReleaseOperator(StepOperator):
         if report["published"]:  # Else the run's own page says which release stands.
             self._link_to({"corpus": report["name"], "id": report["release"]})
         self._log_report(report)
-        facts = {name: report[name] for name in ("name", "release", "date", "content_digest", "rows", "splits")}
-        self._push(context, "release", facts | {name: report[name] for name in ("published", "moved_latest", "trial")})
+        facts = {name: report[name] for name in _FACTS}
+        self._push(context, "release", _release_xcom(report))
         if self._has_announced(context, report["release"]):
             raise AirflowSkipException("an earlier try has sent this release's Asset event")
         if report["published"]:

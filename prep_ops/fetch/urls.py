@@ -7,9 +7,9 @@ from prep_ops import __version__
 
 AGENT_TOKEN = "prep-ops"
 
-_CLEAN = re.compile(
-    r"https?://[A-Za-z0-9._~:@\[\]-]+(?:[/?#](?:[A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]+|%[0-9A-Fa-f]{2})*+)?"
-)
+_HOST, _SAFE = r"https?://[A-Za-z0-9._~:@\[\]-]+", r"[A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]"
+_CLEAN = re.compile(rf"{_HOST}(?:[/?#](?:{_SAFE}+|%[0-9A-Fa-f]{{2}})*+)?")
+CLEAN_PATTERN = rf"^{_HOST}(?:[/?#](?:{_SAFE}|%[0-9A-Fa-f]{{2}})*)?$"  # The same URLs, for Arrow.
 _PARTS = re.compile(r"(https?)://([^/?#\s]+)([/?#].*)?", re.IGNORECASE | re.DOTALL)
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 

@@ -221,6 +221,14 @@ class Manifest(BuildInputs):
         return [*self.index_files, *self.listing_files, *filter(None, (self.parts, self.added)), *self.rule_files()]
 
 
+class RecordsSummary(Data):
+    """How a build left the records of its corpus's parts. While they stay so, a plan need not open them."""
+
+    run: str
+    digest: str
+    next_retry: float | None  # When the first failed picture is due another try.
+
+
 class Pointer(Document):
     release: str  # Empty where a takedown came before the first release.
     date: str  # The newest as-of date that was checked,
@@ -229,6 +237,7 @@ class Pointer(Document):
     revision: str = ""  # Differs on every write, so that compare-and-swap sees each one.
     is_held: bool = False
     is_damaged: bool = False  # Set by the repair of format 1: the next build publishes even the same content.
+    summary: RecordsSummary | None = None
 
 
 class DateMark(Document):

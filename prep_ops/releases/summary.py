@@ -3,7 +3,7 @@
 from typing import Any
 
 from prep_ops.errors import DELIBERATE_REASONS
-from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.progress import counted
 
 _HOSTS = 20
@@ -27,13 +27,14 @@ def summarise(db: Database, index: Relation, any_dropped: bool, split_count: int
         "histograms": {name: _histogram(db, index, *definition) for name, definition in HISTOGRAMS.items()},
         "annotated": annotated_rows(db, index),
         "labels": label_counts(db, index),
-        "warnings": _repeated_images(db, index) + (_leaks(db, index) if split_count > 1 else []),
+        "warnings": _warnings(db, index, split_count),
     }
 
 
 def annotated_rows(db: Database, index: Relation) -> dict[str, int]:
     """How many kept rows have a caption, and how many a label."""
-    counts = db.rows(f"SELECT count(*) FILTER (trim(text) != ''), count(label) FROM {index} WHERE fate = 'kept'")
+    has_text = "CASE WHEN ord(text) BETWEEN 33 AND 126 THEN true ELSE trim(text) != '' END"  # Trimming is slow.
+    counts = db.rows(f"SELECT count(*) FILTER ({has_text}), count(label) FROM {index} WHERE fate = 'kept'")
     return dict(zip(("caption", "label"), counts[0], strict=True))
 
 
@@ -46,10 +47,12 @@ def label_counts(db: Database, index: Relation) -> list[list[int]]:
 
 def _hosts(db: Database, index: Relation) -> list[dict[str, Any]]:
     """The hosts that lost the most rows."""
+    # The whole pattern is slow, so it sees only each distinct start of a URL, up to the slash after its host.
     found = db.rows(
-        f"""WITH counts AS (
-                SELECT {HOST} AS host, fate, count(*) AS n
-                FROM {index} WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY ALL),
+        f"""WITH starts AS (
+                SELECT regexp_extract(ref, '^[^/]*//[^/]*') AS ref, fate, count(*) AS n
+                FROM {index} WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY 1, 2),
+            counts AS (SELECT {HOST} AS host, fate, sum(n) AS n FROM starts GROUP BY ALL),
             worst AS (
                 SELECT host, sum(n) AS total, sum(n) FILTER (fate != 'kept') AS lost FROM counts WHERE host != ''
                 GROUP BY host HAVING lost > 0 ORDER BY lost DESC, host LIMIT {_HOSTS})
@@ -64,8 +67,14 @@ def _hosts(db: Database, index: Relation) -> list[dict[str, Any]]:
 
 def _examples(db: Database, index: Relation) -> dict[str, list[dict[str, Any]]]:
     example = f"{{'row': position + 1, 'ref': ref[:{EXAMPLE_REF_LENGTH}], 'text': text[:200], 'detail': detail}}"
-    query = f"""SELECT fate, min_by({example}, position, {_EXAMPLES}) FROM {index}
-                WHERE fate NOT IN ('kept', 'taken_down') GROUP BY fate ORDER BY fate"""
+    place = "{'file': file_number, 'position': position}"
+    firsts = db.rows(
+        f"""SELECT unnest(min_by({place}, position, {_EXAMPLES}), recursive := true)
+            FROM {index} WHERE fate NOT IN ('kept', 'taken_down') GROUP BY fate"""
+    )
+    files, positions = {file for file, _ in firsts}, [position for _, position in firsts]
+    query = f"""SELECT fate, list({example} ORDER BY position) FROM {index}
+                WHERE {among("file_number", files)} AND {among("position", positions)} GROUP BY fate ORDER BY fate"""
     return dict(db.rows(query))
 
 
@@ -76,6 +85,16 @@ def _histogram(
     values = f"SELECT {value} AS value FROM {index} WHERE fate = 'kept' AND {condition}"
     counts = dict(db.rows(f"SELECT {bin_of}, count(*) FROM ({values}) GROUP BY ALL"))
     return [[edge, counts.get(at, 0)] for at, edge in enumerate(edges)] if counts else []
+
+
+def _warnings(db: Database, index: Relation, split_count: int) -> list[str]:
+    """Both are about images that occur more than once, which are few."""
+    rows = f"{index} WHERE (first OR fate = 'duplicate')"
+    repeated = db.table(f"SELECT hash(sha256) FROM {rows} GROUP BY ALL HAVING count(*) > 1")
+    if not db.value(f"SELECT count(*) FROM {repeated}"):
+        return []
+    index = db.view(f"FROM {index} WHERE hash(sha256) IN (FROM {repeated})")
+    return _repeated_images(db, index) + (_leaks(db, index) if split_count > 1 else [])
 
 
 def _repeated_images(db: Database, index: Relation) -> list[str]:

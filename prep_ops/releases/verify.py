@@ -99,7 +99,7 @@ def count_faults(contents: Contents) -> dict[str, str]:
     manifest = contents.manifest
     with scratch_folder() as scratch, database(scratch) as db:
         index = db.attach(contents.corpus.tables(manifest.index_files, scratch), INDEX)
-        counted = index_stats(db, index)
+        counted = index_stats(db, index, len(manifest.index))
         distinct_ids = db.value(f"SELECT count(*) FROM (SELECT DISTINCT id::UUID FROM {index})")
     comparisons = {
         "row counts": (counted.rows, manifest.rows),

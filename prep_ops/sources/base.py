@@ -1,15 +1,19 @@
 """What a source gives."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prep_ops.fetch.access import may_be_a_row
 from prep_ops.fetch.containers import Container
 from prep_ops.fetch.locations import is_http, is_s3
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.passwords import without_passwords
+from prep_ops.sources.stretches import Stretch
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Row(NamedTuple):
@@ -29,6 +33,15 @@ class Row(NamedTuple):
     detail: str | None = None
 
 
+class RowBlock(NamedTuple):
+    """Many rows at once. They are in the order of their lines' numbers."""
+
+    # Rows of URLs that hold no password: `number`, `ref`, `text`, `meta` as JSON, `split`, `label` and `expected_hash`.
+    plain: "pa.Table | None"
+    meta_keys: list[str]
+    odd: Iterable[tuple[int, Row]]
+
+
 @dataclass
 class Source:
     """`classes`, `warnings` and `roles` may still grow while the rows are read."""
@@ -42,6 +55,7 @@ class Source:
     is_grey: bool = False
     license: str | None = None
     has_no_fingerprint: bool = False  # Then it is read on every build, and known by its rows.
+    stretches: Callable[[], Iterator[Stretch[RowBlock]]] | None = None  # A faster way to the same rows.
 
 
 def bad_row(place: str, fault: str, ref: str = "") -> Row:

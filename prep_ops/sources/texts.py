@@ -13,6 +13,7 @@ from prep_ops.sources.lists.columns import Column, text_column
 _FIELD = Column("text_column", None, ("raw", *text_column(None).usual, "sentence"))
 _SPEAKER = Column("", None, ("from", "role", "speaker"))
 _SPEECH = Column("", None, ("value", "content", "text"))
+PRINTED_STARTS = ("['", '["', "[{")
 _ANSWERERS = ("gpt", "assistant", "model", "bot", "answer")
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
 _LIST_OF_QUOTED = re.compile(rf"\[\s*+(?:(?:{_QUOTED})[\s,]*+)++\]")
@@ -77,7 +78,7 @@ def _answer_in(turn: Mapping[str, Any]) -> str | None:
 
 def unprinted(cell: Any) -> Any:
     """A list that was written into a CSV's cell by JSON, pandas or NumPy, as that list. Other text is left alone."""
-    if not isinstance(cell, str) or not cell.startswith(("['", '["', "[{")) or not cell.endswith("]"):
+    if not isinstance(cell, str) or not cell.startswith(PRINTED_STARTS) or not cell.endswith("]"):
         return cell
     with warnings.catch_warnings(action="ignore"):  # Of unknown escapes.
         for parse in (json.loads, _python_list):

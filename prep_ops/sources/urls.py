@@ -2,14 +2,20 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from prep_ops.fetch.inputs import Inputs
-from prep_ops.sources.base import Row, Source, bad_row, url_row
+from prep_ops.sources.base import Row, RowBlock, Source, bad_row, url_row
 from prep_ops.sources.data_files import data_files
 from prep_ops.sources.lists.columns import is_url, url_column
-from prep_ops.sources.lists.reader import ListEntry, ListReader
+from prep_ops.sources.lists.reader import EntryBlock, ListEntry, ListReader
+from prep_ops.sources.stretches import Stretch
+from prep_ops.sources.url_blocks import url_block
 from prep_ops.spec.sources import UrlsSource
 
 _DIGEST = re.compile(r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}", re.IGNORECASE)
@@ -21,12 +27,31 @@ def open_source(settings: UrlsSource, inputs: Inputs) -> Source:
     files, file_splits, warnings = data_files(settings, inputs)
     reader = ListReader(list(files.values()), settings, url_column(settings.url_column), settings.hash_column)
 
-    def rows() -> Iterator[Row]:
-        for entry in reader.entries(source):
-            yield entry if isinstance(entry, Row) else _with_hash(listed_url(entry, file_splits), entry)
+    def as_row(entry: ListEntry | Row) -> Row:
+        return entry if isinstance(entry, Row) else _with_hash(listed_url(entry, file_splits), entry)
 
-    source = Source(rows, warnings=warnings)
+    def stretches() -> Iterator[Stretch[RowBlock]]:
+        for file, stretch in reader.stretches(source):
+            split = file_splits.get(file.location)
+            yield stretch.changed(partial(_row_block, as_row, split), split)
+
+    source = Source(lambda: (as_row(each) for each in reader.entries(source)), warnings=warnings, stretches=stretches)
     return source
+
+
+def _row_block(as_row: Callable[[ListEntry | Row], Row], file_split: str | None, block: EntryBlock) -> RowBlock:
+    def others(is_plain: pa.Array | None) -> Iterator[tuple[int, Row]]:
+        for number, entry in block.others(is_plain):
+            yield number, as_row(entry)
+
+    if not (plain := block.plain):
+        return RowBlock(None, [], others(None))
+    hashes = pc.if_else(pc.equal(plain.hash, ""), None, plain.hash)
+    is_a_hash = pc.match_substring_regex(hashes, f"^(?:{_DIGEST.pattern})$").fill_null(True)
+    split = plain.split.fill_null(file_split) if file_split else plain.split
+    columns = {"number": plain.number, "ref": plain.reference, "text": plain.text, "label": plain.label}
+    columns |= {"split": split, "expected_hash": hashes}
+    return url_block(columns, plain.extra, [*plain.conditions, is_a_hash], others)
 
 
 def listed_url(entry: ListEntry, file_splits: dict[str, str | None]) -> Row:

@@ -49,6 +49,7 @@ class Driver:
         self._task = task or TaskFacts()
         self._results: dict[str, Results] = {}
         self._selected: tuple[Selection, list[str]] | None = None
+        self._repeated: SelectRecord | None = None
 
     def run_steps(self, steps: list[str], batch: Batch = list) -> None:
         """`batch` picks this task's share of the parts that a step has to do."""
@@ -66,7 +67,8 @@ class Driver:
             needed = [each for each in stages[: ours[-1] + 1] if each.task_id in steps or each.resource == "cpu"]
             self.run_stages(batch(self.run.unfinished), needed)
         on_a_cpu = [stage for stage in stages if stage.resource == "cpu"]
-        if any(step in steps for step in ("select", *(finding for finding, _ in SIGNAL_STEPS.values()))):
+        needs_every_part = ("select", *(finding for finding, _ in SIGNAL_STEPS.values()))
+        if any(step in steps for step in needs_every_part) and not self.repeated:
             self.run_stages(self.run.all_parts, on_a_cpu)
         for runs_on, (finding, measuring) in SIGNAL_STEPS.items():
             if measuring in steps or "select" in steps:
@@ -151,7 +153,7 @@ class Driver:
 
     def unmeasured(self, runs_on: str) -> dict[str, Blob]:
         """The run's tables of values to measure there."""
-        if not any(signal.runs_on == runs_on for signal in self.run.curation.signals):
+        if not any(signal.runs_on == runs_on for signal in self.run.curation.signals) or self.repeated:
             return {}
         from prep_ops.steps.signals.unmeasured import find_unmeasured
 
@@ -163,15 +165,22 @@ class Driver:
 
             measure(self.corpus, self.run, [tables[name] for name in batch(list(tables))], self._task)
 
-    def _select(self) -> None:
-        from prep_ops.steps.select.select import select
-        from prep_ops.steps.shard.shard import unsharded
+    @property
+    def repeated(self) -> Selection | None:
+        """A quiet run's selection, unless upkeep has deleted it since the plan."""
+        if self.run.repeats and not self._repeated:
+            self._repeated = self.corpus.record(SelectRecord, self.run.repeats.selection)
+        return self._repeated.facts if self.run.repeats and self._repeated else None
 
-        corpus, run = self.corpus, self.run
-        selection = select(
-            corpus, run, corpus.required_record(ListingRecord, run.listing), self.finished(run.all_parts)
-        )
-        keys = [part.key for part in unsharded(corpus, run, selection, self.parts(selection.parts))]
+    def _select(self) -> None:
+        corpus, run, keys = self.corpus, self.run, list[str]()
+        if not (selection := self.repeated):
+            from prep_ops.steps.select.select import select
+            from prep_ops.steps.shard.shard import unsharded
+
+            listing = corpus.required_record(ListingRecord, run.listing)
+            selection = select(corpus, run, listing, self.finished(run.all_parts))
+            keys = [part.key for part in unsharded(corpus, run, selection, self.parts(selection.parts))]
         # The first list stands, since tasks may already be mapped over it.
         todo = corpus.commit(UnshardedRecord(key=run.id, facts=UnshardedFacts(selection=selection.key, parts=keys)))
         self._selected = selection, todo.facts.parts
@@ -184,6 +193,18 @@ class Driver:
                 raise CheckError(f"run {self.run.id} has no selection: the select step has not finished")
             self._selected = self.corpus.required_record(SelectRecord, todo.facts.selection).facts, todo.facts.parts
         return self._selected
+
+    def end_if_quiet(self) -> bool:
+        """Does the rest of a run that has only to note that a release still stands. False if it has more to do."""
+        from prep_ops.steps.publish.decision import decide_publish
+
+        if not (selection := self.repeated):
+            return False
+        decision = decide_publish(self.corpus, self.run, selection)
+        if decision.failed_checks or not decision.identical_release:
+            return False
+        self.run_steps(["select", "publish"])
+        return self.report is not None and not self.report.published  # A takedown may have come between.
 
     def shard(self, selection: Selection, parts: list[Part]) -> None:
         from prep_ops.steps.shard.shard import shard

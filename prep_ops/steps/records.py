@@ -28,9 +28,19 @@ class ListingFacts(Data):
     joins: list[JoinCounts] = []
 
 
+class ReadStretch(Data):
+    """The rows that one stretch of the source gave."""
+
+    key: str | None
+    place: str | None = None  # Where it lay, if one of its rows has a fault that says so.
+    rows: int = 0
+    meta_keys: list[str] = []
+
+
 class ListingRecord(Record):
     step: str = "listing"
     facts: ListingFacts
+    stretches: list[ReadStretch] = []
 
 
 class Loan(Data):
@@ -85,9 +95,18 @@ class Selection(Data):
     vector_records: list[str] = []
 
 
+class SegmentNote(Data):
+    """What lets a later build take over one segment of an index."""
+
+    key: str  # Of all that its rows were made from.
+    # The lines of its tally, unless they are very many.
+    tally: list[tuple[str, str | None, str | None, int, int, int, list[int]]] | None
+
+
 class SelectRecord(Record):
     step: str = "select"
     facts: Selection
+    notes: list[SegmentNote] = []
 
 
 class BenchmarkRecord(Record):

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from prep_ops.errors import InputError
 from prep_ops.fetch.access import Access
 from prep_ops.fetch.containers import Container
-from prep_ops.releases.model import BuildInputs, Tombstone
+from prep_ops.releases.model import BuildInputs, RecordsSummary, Tombstone
 from prep_ops.spec.access import Bucket
 from prep_ops.spec.sections import Download, Export, Gates
 from prep_ops.steps.records import JoinCounts
@@ -24,6 +24,21 @@ class NewPart(Data):
     output_bytes: int
 
 
+class Basis(Data):
+    """What a plan followed from, for the next plan to compare."""
+
+    inputs: str
+    packs: str  # Of the keys of all the packs that it saw or asked for.
+    next_retry: float | None  # Among the pictures that it did not ask for.
+
+
+class Repeat(Data):
+    """What a quiet run takes over from the last one."""
+
+    selection: str
+    summary: RecordsSummary
+
+
 class Run(BuildInputs):
     planned: str  # The id of the run that read the source; this one's, unless it is a rerun after a takedown.
     is_forced: bool = False
@@ -36,6 +51,8 @@ class Run(BuildInputs):
     known_parts: list[str]
     new_parts: list[NewPart] = []
     unfinished: list[str] = []  # The parts, new or known, that have work left before `select`.
+    basis: Basis | None = None
+    repeats: Repeat | None = None
 
     @property
     def path(self) -> str:
@@ -52,7 +69,7 @@ class Run(BuildInputs):
     @property
     def needs_its_turn(self) -> bool:
         """Whether it may do work that a run beside it would do again."""
-        return bool(self.unfinished or self.curation.signals)
+        return bool(self.unfinished or self.curation.signals) and not self.repeats
 
     @cached_property
     def download(self) -> Download:
@@ -90,7 +107,8 @@ class Run(BuildInputs):
 
     def after_takedown(self, names: list[str], tombstone: Tombstone) -> "Run":
         lengths = sorted({*self.hash_lengths, *map(len, tombstone.unmatched)})
-        return self.model_copy(update={"id": new_id(), "tombstones": names, "hash_lengths": lengths})
+        changes = {"id": new_id(), "tombstones": names, "hash_lengths": lengths, "basis": None, "repeats": None}
+        return self.model_copy(update=changes)
 
 
 def load_run(corpus: Repository, run_id: str) -> Run:

@@ -72,6 +72,8 @@ def _build_step(task: _Task) -> Result:
         reference = {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}}
         try:
             driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
+            if request.get("may_end_the_run") and driver.end_if_quiet():
+                step = "publish"
         except RefusedError as refusal:
             if not request.get("asks_on_refusal"):
                 raise

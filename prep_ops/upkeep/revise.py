@@ -11,6 +11,7 @@ from prep_ops.steps.driver import Driver
 from prep_ops.steps.items import tombstone_items
 from prep_ops.steps.records import Selection
 from prep_ops.steps.run import Run
+from prep_ops.steps.select.earlier import IndexSegment
 from prep_ops.steps.select.select import commit_selection
 from prep_ops.steps.shard.shard import unsharded
 from prep_ops.steps.validate.manifest import checked_manifest, with_changes
@@ -55,8 +56,8 @@ def revised(
         files = [corpus.put("tables", changed[at]) if at in changed else old for at, old in enumerate(base.index_files)]
         keys = [part.key for part in new_parts]
         key = digest("revised", [blob.sha256 for blob in files], keys)
-        local = [changed.get(at, path) for at, path in enumerate(paths)]
-        selection = commit_selection(corpus, db, base, key, files, local, keys, base.signals)
+        segments = [IndexSegment(file, changed.get(at, paths[at])) for at, file in enumerate(files)]
+        selection = commit_selection(corpus, db, base, key, segments, keys, base.signals)
     return finished(driver, base, selection, new_parts)
 
 

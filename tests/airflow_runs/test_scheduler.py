@@ -96,6 +96,9 @@ def test_a_corpus_through_its_nights(live):
     site.take_requests()
     quiet = airflow.run("corpus_demo")
     assert (quiet["state"], airflow.states(quiet)["publish"], site.take_requests()) == ("success", "skipped", [])
+    assert {task for task, state in airflow.states(quiet).items() if state != "skipped"} == {"plan", "export"}
+    assert airflow.xcom(quiet, "plan", "release")["release"] == release.id
+    assert not project.corpus.names("leases")
 
     trial = airflow.run("corpus_demo", limit=2, sizes="8, 12")
     made = project.release(airflow.xcom(trial, "publish", "release")["release"])

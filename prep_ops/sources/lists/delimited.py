@@ -18,13 +18,13 @@ from prep_ops.spec.sources import Table
 Lines = Iterator[tuple[int, str | None]]
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|", "txt": "\t"}
-_LINES_LOOKED_AT = 60
+LINES_LOOKED_AT = 60
 _LINES_IN_A_RECORD = 200
 _ESCAPED_QUOTES = re.compile(r'"[^"]*(?:""[^"]*)+"')
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
-class _Dialect(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     names: list[str]
     key_at: int
@@ -34,15 +34,22 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(lines: Lines, format: str, settings: Table, key: Column, location: str) -> Iterator[ListLine]:
-    start = list(itertools.islice(lines, _LINES_LOOKED_AT))
+    start = list(itertools.islice(lines, LINES_LOOKED_AT))
+    if dialect := dialect_of(start, format, settings, key, location):
+        body = itertools.islice(itertools.chain(start, lines), dialect.header_line, None)
+        yield from Records(body, dialect, key).read()
+
+
+def dialect_of(
+    start: list[tuple[int, str | None]], format: str, settings: Table, key: Column, location: str
+) -> Dialect | None:
+    """None for a list with nothing in it."""
     head = [(number, text) for number, text in start if text and text.strip()]
-    if not head and len(start) < _LINES_LOOKED_AT and None not in dict(start).values():
-        return
+    if not head and len(start) < LINES_LOOKED_AT and None not in dict(start).values():
+        return None
     if not head:
         raise InputError(f"{location}: none of its first lines can be read: each is blank, or {UNREADABLE}")
-    dialect = _find_dialect(head, format, settings, key, location)
-    body = itertools.islice(itertools.chain(start, lines), dialect.header_line, None)
-    yield from _Records(body, dialect, key).read()
+    return _find_dialect(head, format, settings, key, location)
 
 
 def _loose_cells(text: str, delimiter: str) -> list[str]:
@@ -60,7 +67,7 @@ def _is_reference(cell: str, key: Column) -> bool:
     return is_url(cell) or (key.setting != "url_column" and is_file_name(cell))
 
 
-def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key: Column, location: str) -> _Dialect:
+def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key: Column, location: str) -> Dialect:
     delimiters = settings.delimiter or _DELIMITERS[format]
     headers = (_as_header(*line, settings.delimiter or delimiters + ",;|", key) for line in head)
     header = None if settings.columns else next(filter(None, headers), None)
@@ -83,7 +90,7 @@ def _find_dialect(head: list[tuple[int, str]], format: str, settings: Table, key
     return _without_header(head, 0, delimiters, settings, key, location)
 
 
-def _as_header(number: int, header: str, delimiters: str, key: Column) -> _Dialect | None:
+def _as_header(number: int, header: str, delimiters: str, key: Column) -> Dialect | None:
     readings = [(delimiter, _loose_cells(header, delimiter)) for delimiter in dict.fromkeys(delimiters)]
     named = [(d, cells) for d, cells in readings if key.among(cells) and not any(_is_reference(c, key) for c in cells)]
     if not named:
@@ -99,12 +106,12 @@ def _as_header(number: int, header: str, delimiters: str, key: Column) -> _Diale
     if len(names) == 1 and header.count(delimiter) == 0:
         delimiter = "\t"  # With one column, a comma is part of its URL.
     is_quoted = delimiter != "\t" or '"' in header or len(names) == 1
-    return _Dialect(delimiter, names, names.index(key.among(names) or ""), number, is_spaced, is_quoted)
+    return Dialect(delimiter, names, names.index(key.among(names) or ""), number, is_spaced, is_quoted)
 
 
 def _without_header(
     head: list[tuple[int, str]], at: int, delimiters: str, settings: Table, key: Column, location: str
-) -> _Dialect:
+) -> Dialect:
     sample = [text for _, text in head[at:]]
 
     def agreement(delimiter: str) -> tuple[bool, int]:
@@ -123,7 +130,7 @@ def _without_header(
     if settings.columns:
         key.require(settings.columns, location)
         names = list(settings.columns)
-        return _Dialect(delimiter, names, names.index(key.among(names) or ""), is_quoted=is_quoted)
+        return Dialect(delimiter, names, names.index(key.among(names) or ""), is_quoted=is_quoted)
     if at and width > 1 and len(above := _loose_cells(head[at - 1][1], delimiter)) == width and all(above):
         key.require(above, location)  # That line is a header, and lacks the column.
     if width > 2:
@@ -132,34 +139,43 @@ def _without_header(
         )
     names = [settings.text_column or "caption"] * width
     names[key_at] = key.given or key.usual[0]
-    return _Dialect(delimiter, names, key_at, is_quoted=is_quoted)
+    return Dialect(delimiter, names, key_at, is_quoted=is_quoted)
 
 
-class _Records:
-    def __init__(self, lines: Lines, dialect: _Dialect, key: Column) -> None:
+class Records:
+    def __init__(self, lines: Lines, dialect: Dialect, key: Column) -> None:
         self._lines = lines
         self._dialect = dialect
         self._key = key
+        self._blank = f'{dialect.delimiter} \t"\x1a\x00' + ",;" * (len(dialect.names) == 1)
         self._put_back: deque[tuple[int, str | None]] = deque()
 
     def _next(self) -> tuple[int, str | None] | None:
         return self._put_back.popleft() if self._put_back else next(self._lines, None)
 
     def read(self) -> Iterator[ListLine]:
-        names, delimiter = self._dialect.names, self._dialect.delimiter
-        blank = f'{delimiter} \t"\x1a\x00' + ",;" * (len(names) == 1)
         while line := self._next():
-            number, text = line
-            if text is None:
-                yield ListLine(number, None, UNREADABLE)
-            elif text.strip(blank):
-                cells = self._quoted_cells(text) if '"' in text else self._split(text)
-                if cells is None:
-                    yield ListLine(number, None, "a quote is not closed")
-                elif len(cells) != len(names):
-                    yield ListLine(number, None, f"{len(cells)} fields where {len(names)} are expected")
-                else:
-                    yield ListLine(number, dict(zip(names, cells, strict=True)), "", True)
+            if record := self._record(*line):
+                yield record
+
+    def read_one(self) -> tuple[ListLine | None, int | None]:
+        """The record that the first line starts, unless that is blank; and the number of the line after the record."""
+        record = self._record(*next(self._lines))
+        following = self._next()
+        return record, following[0] if following else None
+
+    def _record(self, number: int, text: str | None) -> ListLine | None:
+        names = self._dialect.names
+        if text is None:
+            return ListLine(number, None, UNREADABLE)
+        if not text.strip(self._blank):
+            return None
+        cells = self._quoted_cells(text) if '"' in text else self._split(text)
+        if cells is None:
+            return ListLine(number, None, "a quote is not closed")
+        if len(cells) != len(names):
+            return ListLine(number, None, f"{len(cells)} fields where {len(names)} are expected")
+        return ListLine(number, dict(zip(names, cells, strict=True)), "", True)
 
     def _split(self, text: str) -> list[str]:
         cells = text.split(self._dialect.delimiter)
@@ -192,7 +208,7 @@ class _Records:
         taken: list[tuple[int, str | None]] = []
         while len(taken) < _LINES_IN_A_RECORD and len(text) < MAX_LINE and (line := self._next()):
             taken.append(line)
-            if line[1] is None or self._starts_a_row(line[1]):
+            if line[1] is None or self.starts_a_row(line[1]):
                 break
             text += f"\n{line[1]}"
             try:
@@ -205,7 +221,7 @@ class _Records:
         self._put_back.extendleft(reversed(taken))
         return None
 
-    def _starts_a_row(self, text: str) -> bool:
+    def starts_a_row(self, text: str) -> bool:
         cells, at = self._split(text), self._dialect.key_at
         # The last line of a quoted cell that comes before the URL looks like a row, but for its closing quote.
         closes_a_cell = any(cell.endswith('"') and cell.count('"') % 2 for cell in cells[:at])

@@ -1,16 +1,28 @@
 """Any list as lines. What it is follows from its bytes first, and then from its name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
+from prep_ops.formats.foreign_tables import table_batches
 from prep_ops.imaging.signatures import is_picture
 from prep_ops.sources.encodings import guessed_warning
+from prep_ops.sources.lists.blocks import ListBlock, delimited_stretches, stretch_of_table
 from prep_ops.sources.lists.columns import Column, ListLine
-from prep_ops.sources.lists.delimited import read_delimited
+from prep_ops.sources.lists.delimited import dialect_of, read_delimited
 from prep_ops.sources.lists.json_lists import read_json, read_json_lines
-from prep_ops.sources.lists.text import COMPRESSED_SUFFIX, GUESSED, decompressed, detect_encoding, read_lines
+from prep_ops.sources.lists.text import (
+    COMPRESSED_SUFFIX,
+    GUESSED,
+    decompressed,
+    detect_encoding,
+    read_line_batches,
+    read_lines,
+)
+from prep_ops.sources.stretches import Stretch
 from prep_ops.spec.sources import Table
 
 # The most data-like first.
@@ -32,13 +44,24 @@ def is_a_table(file: InputFile) -> bool:
         return stream.read(8).startswith(_TABLE_STARTS)
 
 
+class OpenList(NamedTuple):
+    """Two ways to read the same records."""
+
+    lines: Iterator[ListLine]
+    stretches: Callable[[], Iterable[Stretch[ListBlock]]] | None = None
+
+
 def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> Iterator[ListLine]:
+    return open_list(file, settings, key, warnings).lines
+
+
+def open_list(file: InputFile, settings: Table, key: Column, warnings: list[str]) -> OpenList:
     with decompressed(file) as stream:
         start = stream.read(256)
-    if start.startswith(_TABLE_STARTS) or settings.format == "parquet":
-        return _read_table(file)
-    if (named := format_of(file.name)) == "parquet" and not settings.format and (b"\0" in start or not start):
-        return _read_table(file)  # It is damaged, and that reader says how.
+    named = format_of(file.name)
+    is_damaged_table = named == "parquet" and not settings.format and (b"\0" in start or not start)
+    if start.startswith(_TABLE_STARTS) or settings.format == "parquet" or is_damaged_table:
+        return OpenList(_read_table(file), lambda: [stretch_of_table(file)])
     if is_picture("", start):
         raise InputError(
             f"{file.location}: not a txt, CSV, TSV, JSON or Parquet list, but a picture; check `source.path`"
@@ -48,10 +71,14 @@ def read_list(file: InputFile, settings: Table, key: Column, warnings: list[str]
         warnings.append(warning)
     format = settings.format or _text_format(start.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n"), named)
     if format == "json":
-        return read_json(file, encoding, key, settings.records)
+        return OpenList(read_json(file, encoding, key, settings.records))
     if format == "jsonl":
-        return read_json_lines(file, encoding, key.given or key.usual[0])
-    return read_delimited(read_lines(file, encoding), format, settings, key, file.location)
+        return OpenList(read_json_lines(file, encoding, key.given or key.usual[0]))
+    find_dialect = partial(dialect_of, format=format, settings=settings, key=key, location=file.location)
+    return OpenList(
+        read_delimited(read_lines(file, encoding), format, settings, key, file.location),
+        lambda: delimited_stretches(file.name, read_line_batches(file, encoding), find_dialect, key),
+    )
 
 
 def _text_format(start: str, named: str | None) -> str:
@@ -65,8 +92,6 @@ def _text_format(start: str, named: str | None) -> str:
 
 
 def _read_table(file: InputFile) -> Iterator[ListLine]:
-    from prep_ops.formats.foreign_tables import table_batches
-
     with file.open() as stream:
         records = (record for batch in table_batches(stream, file.location) for record in batch.to_pylist())
         yield from (ListLine(number, record) for number, record in enumerate(records, 1))

@@ -2,21 +2,27 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs import InputFile
 from prep_ops.imaging.signatures import is_picture
 from prep_ops.sources.base import Row, Source, bad_row
 from prep_ops.sources.labels import Labels, class_names_among
+from prep_ops.sources.lists.blocks import ListBlock, stretch_of_lines
 from prep_ops.sources.lists.columns import Column, ListLine, NoColumnError, canonical, is_url, text_column
-from prep_ops.sources.lists.formats import FORMATS, format_of, is_a_table, read_list
+from prep_ops.sources.lists.entry_blocks import EntryColumns, entry_columns
+from prep_ops.sources.lists.formats import FORMATS, OpenList, format_of, is_a_table, open_list
 from prep_ops.sources.lists.picking import best_url_column, cells, mostly, references
 from prep_ops.sources.passed_over import PassedOver
 from prep_ops.sources.splits import as_split, split_in_name
+from prep_ops.sources.stretches import Stretch
 from prep_ops.sources.texts import as_texts, is_structure, unprinted
 from prep_ops.spec.sources import Table
+from prep_ops.store.documents import digest
 
 NO_CAPTION_COLUMN = (
     "no column has a usual name for captions, so rows have no text; set `source.text_column` if one does"
@@ -35,6 +41,12 @@ class ListEntry(NamedTuple):
     hash: Any
     extra: dict[str, Any]
     folder: str = ""
+
+
+class EntryBlock(NamedTuple):
+    plain: EntryColumns | None
+    # Told which of those rows are used, if any, it gives the entries of all other lines, with the lines' numbers.
+    others: Callable[[pa.Array | None], Iterator[tuple[int, ListEntry | Row]]]
 
 
 def paired(pictures: Sequence[Any], texts: Sequence[str | None]) -> list[tuple[Any, str | None]]:
@@ -58,7 +70,7 @@ class _Columns:
         self.roles: Callable[[tuple[str, ...]], list[Any]] = functools.lru_cache(256)(
             lambda names: [column.among(names) for column in columns]
         )
-        self._are_nested = any("." in (column.given or "") for column in columns)
+        self.are_nested = any("." in (column.given or "") for column in columns)
 
     def read(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The cell of each column, and the rest."""
@@ -67,7 +79,7 @@ class _Columns:
         extra = {name: value for name, value in values.items() if name not in roles}
         if type(found[1]) is not str and is_structure(found[1]):
             extra[roles[1]] = found[1]
-        if self._are_nested:
+        if self.are_nested:
             extra |= {role: values[role] for role in roles if role and is_structure(values[role])}
             found = [role and each.within(role, cell) for each, role, cell in zip(self.all, roles, found, strict=True)]
         return found, extra
@@ -88,14 +100,43 @@ class ListReader:
     def entries(self, source: Source) -> Iterator[ListEntry | Row]:
         """A record that cannot be read comes as its `bad_row`."""
         labels = self._labels(source) if self._settings.label_column else None
-        for file, columns, lines in self._lists(source):
-            name = file.name
-            for line in lines:
-                place = f"{name} line {line.number}"
-                try:
-                    yield from self._entries(file, place, line, columns, labels)
-                except ValueError as error:
-                    yield bad_row(place, str(error))
+        for file, columns, opened in self._lists(source):
+            yield from (entry for _, entry in self._numbered(file, opened.lines, columns, labels))
+
+    def stretches(self, source: Source) -> Iterator[tuple[InputFile, Stretch[EntryBlock]]]:
+        """The same entries, many at a time."""
+        labels = self._labels(source) if self._settings.label_column else None
+        classes = digest(source.classes)
+        as_label = functools.partial(_known_label, labels, len(source.classes)) if labels else None
+        for file, columns, opened in self._lists(source):
+            change = functools.partial(self._block, file, columns, labels, as_label)
+            for stretch in opened.stretches() if opened.stretches else [stretch_of_lines(file, opened.lines)]:
+                yield file, stretch.changed(change, columns.all, classes)
+
+    def _block(
+        self,
+        file: InputFile,
+        columns: _Columns,
+        labels: Labels | None,
+        as_label: Callable[[Any], int | None] | None,
+        block: ListBlock,
+    ) -> EntryBlock:
+        roles = columns.roles(tuple(block.cells.column_names))
+        to_split = as_split if self._settings.split_column else None
+        plain = None if columns.are_nested else entry_columns(block, roles, as_label, to_split)
+        return EntryBlock(plain, lambda is_plain: self._numbered(file, block.lines(is_plain), columns, labels))
+
+    def _numbered(
+        self, file: InputFile, lines: Iterable[ListLine], columns: _Columns, labels: Labels | None
+    ) -> Iterator[tuple[int, ListEntry | Row]]:
+        name = file.name
+        for line in lines:
+            place = f"{name} line {line.number}"
+            try:
+                for entry in self._entries(file, place, line, columns, labels):
+                    yield line.number, entry
+            except ValueError as error:
+                yield line.number, bad_row(place, str(error))
 
     def _entries(
         self, file: InputFile, place: str, line: ListLine, columns: _Columns, labels: Labels | None
@@ -114,15 +155,15 @@ class ListReader:
             for one, caption in paired(references(reference), as_texts(text))
         ]
 
-    def _lists(self, source: Source) -> Iterator[tuple[InputFile, _Columns, Iterator[ListLine]]]:
+    def _lists(self, source: Source) -> Iterator[tuple[InputFile, _Columns, OpenList]]:
         """Among lists of one format, a file of another may be notes or settings."""
         others = PassedOver()
         for file in self._files:
             warnings: list[str] = []
             may_be_no_list = format_of(file.name) != self._main_format
             try:
-                lines = read_list(file, self._settings, self._key, warnings)
-                head = list(itertools.islice(lines, RECORDS_BEFORE_JUDGING_COLUMNS))
+                opened = open_list(file, self._settings, self._key, warnings)
+                head = list(itertools.islice(opened.lines, RECORDS_BEFORE_JUDGING_COLUMNS))
                 columns = self._columns(file, head, source, warnings, may_be_no_list)
             except InputError as error:
                 if not may_be_no_list or not (
@@ -132,7 +173,7 @@ class ListReader:
                 others.add(file.name)
                 continue
             _add_new(source.warnings, warnings)
-            yield file, columns, itertools.chain(head, lines)
+            yield file, columns, opened._replace(lines=itertools.chain(head, opened.lines))
         _add_new(source.warnings, others.warnings("files that list no pictures"))
 
     def _columns(
@@ -175,10 +216,16 @@ class ListReader:
         if is_a_table(self._files[0]) and (names := _declared_classes(self._files[0], self._others[1])):
             source.classes[:] = names
             return Labels()
-        lines = ((columns, line) for _, columns, lines in self._lists(source) for line in lines)
+        lines = ((columns, line) for _, columns, opened in self._lists(source) for line in opened.lines)
         values = (columns.read(line.values)[0][2] for columns, line in lines if line.values)
         source.classes[:] = class_names_among(values, source.warnings)
         return Labels(source.classes)
+
+
+def _known_label(labels: Labels, classes: int, value: Any) -> int | None:
+    if (number := labels.number(value)) and classes and number >= classes:
+        raise ValueError("no such class")
+    return number
 
 
 def _add_new(warnings: list[str], more: list[str]) -> None:

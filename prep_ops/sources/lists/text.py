@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import re
 import zipfile
@@ -17,6 +18,7 @@ from prep_ops.fetch.locations import is_clutter
 from prep_ops.sources.encodings import ADVICE, WORD, as_western, encoding_of_start, looks_western
 
 MAX_LINE = 4 * 2**20
+_CHARACTERS_AT_ONCE = 2**15
 _SKIPPED_LINE = 256 * 2**20
 MAX_EXPANSION = 200
 _EXPANSION_ALLOWANCE = 64 * 2**20
@@ -121,6 +123,10 @@ def detect_encoding(file: InputFile) -> str:
 
 def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None]]:
     """Numbered lines without their ends. None stands for one that is too long or does not decode."""
+    return enumerate(itertools.chain.from_iterable(read_line_batches(file, encoding)), 1)
+
+
+def read_line_batches(file: InputFile, encoding: str) -> Iterator[list[str | None]]:
     with decompressed(file) as stream:
         start = stream.peek(2**16)  # type: ignore[attr-defined]
         newline = "\r" if b"\r" in start[:-2] and b"\n" not in start else "\n"
@@ -129,18 +135,27 @@ def read_lines(file: InputFile, encoding: str) -> Iterator[tuple[int, str | None
         )
         number = 0
         try:
-            while line := text.readline(MAX_LINE):
-                number += 1
-                if len(line) < MAX_LINE or line.endswith(newline):
-                    line = line.rstrip("\r\n").removeprefix("\ufeff")
-                    yield number, line if line.isascii() else _if_text(line, encoding)
-                    continue
-                yield number, None
+            while chunk := text.read(_CHARACTERS_AT_ONCE):
+                whole, is_cut, last = chunk.rpartition(newline)
+                lines = _cleaned(whole, newline, encoding) if is_cut else []
+                last += text.readline(MAX_LINE - len(last)) if last else ""
+                is_too_long = len(last) == MAX_LINE and not last.endswith(newline)
+                if last:
+                    lines += [None] if is_too_long else _cleaned(last.removesuffix(newline), newline, encoding)
+                number += len(lines)
+                yield lines
                 pieces = (text.readline(MAX_LINE) for _ in range(_SKIPPED_LINE // MAX_LINE))
-                if all(piece and not piece.endswith(newline) for piece in pieces):
+                if is_too_long and all(piece and not piece.endswith(newline) for piece in pieces):
                     raise InputError(f"{file.location}: line {number} is over 256 MiB long, so this is not a list")
         except UnicodeError as error:
             raise InputError(f"{file.location}: not {encoding} text after line {number}: {error}; {ADVICE}") from None
+
+
+def _cleaned(text: str, newline: str, encoding: str) -> list[str | None]:
+    lines = text.split(newline)
+    if newline == "\r" or "\r" in text or "\ufeff" in text:
+        lines = [line.rstrip("\r\n").removeprefix("\ufeff") for line in lines]
+    return list(lines) if text.isascii() else [line if line.isascii() else _if_text(line, encoding) for line in lines]
 
 
 def _if_text(line: str, encoding: str) -> str | None:

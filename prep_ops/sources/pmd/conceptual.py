@@ -1,16 +1,23 @@
 """Conceptual Captions and Conceptual 12M: a URL and a caption on each line, with no header and no quoting."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep_ops.errors import DiskFullError, InputError, StoreError
 from prep_ops.fetch.inputs import InputFile
-from prep_ops.sources.base import Row, Source, bad_row, url_row
+from prep_ops.sources.base import Row, RowBlock, Source, bad_row, url_row
 from prep_ops.sources.data_files import data_files
+from prep_ops.sources.lists.blocks import Text, TextStretches, line_numbers
 from prep_ops.sources.lists.columns import UNREADABLE, ListLine, text_column, url_column
 from prep_ops.sources.lists.formats import read_list
-from prep_ops.sources.lists.text import detect_encoding, read_lines
+from prep_ops.sources.lists.text import detect_encoding, read_line_batches, read_lines
+from prep_ops.sources.stretches import Stretch
 from prep_ops.sources.upstream import Published, Upstream
+from prep_ops.sources.url_blocks import url_block
 from prep_ops.spec.sources import DatasetSource, PmdSource, Table
 
 _GOOGLE = "https://storage.googleapis.com"
@@ -70,22 +77,27 @@ def open_subset(settings: PmdSource, upstream: Upstream) -> Source:
     opened = [(each, _open(each, settings.subset, upstream, warnings)) for each in lists]
 
     def rows() -> Iterator[Row]:
-        for each, lines in opened:
-            name, number = each.published.name, 0
-            for number, line in enumerate(lines, 1):
-                if line.fault:
-                    yield bad_row(f"{name} line {number}", line.fault, (line.values or {}).get("url", "")[:2000])
-                elif line.values:
-                    url, caption = line.values["url"], line.values["caption"]
-                    yield url_row(url, caption, {"caption": caption}, f"{name} line {number}", each.split)
-            upstream.expect(number, each.lines, f"the lines of {name}")
+        for each, files in opened:
+            number = 0
+            for number, line in enumerate(_lines(each, files), 1):
+                yield from _rows(each, number, line)
+            upstream.expect(number, each.lines, f"the lines of {each.published.name}")
 
-    return Source(rows, license=_LICENCE, warnings=warnings)
+    def stretches() -> Iterator[Stretch[RowBlock]]:
+        for each, file in opened:
+            assert isinstance(file, InputFile)
+            text = TextStretches(each.published.name, read_line_batches(file, detect_encoding(file)))
+            yield from (one.changed(partial(_row_block, each), each.is_url_first, each.split) for one in text)
+            upstream.expect(text.next_line - 1, each.lines, f"the lines of {each.published.name}")
+
+    is_text = all(isinstance(file, InputFile) for _, file in opened)
+    return Source(rows, license=_LICENCE, warnings=warnings, stretches=stretches if is_text else None)
 
 
-def _open(wanted: _List, subset: str, upstream: Upstream, warnings: list[str]) -> Iterator[ListLine]:
+def _open(wanted: _List, subset: str, upstream: Upstream, warnings: list[str]) -> InputFile | list[InputFile]:
+    """The published list, or else the Parquet files of its copy."""
     try:
-        return _tsv_lines(upstream.get(wanted.published), wanted.is_url_first)
+        return upstream.get(wanted.published)
     except (InputError, StoreError) as error:
         if upstream.mirror or isinstance(error, DiskFullError):
             raise
@@ -95,16 +107,46 @@ def _open(wanted: _List, subset: str, upstream: Upstream, warnings: list[str]) -
         except (InputError, StoreError) as second:
             raise type(error)(f"{error}. The publisher's copy on the Hub failed too: {second}") from None
     warnings.append(f"{wanted.published.url} could not be had, so the publisher's copy on the Hub was read: {name}")
-    return _parquet_lines(list(copy.files.values()))
+    return list(copy.files.values())
 
 
-def _tsv_lines(file: InputFile, is_url_first: bool) -> Iterator[ListLine]:
-    for number, line in read_lines(file, detect_encoding(file)):
-        if line is None or not line.strip():
-            yield ListLine(number, None, UNREADABLE * (line is None))
-            continue
-        url, tab, caption = line.partition("\t") if is_url_first else line.rpartition("\t")[::-1]
-        yield ListLine(number, {"url": url, "caption": caption}, "" if tab else "no tab")
+def _rows(wanted: _List, number: int, line: ListLine) -> Iterator[Row]:
+    place = f"{wanted.published.name} line {number}"
+    if line.fault:
+        yield bad_row(place, line.fault, (line.values or {}).get("url", "")[:2000])
+    elif line.values:
+        url, caption = line.values["url"], line.values["caption"]
+        yield url_row(url, caption, {"caption": caption}, place, wanted.split)
+
+
+def _row_block(wanted: _List, text: Text) -> RowBlock:
+    def others(is_plain: pa.Array) -> Iterator[tuple[int, Row]]:
+        for at in pc.indices_nonzero(pc.invert(is_plain)).to_pylist():
+            line = _tsv_line(text.first + at, text.lines[at], wanted.is_url_first)
+            yield from ((line.number, row) for row in _rows(wanted, line.number, line))
+
+    has_a_tab, count = pc.match_substring(text.array, "\t").fill_null(False), len(text.lines)
+    halves = pc.split_pattern(
+        pc.if_else(has_a_tab, text.array, "\t"), "\t", max_splits=1, reverse=not wanted.is_url_first
+    )
+    url, caption = (pc.list_element(halves, at) for at in ((0, 1) if wanted.is_url_first else (1, 0)))
+    columns = {"number": line_numbers(text.first, count), "ref": url, "text": caption}
+    columns |= {"split": pa.repeat(pa.scalar(wanted.split, pa.string()), count)}
+    columns |= {"label": pa.nulls(count, pa.int64()), "expected_hash": pa.nulls(count, pa.string())}
+    return url_block(columns, {"caption": caption}, [], others)
+
+
+def _lines(wanted: _List, files: InputFile | list[InputFile]) -> Iterator[ListLine]:
+    if not isinstance(files, InputFile):
+        return _parquet_lines(files)
+    return (_tsv_line(*line, wanted.is_url_first) for line in read_lines(files, detect_encoding(files)))
+
+
+def _tsv_line(number: int, line: str | None, is_url_first: bool) -> ListLine:
+    if line is None or not line.strip():
+        return ListLine(number, None, UNREADABLE * (line is None))
+    url, tab, caption = line.partition("\t") if is_url_first else line.rpartition("\t")[::-1]
+    return ListLine(number, {"url": url, "caption": caption}, "" if tab else "no tab")
 
 
 def _parquet_lines(files: list[InputFile]) -> Iterator[ListLine]:

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from prep_ops.formats.expressions import faults_named, sandbox
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import ITEM_PAIRS, write_table
 from prep_ops.imaging.settings import DecodeSettings
-from prep_ops.releases.curation import Condition, Curation, Signal
+from prep_ops.releases.curation import Benchmark, Condition, Curation, Signal
 from prep_ops.signals import kinds
 from prep_ops.sources.lists.text import detect_encoding, read_lines
 from prep_ops.sources.own_code import importable_from
@@ -65,6 +66,8 @@ class CurationPlanner:
     ) -> None:
         self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
         self._signals = [*(_signals(spec) if spec.signals else ()), *inherited]
+        self._benchmarks: list[Benchmark] = []
+        self._pairs: Blob | None = None
         self.tables: dict[Blob, Path] = {}  # Not yet in the store.
         self.records: list[BenchmarkRecord] = []
         self.warnings: list[str] = []
@@ -74,7 +77,24 @@ class CurationPlanner:
                     with faults_named(f"filters.where.{name}", sql):
                         box.names_in(sql)
 
-    def settle(self, listing: Relation, facts: ListingFacts, decoding: DecodeSettings) -> Curation:
+    def read_inputs(self, decoding: DecodeSettings) -> list[Any]:
+        """Gives all that `settle` depends on, beside the spec and the listing."""
+        spec, scratch = self._spec, self._inputs.scratch
+        for like in spec.likes:
+            from prep_ops.steps.plan.benchmarks import read_benchmark
+
+            benchmark, record, new = read_benchmark(self._corpus, like, spec._folder, decoding, scratch)
+            self._benchmarks.append(benchmark)
+            self.records.append(record)
+            self.tables |= new
+        if spec.near and (location := spec.near.not_duplicates):
+            table = pa.Table.from_pylist(list(_pairs_in(self._inputs.file(location))), ITEM_PAIRS)
+            path = write_table(scratch / "not-duplicates.parquet", table)
+            self._pairs = as_blob("tables", path)
+            self.tables[self._pairs] = path
+        return [each and each.model_dump() for each in (*self._signals, *self._benchmarks, self._pairs)]
+
+    def settle(self, listing: Relation, facts: ListingFacts) -> Curation:
         spec = self._spec
         if not facts.traits.has_text and (name := next((each.name for each in self._signals if each.reads_text), None)):
             self.warnings.append(f"signals.{name} reads captions, and no row has one")
@@ -83,22 +103,17 @@ class CurationPlanner:
             for name in spec.signals
             if name in facts.columns.meta
         ]
-        conditions, benchmarks = list(self._conditions(listing, facts)) if spec.filters.where else [], []
+        conditions = list(self._conditions(listing, facts)) if spec.filters.where else []
         self._warn_of_unreadable_cells(listing, conditions)
-        for like in spec.likes:
-            from prep_ops.steps.plan.benchmarks import read_benchmark
-
-            benchmark, record, new = read_benchmark(self._corpus, like, spec._folder, decoding, self._inputs.scratch)
-            benchmarks.append(benchmark)
-            self.records.append(record)
-            self.tables |= new
-            self.warnings += record.facts
+        self.warnings += [warning for record in self.records for warning in record.facts]
+        if self._pairs:
+            self._warn_of_unknown_items(listing, self.tables[self._pairs])
         return Curation(
             conditions=conditions,
             signals=self._signals,
-            benchmarks=benchmarks,
+            benchmarks=self._benchmarks,
             drops_near_copies=spec.near is not None,
-            not_duplicates=self._not_duplicates(listing),
+            not_duplicates=self._pairs,
             copy_embedding=spec.copy_embedding,
         )
 
@@ -122,11 +137,7 @@ class CurationPlanner:
                     "and count as null"
                 )
 
-    def _not_duplicates(self, listing: Relation) -> Blob | None:
-        if not (self._spec.near and (location := self._spec.near.not_duplicates)):
-            return None
-        table = pa.Table.from_pylist(list(_pairs_in(self._inputs.file(location))), ITEM_PAIRS)
-        path = write_table(self._inputs.scratch / "not-duplicates.parquet", table)
+    def _warn_of_unknown_items(self, listing: Relation, path: Path) -> None:
         items = self._db.view(f"SELECT unnest([one, other]) AS item, line FROM {self._db.attach([path], ITEM_PAIRS)}")
         ((count, example),) = self._db.rows(
             f"""SELECT count(*), min_by(item, line) FROM {items} WHERE NOT regexp_full_match(item, '[0-9a-f]{{64}}')
@@ -136,5 +147,3 @@ class CurationPlanner:
         )
         if count:
             self.warnings.append(f"dedupe.not_duplicates: {count:,} items name no row, such as {example[:200]!r}")
-        self.tables[blob := as_blob("tables", path)] = path
-        return blob

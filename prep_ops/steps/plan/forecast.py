@@ -18,11 +18,11 @@ from prep_ops.steps.estimates import resized_pack_bytes
 from prep_ops.steps.likeness.stage import ViewsStage
 from prep_ops.steps.plan.disk import disk_forecast
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.plan.plan import Plan, Planner, open_planner
+from prep_ops.steps.plan.planner import Plan, Planner, open_planner
 from prep_ops.steps.publish.decision import PublishDecision, decide_publish
 from prep_ops.steps.records import Selection
 from prep_ops.steps.select.fates import decide_fates
-from prep_ops.steps.select.index import write_index
+from prep_ops.steps.select.index import IndexWriter
 from prep_ops.steps.select.rules import UNFETCHED, active_rules
 from prep_ops.steps.shard.shard import missing_shards
 from prep_ops.steps.stage import Results
@@ -41,7 +41,7 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         parts = [results for results in drawn.known if "convert" in results]
         paths, undecided, by_rule, to_measure = _best_case(planner, drawn, parts)
         index = db.attach(paths, INDEX)
-        selection = _selection(db, index, drawn)
+        selection = _selection(db, index, len(paths), drawn)
         decision = decide_publish(corpus, run, selection)
         changes = {"added": selection.rows.kept, "changed": 0, "removed": 0}
         if previous := decision.previous:
@@ -116,12 +116,14 @@ def _best_case(planner: Planner, drawn: Plan, parts: list[Results]) -> _BestCase
     names = [*(rule.name for rule in active_rules(drawn.run)), *(each.name for each in drawn.run.curation.conditions)]
     rule = "if(fate = 'excluded' AND starts_with(detail, 'like '), 'like', detail)"
     by_rule = db.rows(f"SELECT {rule}, count(*) FROM {judged} WHERE {among(rule, names)} GROUP BY 1 ORDER BY 2 DESC, 1")
-    paths = write_index(judging, judged, [*(results["pack"].key for results in parts), _NEW_PART])
-    return _BestCase(paths, undecided + waiting, dict(by_rule), to_measure + undecided if judging.values else 0)
+    paths = IndexWriter(judging, judged, [*(results["pack"].key for results in parts), _NEW_PART]).write()
+    return _BestCase(
+        list(paths.values()), undecided + waiting, dict(by_rule), to_measure + undecided if judging.values else 0
+    )
 
 
-def _selection(db: Database, index: Relation, drawn: Plan) -> Selection:
-    stats = index_stats(db, index)
+def _selection(db: Database, index: Relation, segments: int, drawn: Plan) -> Selection:
+    stats = index_stats(db, index, segments)
     return Selection(
         key="",
         content_digest=stats.content_digest,

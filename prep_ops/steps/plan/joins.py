@@ -14,20 +14,22 @@ from prep_ops.fetch.inputs import InputFile
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.formats.expressions import ExpressionError, sandbox
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.formats.tables import LISTING, ROW_GROUP
+from prep_ops.formats.tables import LISTING, regrouped
 from prep_ops.passwords import without_passwords
 from prep_ops.releases.curation import Operand
 from prep_ops.sources.base import as_json_value
 from prep_ops.sources.lists.columns import Column, canonical, file_column, url_column
 from prep_ops.sources.lists.formats import read_list
 from prep_ops.sources.lists.reader import RECORDS_BEFORE_JUDGING_COLUMNS
+from prep_ops.sources.meta import meta_json
 from prep_ops.spec.curation import Join
 from prep_ops.spec.sources import Table
 from prep_ops.steps.expressions.binding import Binder
 from prep_ops.steps.expressions.operands import operand_sql, with_repeats
-from prep_ops.steps.plan.snapshot import Columns, Snapshot, changed_segments, meta_json
+from prep_ops.steps.plan.snapshot import Columns, Snapshot, changed_segments
 from prep_ops.steps.records import JoinCounts, ListingColumns
 
+_LINES_AT_ONCE = 2_000
 _SIDE = pa.schema({"key": pa.string(), "fields": pa.string()})
 
 
@@ -110,9 +112,9 @@ def joined(db: Database, snapshot: Snapshot, join: Join, files: list[InputFile],
     try:
         batches = (
             pa.table(list(zip(*some, strict=True)), schema=_SIDE)
-            for some in batched(table.lines(is_reference), ROW_GROUP)
+            for some in batched(table.lines(is_reference), _LINES_AT_ONCE)
         )
-        side = db.attach_stream(batches, _SIDE)
+        side = db.attach_stream(regrouped(batches), _SIDE)
     except InputError as error:
         raise InputError(f"join: {error}".replace("`source.", "`join.")) from None
     row_key = f"trim(({operand_sql(operand, [])})::VARCHAR)"

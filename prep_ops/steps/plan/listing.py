@@ -11,6 +11,7 @@ from prep_ops.sources.registry import open_source
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import SourceSettings
 from prep_ops.steps.plan.captions import captioned
+from prep_ops.steps.plan.earlier import EarlierListing
 from prep_ops.steps.plan.erase import erase_rows
 from prep_ops.steps.plan.joins import joined
 from prep_ops.steps.plan.parents import Parents
@@ -40,6 +41,7 @@ class Listing:
         self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
         self._origin = next(iter(settings._locations.values()), None) or getattr(settings, "dataset", None) or spec.name
         self._parents = parents
+        self._reading = digest(settings._revision, settings._reading(), row_prefixes(), spec.names_columns)
         self.source = Source(lambda: iter(())) if parents else open_source(settings, inputs)
         for each in parents.releases if parents else ():
             manifest = each.manifest
@@ -68,13 +70,18 @@ class Listing:
         self.rows: int = self._record.counts["rows"] if self._record else self._snapshot.rows
         self.facts: ListingFacts = self._record.facts if self._record else self._snapshot.facts
 
+    @property
+    def is_stored(self) -> bool:
+        return self._record is not None
+
     @cached_property
     def _snapshot(self) -> Snapshot:
         spec, scratch = self._spec, self._inputs.scratch
         if self._parents:
             snapshot = union_snapshot(self._db, self._parents, spec, scratch)
         else:
-            snapshot = take_snapshot(self.source, spec, self._origin, scratch)
+            earlier = EarlierListing(self._corpus, self._reading, scratch)
+            snapshot = take_snapshot(self.source, spec, self._origin, scratch, earlier)
         for join, files in zip(spec.join, self._side_tables, strict=True):
             snapshot = joined(self._db, snapshot, join, files, scratch)
         if spec.captions:
@@ -102,5 +109,8 @@ class Listing:
         if taken_down:
             segments |= erase_rows(self._db, self._snapshot.segments, taken_down, self._inputs.scratch)
         files = {f"{number:05}": self._corpus.put("tables", path) for number, path in segments.items()}
-        record = ListingRecord(key=self.key, files=files, counts={"rows": self.rows}, facts=self.facts)
+        stretches = list(self._snapshot.stretches)
+        record = ListingRecord(
+            key=self.key, files=files, counts={"rows": self.rows}, facts=self.facts, stretches=stretches
+        )
         self._record = self._corpus.commit(record)

@@ -33,6 +33,11 @@ class Options:
         return self.limit is not None or bool(self.sizes or self.split)
 
     @property
+    def is_routine(self) -> bool:
+        """Whether the run asks for just what the spec does."""
+        return not (self.is_trial or self.retry_failed or self.refetch or self.retry_reason)
+
+    @property
     def retry_reasons(self) -> list[str]:
         reasons = (self.retry_reason or "").replace(",", " ").split()
         for reason in reasons:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from prep_ops.formats.sql import Database, Relation
@@ -40,7 +41,8 @@ def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts
                            CASE WHEN reason IS NOT NULL THEN sha256 END AS withdrawn
                     FROM {attempts} JOIN here USING (file_number, line) WHERE {has_history})
                 SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version,
-                       expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, size, start,
+                       expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, start,
+                       coalesce(size, {USUAL_IMAGE_BYTES}) AS size,
                        nullif(falls_short, false) AS falls_short
                 FROM (FROM {listing} WHERE position BETWEEN {first} AND {last})
                 JOIN here USING (position) LEFT JOIN earlier USING (position)
@@ -55,8 +57,7 @@ def cut_parts(
     if not db.value(f"SELECT count(*) FROM {listed} WHERE is_wanted"):
         return
     pieces: list[pa.RecordBatch] = []
-    pictures = images = number = 0
-    source_bytes = output_bytes = 0.0
+    totals, number = np.zeros(4), 0  # The part's pictures, images, source bytes and output bytes so far.
     outputs = run.outputs
     fixed_bytes, copies = resized_bytes(outputs.resizing, 0), 1 + bool(outputs.shard_rows)
     bytes_per_kept_byte = copies + resized_bytes(outputs.resizing, 1) - fixed_bytes
@@ -70,23 +71,24 @@ def cut_parts(
         wanted = as_blob("tables", path)
         # The table holds the time of each picture's last attempt, so every retry has a key of its own.
         key = digest(PackStage.revision, wanted.sha256, fetch_policy(run.download, outputs.decoding), nonce)
-        sizes = {"source_bytes": round(source_bytes), "output_bytes": round(output_bytes)}
-        return NewPart(key=key, wanted=wanted, images=images, pictures=pictures, **sizes), path
+        counts = dict(zip(("pictures", "images", "source_bytes", "output_bytes"), map(round, totals), strict=True))
+        return NewPart(key=key, wanted=wanted, **counts), path
 
     previous_start = -1
     for batch in _wanted_in_order(db, listing, listed, attempts):
-        begin = 0
-        for at, (start, size) in enumerate(zip(batch["start"].to_pylist(), batch["size"].to_pylist(), strict=True)):
-            if start != previous_start:
-                if pictures >= outputs.part_size or max(source_bytes, output_bytes) >= PART_BYTES:
-                    pieces.append(batch.slice(begin, at - begin))
-                    yield finish()
-                    pieces, begin, number = [], at, number + 1
-                    pictures = images = 0
-                    source_bytes = output_bytes = 0
-                images, previous_start = images + 1, start
-            size = USUAL_IMAGE_BYTES if size is None else size
-            pictures, source_bytes = pictures + 1, source_bytes + size
-            output_bytes += min(size, most_kept) * bytes_per_kept_byte + fixed_bytes
-        pieces.append(batch.slice(begin))
+        starts, sizes = np.from_dlpack(batch["start"]), np.from_dlpack(batch["size"])
+        is_new_image, previous_start = np.diff(starts, prepend=previous_start) != 0, starts[-1]
+        made = np.minimum(sizes, most_kept) * bytes_per_kept_byte + fixed_bytes
+        amounts, begin = np.column_stack((np.ones(len(batch)), is_new_image, sizes, made)), 0
+        while True:
+            before = np.cumsum(np.vstack((totals, amounts[begin:])), axis=0)  # The totals before each picture.
+            is_full = (before[:-1, 0] >= outputs.part_size) | (before[:-1, 2:].max(axis=1) >= PART_BYTES)
+            cuts = np.flatnonzero(is_full & is_new_image[begin:])
+            count = int(cuts[0]) if len(cuts) else len(batch) - begin
+            pieces.append(batch.slice(begin, count))
+            totals, begin = before[count], begin + count
+            if not len(cuts):
+                break
+            yield finish()
+            pieces, totals, number = [], np.zeros(4), number + 1
     yield finish()

@@ -1,68 +1,25 @@
-"""Drawing up a run from a spec, the source and what the store already has."""
+"""The plan step: storing a run, and what it needs."""
 
-import dataclasses
 import itertools
-import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from prep_ops.concurrency import thread_map
-from prep_ops.fetch.access import Access, using
-from prep_ops.fetch.inputs import Inputs, open_inputs
-from prep_ops.formats.sql import Database, Relation, database
-from prep_ops.formats.tables import LEDGER, LISTING
-from prep_ops.passwords import without_passwords
 from prep_ops.progress import counted
-from prep_ops.releases.curation import Signal
-from prep_ops.releases.model import Lineage, Outputs
-from prep_ops.releases.tombstones import combined, load_tombstones, tombstone_names
 from prep_ops.releases.turn import NotOurTurn, Turn
-from prep_ops.sources.registry import ready_settings
 from prep_ops.spec.model import Spec
-from prep_ops.spec.sources import CorporaSource
-from prep_ops.steps.borrowing import borrowed_key, borrowed_results, borrowed_signals
-from prep_ops.steps.download.ledger import attach_places
 from prep_ops.steps.download.stage import PackStage
-from prep_ops.steps.items import excluded_items, tombstone_items
-from prep_ops.steps.plan.curation import CurationPlanner
-from prep_ops.steps.plan.decode_again import copy_as_new_attempts, lines_to_decode_again
-from prep_ops.steps.plan.exclusions import warn_of_unknown_lines, write_exclusions
-from prep_ops.steps.plan.listing import Listing
+from prep_ops.steps.plan.decode_again import copy_as_new_attempts
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.plan.parents import Parents
-from prep_ops.steps.plan.parts import cut_parts
-from prep_ops.steps.plan.retries import listed_pictures
-from prep_ops.steps.plan.shrunk import require_what_is_asked, shrinking_warnings
-from prep_ops.steps.records import PackRecord
+from prep_ops.steps.plan.planner import Plan, Planner, open_planner
 from prep_ops.steps.run import Run
-from prep_ops.steps.select.attempts import current_attempts
-from prep_ops.steps.select.fates import current_pictures, screen_rows
-from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.session import Session, TaskFacts
-from prep_ops.steps.shortfall import falls_short
-from prep_ops.steps.signals.stored import StoredSignals
-from prep_ops.steps.stage import Results, Work
-from prep_ops.steps.stages import active_stages, all_results, missing_stages
-from prep_ops.store.documents import Blob, Record, new_id
-from prep_ops.store.repository import Repository, as_blob
-from prep_ops.store.scratch import scratch_folder
+from prep_ops.steps.stage import Work
+from prep_ops.store.documents import Blob, Record
+from prep_ops.store.repository import Repository
 
 log = logging.getLogger(__name__)
-
-
-class Plan(NamedTuple):
-    run: Run
-    tables: dict[Blob, Path]  # What the run names and the store does not have yet.
-    known: list[Results]
-    stale: list[Results]  # The known parts that lack a stage's result.
-    decode_again: list[tuple[PackRecord, list[int]]]
-    taken_down: str | None  # SQL that is true of such rows of the listing.
-    listed: Relation
-    judging: Judging  # For a dry run.
-    borrowed: Sequence[Record] = ()  # Records of the parents' work, which the store does not have yet.
 
 
 def plan(
@@ -80,22 +37,15 @@ def plan(
         if planner.parents:
             planner.parents.hold()
         planner.listing.look_up()  # Again: until now, gc was free to delete it.
-        drawn = planner.draw_up()
-        planner.listing.commit(drawn.taken_down)
-        if other:  # Only now, so that the next try finds the listing.
-            raise NotOurTurn(corpus, other)
-        for blob, path in drawn.tables.items():
-            corpus.put_at(blob.path, path, blob.sha256)
-        for record in planner.curation.records:
-            corpus.commit(record)
-        for _, same_step in itertools.groupby(drawn.borrowed, lambda record: record.step):  # Each after its inputs.
-            list(thread_map(corpus.commit, same_step))
-        copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
-        parts = {"known_parts": drawn.run.known_parts + copies, "unfinished": drawn.run.unfinished + copies}
-        run = drawn.run.model_copy(update=parts | {"lease": lease, "dag_run": dag_run and tuple(dag_run)})
-        if run.new_parts:
-            planner.inputs.check_staged(run.containers.values())
-            _pack_what_only_we_have(corpus, run)
+        if not other and (run := planner.quiet_run()):
+            _store_tables(corpus, planner.curation.tables, planner.curation.records)
+        else:
+            drawn = planner.draw_up()
+            planner.listing.commit(drawn.taken_down)
+            if other:  # Only now, so that the next try finds the listing.
+                raise NotOurTurn(corpus, other)
+            run = _stored(corpus, planner, drawn)
+        run = run.model_copy(update={"lease": lease, "dag_run": dag_run and tuple(dag_run)})
         corpus.save(run.path, run)
     log.info(
         "Run %s of %s as of %s%s: %s, %s to fetch in %s, %s reused",
@@ -103,6 +53,26 @@ def plan(
         counted(sum(part.images for part in run.new_parts), "image"), counted(len(run.new_parts), "new part"),
         counted(len(run.known_parts), "part"),
     )  # fmt: skip
+    return run
+
+
+def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequence[Record]) -> None:
+    for blob, path in tables.items():
+        corpus.put_at(blob.path, path, blob.sha256)
+    for record in records:
+        corpus.commit(record)
+
+
+def _stored(corpus: Repository, planner: Planner, drawn: Plan) -> Run:
+    _store_tables(corpus, drawn.tables, planner.curation.records)
+    for _, same_step in itertools.groupby(drawn.borrowed, lambda record: record.step):  # Each after its inputs.
+        list(thread_map(corpus.commit, same_step))
+    copies = [copy_as_new_attempts(corpus, *each, planner.id).key for each in drawn.decode_again]
+    parts = {"known_parts": drawn.run.known_parts + copies, "unfinished": drawn.run.unfinished + copies}
+    run = drawn.run.model_copy(update=parts)
+    if run.new_parts:
+        planner.inputs.check_staged(run.containers.values())
+        _pack_what_only_we_have(corpus, run)
     return run
 
 
@@ -114,145 +84,3 @@ def _pack_what_only_we_have(corpus: Repository, run: Run) -> None:
         with Session(corpus, run, {}, TaskFacts()) as session:
             for part in run.new_parts:
                 pack_ahead(Work(session, PackStage(), part.key, {}), lambda line: line.container in spools)
-
-
-class Planner:
-    def __init__(self, corpus: Repository, db: Database, spec: Spec, options: Options, inputs: Inputs) -> None:
-        self.id = new_id()
-        self.db = db
-        self.inputs = inputs
-        self._corpus = corpus
-        self._spec = options.applied_to(spec)
-        self._options = options
-        self._is_trial = options.is_trial
-        self.parents, inherited = None, list[Signal]()
-        settings = ready_settings(self._spec, inputs, options.as_of)
-        if isinstance(settings, CorporaSource):
-            self.parents = Parents(corpus, settings, inputs)
-            self._spec = self.parents.settled(self._spec)
-            inherited += self.parents.signals(list(spec.signals))
-        self.curation = CurationPlanner(corpus, db, self._spec, inputs, inherited)
-        self.listing = Listing(corpus, db, self._spec, settings, inputs, self.parents)
-        self._exclusions = None
-        if lists := [each for each in spec.exclude if isinstance(each, str)]:
-            self._exclusions = write_exclusions(map(inputs.file, lists), inputs.scratch / "exclusions.parquet")
-
-    def _bare_run(self, listing: Relation, tombstones: list[str]) -> Run:
-        settings = json.loads(without_passwords(json.dumps(self._spec.storable())))
-        facts = self.listing.facts
-        outputs = Outputs.of(settings, facts.traits.is_grey)
-        curation = self.curation.settle(listing, facts, outputs.decoding)
-        return Run(
-            id=self.id,
-            planned=self.id,
-            date=self.inputs.date,
-            is_trial=self._is_trial,
-            is_forced=self._options.force,
-            settings=settings,
-            outputs=outputs,
-            curation=curation,
-            spec_folder=self._spec._folder,
-            joins=facts.joins,
-            traits=facts.traits,
-            warnings=facts.warnings + self.curation.warnings + (self.parents.warnings if self.parents else []),
-            lineage=self.parents.lineage if self.parents else Lineage(),
-            listing=self.listing.key,
-            exclusions=as_blob("tables", self._exclusions) if self._exclusions else None,
-            tombstones=tombstones,
-            containers=self.listing.source.containers,
-            inputs=[*self.inputs.records, *(record.path for record in self.curation.records)],
-            known_parts=[],
-        )
-
-    def draw_up(self) -> Plan:
-        corpus, db, scratch = self._corpus, self.db, self.inputs.scratch
-        listing = db.attach(paths := self.listing.paths(), LISTING)
-        run = self._bare_run(listing, tombstone_names(corpus))
-        inherited = self.parents.tombstones() if self.parents else []  # A dry run has not copied them.
-        takedowns = tombstone_items(db, combined([load_tombstones(corpus, run.tombstones), *inherited]))
-        exclusions = excluded_items(db, self._exclusions)
-        lengths = sorted({*takedowns.hash_lengths, *exclusions.hash_lengths})
-        unknown = warn_of_unknown_lines(db, exclusions.table, listing) if self._exclusions else []
-        run = run.model_copy(update={"hash_lengths": lengths, "warnings": run.warnings + unknown})
-        values = borrowed_signals(corpus, run, self.parents.corpora) if self.parents else []
-        signals, new_tables = StoredSignals(corpus, run.curation.signals, values), dict(self.curation.tables)
-        if run.exclusions and self._exclusions:
-            new_tables[run.exclusions] = self._exclusions
-        judging = Judging(
-            corpus, db, run, listing, paths, [], takedowns, exclusions, signals, scratch, new_tables, True
-        )
-        if self.parents:
-            return _borrowing(self.parents, run, judging, new_tables, values)
-        return self._fetching(run, judging, new_tables)
-
-    def _fetching(self, run: Run, judging: Judging, new_tables: dict[Blob, Path]) -> Plan:
-        corpus, db, spec, options, scratch = self._corpus, self.db, self._spec, self._options, self.inputs.scratch
-        listing, takedowns = judging.listing, judging.takedowns
-        packs = [pack for pack in corpus.records(PackRecord) if not pack.facts.loan]  # It may once have been a child.
-        attempts = db.attach(corpus.tables((pack.files["ledger"] for pack in packs), scratch), LEDGER)
-        current = current_attempts(db, attempts)
-        too_small = None
-        if condition := falls_short(packs, run.outputs.decoding, "file_number"):
-            lines = attach_places(corpus, db, packs, scratch)
-            too_small = db.table(f"SELECT file_number, line FROM {lines} WHERE {condition}")
-        listed = listed_pictures(db, screen_rows(judging), current, too_small, packs, takedowns, spec, options)
-        if too_small:
-            require_what_is_asked(corpus, db, listed, packs, run.outputs)
-        cut = list(cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch))
-
-        used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
-        warnings = [*run.warnings, *shrinking_warnings(run.outputs, [packs[at] for at in used])]
-        run = run.model_copy(update={"warnings": warnings})
-        known = all_results(corpus, run, {packs[at].key: {"pack": packs[at]} for at in used})
-        stale = [results for results in known.values() if missing_stages(active_stages(run), results)]
-        again = lines_to_decode_again(
-            corpus, db, listed, dict(zip(used, known.values(), strict=True)), options, scratch
-        )
-        new_parts = [part for part, _ in cut]
-        unfinished = [part.key for part in new_parts] + [results["pack"].key for results in stale]
-        new_tables |= {part.wanted: path for part, path in cut}
-        barred = f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {takedowns.has('lower(hex(sha256))')}"
-        return Plan(
-            run.model_copy(update={"known_parts": list(known), "new_parts": new_parts, "unfinished": unfinished}),
-            new_tables,
-            list(known.values()),
-            stale,
-            [(packs[at], lines) for at, lines in again.items()],
-            f"{takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None,
-            listed,
-            judging,
-        )
-
-
-def _borrowing(
-    parents: Parents, run: Run, judging: Judging, tables: dict[Blob, Path], values: Sequence[Record]
-) -> Plan:
-    """Every picture is in one of the parents' parts, so none is wanted."""
-    corpus, db, takedowns = judging.corpus, judging.db, judging.takedowns
-    parts = {borrowed_key(each.corpus.name, part): (each, part) for each in parents.releases for part in each.parts()}
-    found = list(
-        thread_map(lambda at: borrowed_results(corpus, run, at[0].corpus, at[0].manifest, at[1]), parts.values(), 16)
-    )
-    known, steps = [results for results, _ in found], [stage.name for stage in active_stages(run)]
-    stale = [results for results in known if missing_stages(active_stages(run), results)]
-    records = sorted((record for _, new in found for record in new), key=lambda record: steps.index(record.step))
-    taken_down = None
-    if run.tombstones:
-        pictures = current_pictures(dataclasses.replace(judging, parts=[each for each in known if "convert" in each]))
-        barred = f"SELECT picture FROM {pictures} WHERE {takedowns.has('lower(hex(sha256))')}"
-        taken_down = f"{takedowns.has_ref()} OR picture IN ({barred})"
-    listed = db.view(f"SELECT picture, position, false AS is_wanted, true AS is_stored FROM {judging.listing} LIMIT 0")
-    run = run.model_copy(update={"known_parts": list(parts), "unfinished": [each["pack"].key for each in stale]})
-    return Plan(run, tables, known, stale, [], taken_down, listed, judging, [*records, *values])
-
-
-@contextmanager
-def open_planner(corpus: Repository, spec: Spec, options: Options, is_dry: bool) -> Iterator[Planner]:
-    limit = options.applied_to(spec).limit
-    with (
-        using(Access(corpus.store.url, spec.buckets, spec.download.headers)),
-        scratch_folder() as scratch,
-        open_inputs(corpus, scratch, offline=spec.offline, reads_in_place=is_dry or limit is not None) as inputs,
-        database(scratch) as db,
-    ):
-        yield Planner(corpus, db, spec, options, inputs)

@@ -5,15 +5,21 @@ from typing import Any
 
 from prep_ops.errors import TRANSIENT_REASONS
 from prep_ops.fetch.verdicts import IN_A_RUN
-from prep_ops.formats.sql import Database, Relation, among, literal
+from prep_ops.formats.sql import Database, Relation, among, database, literal
+from prep_ops.formats.tables import LEDGER
 from prep_ops.imaging.settings import WORKER_LOST, DecodeSettings
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Download
 from prep_ops.steps.items import Items
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.records import PackRecord
+from prep_ops.store.documents import Blob
+from prep_ops.store.repository import Repository
+from prep_ops.store.scratch import scratch_folder
 
 _NO_SHORTFALLS = "SELECT 0 AS file_number, 0 AS line, true AS is_too_small LIMIT 0"
+_MAY_PASS = f"""({among("reason", (*TRANSIENT_REASONS, "missing_file"))} OR ends_with(detail, {literal(IN_A_RUN)})
+                 OR starts_with(detail, {literal(WORKER_LOST)}))"""
 
 
 def fetch_policy(settings: Download, decoding: DecodeSettings) -> dict[str, Any]:
@@ -33,6 +39,20 @@ def _behind_failures(settings: Download) -> dict[str, Any]:
     }
 
 
+def _retry_time(settings: Download) -> str:
+    """SQL for when a ledger's line is due another try; null if it never is."""
+    wait = f"{settings.retry_after_hours * 3600} * 2 ** least(attempts - 1, 20)"
+    return f"""CASE WHEN reason IS NOT NULL AND {_MAY_PASS} AND attempts < {settings.max_attempts}
+                    THEN if(attempts = 0, 0, checked_at + {wait}) END"""
+
+
+def next_retry_in(corpus: Repository, ledgers: list[Blob], settings: Download) -> float | None:
+    with scratch_folder() as scratch, database(scratch) as db:
+        lines = db.attach(corpus.tables(ledgers, scratch), LEDGER)
+        first: float | None = db.value(f"SELECT min({_retry_time(settings)}) FROM {lines}")
+    return first
+
+
 def listed_pictures(
     db: Database,
     screened: Relation,
@@ -47,7 +67,7 @@ def listed_pictures(
 
     `too_small` has the `file_number` and `line` of each attempt that `falls_short` of what the spec would keep.
     """
-    settings = spec.download
+    settings, retry_at = spec.download, _retry_time(spec.download)
     outdated = " OR ".join(
         f"reason = '{reason}' AND "
         + among("file_number", (at for at, pack in enumerate(packs) if pack.facts.policy.get(reason) != value))
@@ -57,23 +77,20 @@ def listed_pictures(
     limits = ((at, kept.max_pixels) for at, pack in enumerate(packs) if (kept := pack.facts.shrunk_with))
     stricter = among("file_number", (at for at, most in limits if most < spec.images.max_pixels))
     outdated += f" OR reason = 'too_many_pixels' AND {stricter}"
-    may_pass = f"""{among("reason", (*TRANSIENT_REASONS, "missing_file"))} OR ends_with(detail, {literal(IN_A_RUN)})
-                   OR starts_with(detail, {literal(WORKER_LOST)})"""
     shortfalls = f"SELECT file_number, line, true AS is_too_small FROM {too_small}" if too_small else _NO_SHORTFALLS
-    waited = f"""attempts < {settings.max_attempts} AND (attempts = 0 OR
-                 checked_at + {settings.retry_after_hours * 3600} * 2 ** least(attempts - 1, 20) <= {time.time()})"""
     # A link is not asked again if the last image that it gave is taken down, whatever it has answered since.
     is_taken_down = takedowns.has(f"CASE WHEN {options.refetch} OR reason IS NOT NULL THEN lower(hex(sha256)) END")
     return db.table(
         f"""SELECT picture, position, image, file_number, line,
                    coalesce(reason IS NULL AND is_too_small, false) AS falls_short,
                    file_number IS NOT NULL AND reason IS NULL AND NOT falls_short AS is_stored,
+                   CASE WHEN {spec.offline} AND is_url OR {is_taken_down} THEN NULL ELSE {retry_at} END AS retry_at,
                    NOT ({spec.offline} AND is_url) AND CASE
                 WHEN file_number IS NULL THEN true
                 WHEN reason = 'taken_down' OR {is_taken_down} THEN false
                 WHEN reason IS NULL THEN {options.refetch} AND (is_url OR falls_short)
                 WHEN {options.refetch} OR {among("reason", ["lost", *options.retry_reasons])} OR {outdated} THEN true
-                WHEN {may_pass} THEN {options.retry_failed} OR {waited}
+                WHEN {_MAY_PASS} THEN {options.retry_failed} OR coalesce({retry_at} <= {time.time()}, false)
                 ELSE false END AS is_wanted
             FROM (SELECT picture, min(position) AS position, any_value(image) AS image,
                          bool_and(container IS NULL) AS is_url

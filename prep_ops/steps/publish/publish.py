@@ -15,6 +15,7 @@ from prep_ops.releases.history import (
 from prep_ops.releases.model import Pointer
 from prep_ops.releases.tombstones import tombstone_names
 from prep_ops.steps.publish.decision import PublishDecision, decide_publish
+from prep_ops.steps.quiet import summarise_records
 from prep_ops.steps.records import Selection
 from prep_ops.steps.report import BuildReport, build_report
 from prep_ops.steps.run import Run
@@ -87,10 +88,11 @@ def _try_to_move_latest(
     stays_put = run.is_trial or decision.is_behind
     moves = not (stays_put or same or (pointer and pointer.is_held))
     if not stays_put:
+        checked: dict[str, Any] = {"date": run.date, "planned": run.planned, "summary": summarise_records(corpus, run)}
         if pointer and not moves:
-            successor = pointer.model_copy(update={"date": run.date, "planned": run.planned})
+            successor = pointer.model_copy(update=checked)
         else:
-            successor = Pointer(release=release, moved_by=run.planned, date=run.date, planned=run.planned)
+            successor = Pointer(release=release, moved_by=run.planned, **checked)
         if not swap_pointer(corpus, successor, decision.version):
             return None
     if not run.is_trial:

@@ -82,7 +82,8 @@ def judge_each_row(judging: Judging) -> Relation:
     )
     across = active_rules(build, Phase.ACROSS)
     return db.table(
-        f"""SELECT position, content, picture, coalesce(row_drop_reason, drop_reason, 'kept') AS fate,
+        f"""SELECT position, file_number AS segment, content, picture,
+                   coalesce(row_drop_reason, drop_reason, 'kept') AS fate,
                    CASE WHEN row_drop_reason IS NULL THEN drop_detail ELSE row_drop_detail END AS detail,
                    NULL::BIGINT AS copy_of, {_split(build.outputs.choices.splits)} AS split,
                    {"hash(crop)" if across else "0"} AS region, {"hash(text, label)" if across else "0"} AS caption,

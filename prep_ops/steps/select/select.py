@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+
+import pyarrow.parquet as pq
 
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Database, Relation, database, literal
@@ -10,13 +11,14 @@ from prep_ops.formats.tables import INDEX, LISTING
 from prep_ops.progress import counted, progress
 from prep_ops.releases.curation import Shape
 from prep_ops.releases.curation_summary import summarise_curation
-from prep_ops.releases.index_stats import index_stats
+from prep_ops.releases.index_stats import Tally, added_up, tallies
 from prep_ops.releases.model import BuildInputs, Segment
 from prep_ops.releases.summary import summarise
 from prep_ops.releases.tombstones import load_tombstones
 from prep_ops.steps.damage import refuse_damaged
 from prep_ops.steps.items import excluded_items, tombstone_items
-from prep_ops.steps.records import ListingRecord, LmdbRecord, Selection, SelectRecord
+from prep_ops.steps.records import ListingRecord, LmdbRecord, SegmentNote, Selection, SelectRecord
+from prep_ops.steps.select.earlier import IndexSegment, earlier_segments
 from prep_ops.steps.select.fates import decide_fates
 from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.select.rules import UNFETCHED, rules_identity
@@ -29,6 +31,7 @@ from prep_ops.store.scratch import scratch_folder
 
 # Raise it when the same rules should give another index.
 _REVISION = 1
+_MOST_TALLY_LINES = 1_000  # Kept of one segment. A shuffled list gives each segment a line for every part.
 
 
 def select_key(
@@ -37,6 +40,10 @@ def select_key(
     inputs = [_identity(corpus, results) for results in parts]
     views = [results["views"].files["views"].sha256 for results in parts if "views" in results]
     return digest(_REVISION, listing.key, inputs, *rules_identity(build), *signals.identity(), *views)
+
+
+def rules_digest(build: BuildInputs) -> str:
+    return digest(_REVISION, rules_identity(build))
 
 
 def select(corpus: Repository, build: BuildInputs, listing: ListingRecord, parts: list[Results]) -> Selection:
@@ -77,7 +84,7 @@ def select_anew(
     key: str,
     unfetched_are_lost: bool = False,
 ) -> Selection:
-    from prep_ops.steps.select.index import write_index
+    from prep_ops.steps.select.index import IndexWriter
 
     keys = [results["pack"].key for results in parts]
     with open_judging(corpus, build, listing, parts, signals) as judging, progress("select", rows) as advance:
@@ -90,11 +97,16 @@ def select_anew(
         elif missing := db.value(f"SELECT count(*) FROM {judged} WHERE {is_missing}"):
             raise CheckError(f"{missing:,} listed rows lack their part or a signal; run the plan step again")
         used = [keys[at] for at in db.column(f"SELECT DISTINCT part FROM {judged} WHERE part IS NOT NULL ORDER BY 1")]
-        paths = write_index(judging, judged, keys, advance)
+        writer = IndexWriter(judging, judged, keys)
+        names = [digest(_REVISION, each) for each in writer.keys(listing)]
+        segments = earlier_segments(corpus, names, judging.scratch)
+        advance(sum(pq.read_metadata(each.path).num_rows for each in segments.values()))
+        paths = writer.write(segments, advance)
         warnings = _shortfall_warnings(db, judged, build, parts)
         db.drop(judged)
-        files = [corpus.put("tables", path) for path in paths]
-        return commit_selection(corpus, db, build, key, files, paths, used, signals.shapes(), warnings)
+        segments |= {at: IndexSegment(corpus.put("tables", path), path, names[at]) for at, path in paths.items()}
+        in_order = [segments[at] for at in range(len(listing))]
+        return commit_selection(corpus, db, build, key, in_order, used, signals.shapes(), warnings)
 
 
 def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: list[Results]) -> list[str]:
@@ -115,15 +127,15 @@ def commit_selection(
     db: Database,
     build: BuildInputs,
     key: str,
-    files: list[Blob],
-    paths: Sequence[str | Path],
+    segments: list[IndexSegment],
     parts: list[str],
     shapes: dict[str, Shape],
     warnings: Sequence[str] = (),
 ) -> Selection:
-    """Count an index that is in the store as `files`, and on this machine at `paths`."""
-    index = db.attach(paths, INDEX)
-    stats = index_stats(db, index)
+    """Count an index that is in the store."""
+    files, notes = [each.file for each in segments], list[SegmentNote]()
+    index = db.attach([each.path for each in segments], INDEX)
+    stats = added_up(_tallies(db, segments, notes))
     split_count = 1 if build.outputs.choices.splits else len(stats.splits)
     summary = summarise(db, index, bool(stats.rows.dropped), split_count)
     summary["warnings"] += warnings
@@ -142,7 +154,17 @@ def commit_selection(
         vector_records=_vector_records(db, index, shapes),
     )
     named = {f"{number:05}": blob for number, blob in enumerate(files)}
-    return corpus.commit(SelectRecord(key=key, files=named, facts=selection)).facts
+    return corpus.commit(SelectRecord(key=key, files=named, facts=selection, notes=notes)).facts
+
+
+def _tallies(db: Database, segments: list[IndexSegment], notes: list[SegmentNote]) -> Iterator[Tally]:
+    """It also adds to `notes`."""
+    paths = [each.path for each in segments if each.tally is None]
+    counted_now = tallies(db, db.attach(paths, INDEX), len(paths))
+    for segment in segments:
+        yield (tally := next(counted_now) if segment.tally is None else segment.tally)
+        if segment.key:
+            notes.append(SegmentNote(key=segment.key, tally=list(tally) if len(tally) <= _MOST_TALLY_LINES else None))
 
 
 def _vector_records(db: Database, index: Relation, shapes: dict[str, Shape]) -> list[str]:

@@ -1,0 +1,89 @@
+"""A quiet run is one for which nothing has changed since the last. It is recognised without opening any part's records.
+
+`publish` leaves a summary of those records in the pointer, and `plan` compares it with a listing of their folders.
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from prep_ops import __version__
+from prep_ops.concurrency import thread_map
+from prep_ops.errors import CheckError
+from prep_ops.releases.history import read_pointer
+from prep_ops.releases.model import RecordsSummary
+from prep_ops.steps.records import PackRecord, SelectRecord, UnshardedRecord
+from prep_ops.steps.run import Repeat, Run
+from prep_ops.steps.stages import active_stages
+from prep_ops.store.base import StoredFile
+from prep_ops.store.documents import digest, record_path
+from prep_ops.store.repository import Repository
+
+
+def packs_digest(keys: Iterable[str]) -> str:
+    return digest(sorted(set(keys)))
+
+
+def inputs_digest(run: Run, inputs: str) -> str:
+    """It adds the revisions of the code that would work on the run."""
+    from prep_ops.steps.select.select import rules_digest
+
+    stages = [(stage.name, stage.revision, stage.settings(run)) for stage in active_stages(run)]
+    return digest(inputs, __version__, stages, rules_digest(run))
+
+
+def _records(corpus: Repository, run: Run) -> dict[str, str]:
+    """The version of each record that the run could use."""
+
+    def entries(step: str) -> list[StoredFile]:
+        return [each for each in corpus.store.entries(corpus.key(f"records/{step}")) if each.key.endswith(".json")]
+
+    steps = [stage.name for stage in active_stages(run)]
+    steps += ["shard"] * bool(run.outputs.shard_rows) + ["signal"] * bool(run.curation.signals)
+    found = thread_map(entries, steps)
+    return {each.key.removeprefix(corpus.key("")): each.version for some in found for each in some}
+
+
+def summarise_records(corpus: Repository, run: Run) -> RecordsSummary | None:
+    """None where the next plan could come to another result than this run's did."""
+    if run.repeats:
+        return run.repeats.summary.model_copy(update={"run": run.id})
+    if not run.basis:
+        return None
+    records = _records(corpus, run)
+    packs = (path.rpartition("/")[2].removesuffix(".json") for path in records if path.startswith("records/pack/"))
+    if packs_digest(packs) != run.basis.packs:  # Another build has fetched something since the plan.
+        return None
+    with suppress(CheckError):  # The next plan will report it.
+        retries = (each for each in (run.basis.next_retry, _next_retry_in_new_parts(corpus, run)) if each is not None)
+        return RecordsSummary(run=run.id, digest=digest(records), next_retry=min(retries, default=None))
+    return None
+
+
+def _next_retry_in_new_parts(corpus: Repository, run: Run) -> float | None:
+    packs = thread_map(lambda part: corpus.required_record(PackRecord, part.key), run.new_parts, threads=16)
+    if not (ledgers := [pack.files["ledger"] for pack in packs if pack.counts["fetched"] < pack.counts["pictures"]]):
+        return None
+    from prep_ops.steps.plan.retries import next_retry_in
+
+    return next_retry_in(corpus, ledgers, run.download)
+
+
+def run_to_repeat(corpus: Repository, inputs: str) -> Run | None:
+    """The last accepted run with no work left, if a plan from these inputs would come to the same."""
+    with suppress(CheckError):  # The whole plan does without these documents, or reports them.
+        pointer, _ = read_pointer(corpus)
+        if not pointer or not (summary := pointer.summary):
+            return None
+        if summary.next_retry is not None and summary.next_retry <= time.time():
+            return None
+        run = corpus.load(Run, f"runs/{summary.run}.json")
+        if not run or not run.basis or run.basis.inputs != inputs_digest(run, inputs):
+            return None
+        if not (chosen := corpus.record(UnshardedRecord, run.id)) or digest(_records(corpus, run)) != summary.digest:
+            return None
+        if corpus.store.stat(corpus.key(record_path(SelectRecord.step_name(), chosen.facts.selection))):
+            repeats = Repeat(selection=chosen.facts.selection, summary=summary)
+            done = {"known_parts": run.all_parts, "new_parts": [], "unfinished": [], "repeats": repeats}
+            return run.model_copy(update=done)
+    return None
