@@ -13,6 +13,7 @@ from prep_ops import CheckError
 from prep_ops.torch import CaptionDataset
 from tests.support.damage import flip, stored_files
 from tests.support.pictures import drawn, pixels, psnr, resized_by_pillow
+from tests.support.project import Project
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "format-1.json").read_text())
@@ -54,6 +55,19 @@ def test_a_build_goes_on_from_it_without_fetching_resizing_or_lifting_the_takedo
     assert old.release(min(EXPECTED)).id == EXPECTED[min(EXPECTED)]["release"]["id"]
     for date in EXPECTED:
         old.run("verify", f"cats@{date}")
+
+
+def test_a_child_with_signals_can_be_made_from_it(old):
+    settings = {"source": {"kind": "corpora", "from": ["cats"]}, "signals": {"looks": {"kind": "quality"}}}
+    child = Project(old.folder, "child").configure(lmdb={"sizes": [16], "format": "png"}, **settings)
+
+    work = child.build()["work"]
+
+    kept = [line for line in child.index() if line["fate"] == "kept"]
+    assert [line["text"] for line in kept] == [row[1] for row in EXPECTED[max(EXPECTED)]["rows"]]
+    assert all(0 < line["looks"]["brightness"] < 1 for line in kept)
+    assert (work["fetched"], work["resized"]) == (0, 0)
+    child.run("verify", "child")
 
 
 def test_its_resized_pictures_are_checked_too(old):
