@@ -27,8 +27,7 @@ def disk(bench: Bench) -> Figures:
     with hosts(photos, bench.folder, "http") as write_list:
         theirs = {}
         for format in ("parquet", "webdataset"):
-            same = {"resize_mode": "keep_ratio", "encode_quality": 90, "output_format": format}
-            timed(img2dataset_command(bench, write_list(count), count, 32, **same))
+            timed(img2dataset_command(bench, write_list(count), count, 32, output_format=format))
             stats = (json.loads(path.read_text()) for path in bench.folder.glob("theirs/*_stats.json"))
             require("img2dataset's successes", sum(each["successes"] for each in stats), count)
             theirs[format] = folder_bytes(bench.folder / "theirs")

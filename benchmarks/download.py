@@ -6,12 +6,13 @@ from pathlib import Path
 
 import certifi
 
-from benchmarks.bench import PREP_OPS, Bench, Figures
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
 
 _THREAD_COUNTS = (8, 16, 32, 64, 256)
+_SIDE, _QUALITY = 256, 90
 
 
 def https(bench: Bench) -> Figures:
@@ -23,8 +24,9 @@ def http(bench: Bench) -> Figures:
 
 
 def _compare(bench: Bench, scheme: str) -> Figures:
-    count, environment = bench.count(10_000), dict(os.environ)
-    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, lmdb={"sizes": [256]}, shards=None)
+    count, environment = bench.count(30_000), dict(os.environ)
+    images = {"keep": "shrunk", "short_side": _SIDE, "quality": _QUALITY}
+    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, images=images, lmdb=None, part_size=count // PARTS)
 
     def ours() -> Timed:
         bench.empty("store")
@@ -39,12 +41,12 @@ def _compare(bench: Bench, scheme: str) -> Figures:
         print(f"    img2dataset with {threads} threads: {successes} of {rows} in {result.seconds} s")
         return result._replace(seconds=round(result.seconds * rows / successes, 2))
 
-    with hosts(bench.given("photos") / "web", bench.folder, scheme) as write_list:
+    with hosts(bench.sample("mixed"), bench.folder, scheme) as write_list:
         if scheme == "https":  # What a machine usually trusts, and our own authority.
             trusted = Path(certifi.where()).read_text() + (bench.folder / "authority.pem").read_text()
             (bench.folder / "trusted.pem").write_text(trusted)
             environment["SSL_CERT_FILE"] = str(bench.folder / "trusted.pem")
-        trial = count // 20 if scheme == "https" else count  # Five whole HTTPS runs would take twenty minutes.
+        trial = count // (30 if scheme == "https" else 6)  # Five more whole runs would take up to an hour.
         best = min(_THREAD_COUNTS, key=lambda threads: theirs(trial, threads).seconds)
         write_list(count)
         medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs(count, best)})
@@ -59,8 +61,10 @@ def img2dataset_command(bench: Bench, urls: Path, rows: int, threads: int, **cha
         "caption_col": "caption",
         "output_folder": bench.empty("theirs"),
         "output_format": "webdataset",
-        "image_size": 256,
-        "resize_mode": "center_crop",
+        "image_size": _SIDE,
+        "resize_mode": "keep_ratio",
+        "resize_only_if_bigger": True,
+        "encode_quality": _QUALITY,
         "processes_count": usable_cores(),
         "thread_count": threads,
         "number_sample_per_shard": -(-rows // usable_cores()),

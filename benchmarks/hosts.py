@@ -17,7 +17,7 @@ from demo.local_airflow import free_port
 
 ADDRESSES = [f"127.0.1.{number}" for number in range(1, 201)]
 LATENCY = 0.05
-_REPLY = b"HTTP/1.1 %s\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s"
+_REPLY = b"HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s"
 
 
 class _Connection(asyncio.Protocol):

@@ -1,4 +1,4 @@
-"""Plan and select on their own, with invented ledgers between them: `SPEC plan|invent|select [DEAD_SHARE]`."""
+"""Plan and select on their own, with invented ledgers between them: `SPEC plan|invent|select|publish [DEAD_SHARE]`."""
 
 import json
 import sys
@@ -69,15 +69,14 @@ def main(path: str, step: str, dead_share: str = "0.2") -> None:
         return
     run = load_run(corpus, corpus.names("runs")[-1])
     if step == "select":
-        listing, finished = (
-            corpus.required_record(ListingRecord, run.listing),
-            Driver(corpus, run).finished(run.all_parts),
-        )
-        print(select(corpus, run, listing, finished).rows.model_dump_json())
-        return
-    chance = np.random.default_rng(list(spec.name.encode()))
-    for part in run.new_parts:
-        _invent(corpus, run, part, chance, float(dead_share))
+        listing = corpus.required_record(ListingRecord, run.listing)
+        print(select(corpus, run, listing, Driver(corpus, run).finished(run.all_parts)).rows.model_dump_json())
+    elif step == "publish":
+        Driver(corpus, run).run_steps(["select", "shard", "publish"])
+    else:
+        chance = np.random.default_rng([len(run.known_parts), *spec.name.encode()])
+        for part in run.new_parts:
+            _invent(corpus, run, part, chance, float(dead_share))
 
 
 if __name__ == "__main__":

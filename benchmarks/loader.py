@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import MagicMock
 
-from benchmarks.bench import PREP_OPS, Bench, Figures, caption
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, caption
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
 
@@ -15,11 +15,12 @@ _BATCH = 64
 
 
 def loader(bench: Bench) -> Figures:
-    files = bench.copies("web", bench.count(20_000), "photos")
+    files = bench.copies("mixed", bench.count(20_000), "photos")
     rows = (f"http://127.0.0.1/{path.name}\t{caption(number)}\n" for number, path in enumerate(files))
     (bench.folder / "list.tsv").write_text("url\tshort_caption\n" + "".join(rows))
     source = {"kind": "downloaded", "path": "list.tsv", "images": "photos", "text_column": "short_caption"}
-    build = timed([PREP_OPS, "build", bench.spec(source=source, lmdb={"sizes": [128]}, shards=None)])
+    spec = bench.spec(source=source, lmdb={"sizes": [128]}, shards=None, part_size=len(files) // PARTS)
+    build = timed([PREP_OPS, "build", spec])
     epochs: dict[int, float] = {}
 
     def epoch(*peer: Path) -> Timed:

@@ -6,7 +6,7 @@ import time
 import psutil
 
 import prep_ops
-from benchmarks.bench import PREP_OPS, Bench, Figures
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
 from demo.local_airflow import LocalAirflow
@@ -15,7 +15,7 @@ from demo.local_airflow import LocalAirflow
 def refresh_and_dag(bench: Bench) -> Figures:
     count = bench.count(20_000)
     work: dict[str, dict[str, int]] = {}
-    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, airflow={"paused": False})
+    spec = bench.spec(source={"kind": "urls", "path": "list.tsv"}, airflow={"paused": False}, part_size=count // PARTS)
 
     def build(name: str, rows: int | None, fetched: int) -> Timed:
         if rows == count:
@@ -55,7 +55,7 @@ def refresh_and_dag(bench: Bench) -> Figures:
     # No DAG file is parsed again during the run, as in a deployment where that has a core of its own.
     settings = {"PREP_OPS_CORPORA": str(bench.folder), "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400"}
     with (
-        hosts(bench.given("photos") / "web", bench.folder, "http") as write_list,
+        hosts(bench.sample("mixed"), bench.folder, "http") as write_list,
         LocalAirflow(bench.folder / "airflow", settings) as airflow,
     ):
         airflow.start("corpus_bench")

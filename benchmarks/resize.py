@@ -21,7 +21,7 @@ SIZES = (128, 256, 512, 1024)
 
 
 def web(bench: Bench) -> Figures:
-    return _compare(bench, "web", bench.count(2_000))
+    return _compare(bench, "mixed", bench.count(2_000))
 
 
 def large(bench: Bench) -> Figures:
@@ -39,7 +39,7 @@ def _compare(bench: Bench, kind: str, count: int) -> Figures:
             "peer": lambda: timed([sys.executable, script, "--out", bench.empty("theirs"), *arguments]),
         },
     )
-    distinct = files[: len(photographs(bench.given("photos") / kind))]
+    distinct = files[: len(photographs(bench.sample(kind)))]
     with ProcessPoolExecutor(cores := usable_cores()) as pool:  # All at once: busy cores slow each other.
         floor = statistics.mean(pool.map(_floor, [distinct] * cores)) * count / cores
     return medians | {

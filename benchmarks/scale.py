@@ -11,6 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.bench import PREP_OPS, Bench, Figures, caption, distinct_copy, folder_bytes
+from benchmarks.planning import write_list
 from benchmarks.timing import require, timed
 
 _OPEN_AND_READ = """
@@ -20,40 +21,6 @@ start = time.perf_counter()
 prep_ops.torch.CaptionDataset(prep_ops.open_release("bench", sys.argv[1]), size=16)[0]
 print(time.perf_counter() - start)
 """
-
-
-def write_list(path: Path, numbers: range) -> None:
-    with path.open("w") as file:
-        file.write("url\tcaption\n")
-        file.writelines(
-            f"https://host{n % 50_021}.invalid/images/{n * 2_654_435_761 % 2**40:x}/photo-{n}.jpg\t{caption(n)}\n"
-            for n in numbers
-        )
-
-
-def plan_and_select(bench: Bench) -> Figures:
-    """A list with one caption edited is read again, joined with its ledgers, and selected."""
-    figures: Figures = {}
-    spec = bench.spec(
-        source={"kind": "urls", "path": "list.tsv"}, lmdb=None, shards=None, splits={"train": 0.99, "test": 0.01}
-    )
-    step = [sys.executable, "-m", "benchmarks.ledgers", spec]
-    seconds = []
-    for rows in (bench.count(1_240_000), bench.count(12_400_000)):
-        bench.empty("store")
-        write_list(bench.folder / "list.tsv", range(rows))
-        first = timed([*step, "plan"])
-        timed([*step, "invent"])
-        with (bench.folder / "list.tsv").open("r+b") as edited:
-            edited.seek(-2, io.SEEK_END)
-            edited.write(b"!")
-        plan, select = timed([*step, "plan"]), timed([*step, "select"])
-        require("rows selected", json.loads(select.output)["source"], rows)
-        seconds.append(plan.seconds + select.seconds)
-        for name, result in {"first plan": first, "plan": plan, "select": select}.items():
-            figures[f"{rows:,} rows, {name}"] = f"{result.seconds} s, {result.peak_megabytes} MB"
-        figures[f"{rows:,} rows, first plan's tasks"] = json.loads(first.output)
-    return figures | {"times as long": round(seconds[1] / seconds[0], 2)}
 
 
 def union(bench: Bench) -> Figures:
@@ -87,7 +54,7 @@ def union(bench: Bench) -> Figures:
     }
 
 
-def _tiny_images(folder: Path, count: int) -> Path:
+def tar_of_tiny_images(folder: Path, count: int) -> Path:
     """Distinct 32-pixel JPEGs with captions, as a WebDataset tar."""
     pictures = []
     for seed in range(1_000):
@@ -112,7 +79,7 @@ def tiny_images(bench: Bench) -> Figures:
     seconds = []
     for count in (bench.count(100_000), bench.count(1_000_000)):
         bench.empty("store")
-        source = {"kind": "webdataset", "path": str(_tiny_images(bench.folder, count))}
+        source = {"kind": "webdataset", "path": str(tar_of_tiny_images(bench.folder, count))}
         result = timed([PREP_OPS, "build", bench.spec(source=source, lmdb={"sizes": [16]}), "--json"])
         require("rows kept", json.loads(result.output)["rows"]["kept"], count)
         figures[f"{count:,} images"] = f"{result.seconds} s, {result.peak_megabytes} MB"
@@ -124,7 +91,7 @@ def opening(bench: Bench) -> Figures:
     """The same rows in few parts and in many, read with an empty cache. Imports are left out: they would hide it."""
     figures: Figures = {}
     count = bench.count(3_000)
-    source = {"kind": "webdataset", "path": str(_tiny_images(bench.folder, count))}
+    source = {"kind": "webdataset", "path": str(tar_of_tiny_images(bench.folder, count))}
     for parts in (3, count):
         bench.empty("store")
         timed(

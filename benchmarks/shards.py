@@ -4,16 +4,16 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks.bench import PREP_OPS, Bench, Figures, caption
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, caption
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
 
 
 def shards(bench: Bench) -> Figures:
-    files = bench.copies("web", bench.count(10_000), "photos")
+    files = bench.copies("mixed", bench.count(10_000), "photos")
     rows = (json.dumps({"file_name": path.name, "text": caption(number)}) for number, path in enumerate(files))
     (manifest := bench.folder / "photos/metadata.jsonl").write_text("\n".join(rows))
-    spec = bench.spec(source={"kind": "manifest", "path": str(manifest)}, lmdb=None)
+    spec = bench.spec(source={"kind": "manifest", "path": str(manifest)}, lmdb=None, part_size=len(files) // PARTS)
 
     def ours() -> Timed:
         bench.empty("store")

@@ -1,0 +1,38 @@
+"""Runs `corpus_bench` for each line of input, and prints the seconds from its trigger to its end.
+
+It runs in the checkout of the version that it measures. Airflow sleeps between runs, while another has its turn.
+"""
+
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+
+from demo.local_airflow import LocalAirflow
+
+
+def main(folder: Path) -> None:
+    # No DAG file is parsed again during a run, as in a deployment where that has a core of its own.
+    settings = {"PREP_OPS_CORPORA": str(folder), "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400"}
+    with LocalAirflow(folder / "airflow", settings) as airflow:
+        airflow.start("corpus_bench")
+        airflow.wait_until_ready("prep_ops_maintenance")
+        services = [psutil.Process(process.pid) for process in airflow.processes.values()]
+        for _ in sys.stdin:
+            for process in services:
+                process.resume()
+            airflow.wait_until_ready("corpus_bench")
+            start = time.time()
+            run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"))
+            if run["state"] != "success":
+                sys.exit(f"the run ended as {run['state']}")
+            time.sleep(3)  # For the callback that follows a run.
+            for process in services:
+                process.suspend()
+            print(datetime.fromisoformat(run["end_date"]).timestamp() - start, flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
