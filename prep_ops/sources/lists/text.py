@@ -135,7 +135,7 @@ def read_line_batches(file: InputFile, encoding: str) -> Iterator[list[str | Non
         )
         number = 0
         try:
-            while chunk := text.read(_CHARACTERS_AT_ONCE):
+            while chunk := text.read(min(_CHARACTERS_AT_ONCE, MAX_LINE)):
                 whole, is_cut, last = chunk.rpartition(newline)
                 lines = _cleaned(whole, newline, encoding) if is_cut else []
                 last += text.readline(MAX_LINE - len(last)) if last else ""
