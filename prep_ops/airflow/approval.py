@@ -5,6 +5,7 @@ from typing import Any
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 
 from prep_ops.airflow.links import browser_path, build_page
+from prep_ops.progress import counted
 
 
 class ApproveOperator(ApprovalOperator):
@@ -38,7 +39,7 @@ def _body(refusal: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             "\n".join(f"- `{check.replace(':', '`:', 1)}" for check in refusal["failed_checks"]),
-            f"Of {rows['source']:,} rows in the source: {rows['kept']:,} kept{dropped}.",
+            f"Of {counted(rows['source'], 'row')} in the source: {rows['kept']:,} kept{dropped}.",
             f"[See the pictures]({page}/gallery), or [what was dropped and why]({page}).",
             "**Approve** publishes this build. **Reject** fails the run, and `latest` stays.",
         ]

@@ -201,7 +201,8 @@ def test_a_rejection_a_timeout_and_a_missing_pool_fail_their_runs(live):
         project.write_list([(f"{live.site.url}/dead.jpg", "x")], f"{project.name}.tsv")
     rejected, ignored, poolless = (airflow.begin(f"corpus_{name}") for name in ("rejected", "ignored", "poolless"))
 
-    assert "kept 0 of 1 rows" in airflow.question(rejected)["body"]
+    body = airflow.question(rejected)["body"]
+    assert "kept 0 of 1 row (0.0%)" in body and "Of 1 row in the source: 0 kept" in body
     assert "approve: Publish rejected as of" in (airflow.folder / "alerts").read_text()
     airflow.answer(rejected, "Reject")
 

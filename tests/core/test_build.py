@@ -152,7 +152,8 @@ def test_a_newer_format_is_refused_by_name(project, site):
             "url\tcaption\nhttp://a/b\tc\n",
             "did you mean 'caption'",
         ),
-        ({}, "url\nftp://a/b\n", "none of its 1 rows can be read"),
+        ({}, "url\nftp://a/b\n", "its only row cannot be read"),
+        ({}, "url\nftp://a/b\nftp://a/c\n", "none of its 2 rows can be read"),
         ({"exclude": ["gone.txt"]}, "url\nhttp://a/b\n", "gone.txt: no such file"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import yaml
 
+from prep_ops.progress import counted
 from prep_ops.releases.contents import Contents
 
 
@@ -19,7 +20,7 @@ def data_card(contents: Contents, splits: list[str], pattern: str) -> str:
         + "".join(
             f"\n| {split} | {manifest.splits[split].rows:,} | {manifest.splits[split].pictures:,} |" for split in splits
         ),
-        f"The source has {manifest.rows.source:,} rows, of which {manifest.rows.kept:,} were kept. Dropped: {dropped}.",
+        f"The source has {counted(manifest.rows.source, 'row')}. Kept: {manifest.rows.kept:,}. Dropped: {dropped}.",
         "## Licence",
         outputs.license or manifest.traits.license or "Not stated. Set `license` in the corpus's spec.",
     ]

@@ -52,6 +52,8 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path, earlie
         )
     if all(set(batch[0].to_pylist()) == {"bad_row"} for batch in read_batches(segments, ["reason"])):
         first_fault = next(read_batches(segments, ["detail"]))[0][0].as_py()
+        if count == 1:
+            raise InputError(f"{origin}: its only row cannot be read: {first_fault}")
         raise InputError(f"{origin}: none of its {count:,} rows can be read; the first: {first_fault}")
     traits = Traits(
         classes=[printable(name) for name in source.classes],
