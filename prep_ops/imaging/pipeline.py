@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prep_ops.errors import Drop
-from prep_ops.imaging.decode import Original, Pixels, open_original
+from prep_ops.imaging.decode import Original, Pixels, open_original, size_of_proven_png
 from prep_ops.imaging.encode import encode, encode_original, encode_shrunk
 from prep_ops.imaging.geometry import Placement, clip, place, stored_size
 from prep_ops.imaging.likeness.views import Thumbnail, thumbnails_of, views_of_each
@@ -31,11 +31,15 @@ class _Source(NamedTuple):
 
 def process(data: bytes, crops: Sequence[Box | None], recipe: Recipe) -> list[Picture]:
     """One result for each crop. A bad image gives results with a reason, never an exception."""
+    wants_pixels = any(crops) or recipe.resize or recipe.views or recipe.decode.shrinks
+    proven = None if wants_pixels else size_of_proven_png(data, recipe.decode)
+    if proven and stored_size(*proven, recipe.decode) == proven:
+        return [Picture(*proven)] * len(crops)
     try:
         original = open_original(data, recipe.decode)
         size = original.width, original.height
         keeps_bytes = original.will_do and not recipe.decode.shrinks and stored_size(*size, recipe.decode) == size
-        if keeps_bytes and not any(crops) and not recipe.resize and not recipe.views:
+        if keeps_bytes and not wants_pixels:
             original.prove()
             return [Picture(*size)] * len(crops)
         pixels = original.pixels(_reduction(*size, recipe) if original.will_do and not any(crops) else 1)

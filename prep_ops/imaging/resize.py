@@ -53,9 +53,7 @@ def resize(
     array: np.ndarray, steps: tuple[float, float], placements: Sequence[Placement], resample: str
 ) -> list[np.ndarray]:
     """A pixel of `array` is `steps` of the picture's own, across and down. Small sizes may come from larger ones."""
-    height, width, channels = array.shape
-    if channels == 3:  # The resizer is fastest on four.
-        array = np.dstack((array, array[:, :, :1]))
+    height, width, _ = array.shape
     whole = _Layer(np.ascontiguousarray(array), _Axis(0, steps[0], width), _Axis(0, steps[1], height))
     outputs = dict(_finest_first(whole, set(placements), resample))
     return [outputs[placement] for placement in placements]
