@@ -24,8 +24,8 @@ class Place(NamedTuple):
 
 
 class PackWriter(HashedFile):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, *, to_store: bool = True) -> None:
+        super().__init__(path, to_store=to_store)
         self._places: dict[bytes, Place] = {}
 
     def add(self, data: bytes, sha256: bytes | None = None) -> Place:

@@ -21,22 +21,24 @@ def start_writeback(path: Path) -> None:
 
 
 class HashedFile(io.BufferedWriter):
-    """A new file that is hashed, and sent to the disk, as it is written."""
+    """A new file that is hashed, and sent to the disk, as it is written. One that is not to be stored needs neither."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, to_store: bool = True) -> None:
         super().__init__(io.FileIO(path, "w"), 2**16)
         self.path = path
         self.size = 0
-        self._hasher = hashlib.sha256()
+        self._hasher = hashlib.sha256() if to_store else None
 
     @property
     def sha256(self) -> str:
+        assert self._hasher
         return self._hasher.hexdigest()
 
     def write(self, data: Any, /) -> int:
         length = super().write(data)
-        self._hasher.update(data)
         self.size += length
-        if self.size % _WRITEBACK_BYTES < length:
-            start_writeback(self.path)
+        if self._hasher:
+            self._hasher.update(data)
+            if self.size % _WRITEBACK_BYTES < length:
+                start_writeback(self.path)
         return length

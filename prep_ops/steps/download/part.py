@@ -1,8 +1,10 @@
 """Downloading one part. A first share of its images can be stored ahead, as a pack named `<part>-<n>`."""
 
 import logging
+import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +50,9 @@ class _Packing:
     def wanted(self, scratch: Path) -> list[WantedLine]:
         table = read_table(self._work.corpus.checked(self.part.wanted, scratch))
         return [WantedLine(**line) for line in to_lines(table)]
+
+    def writer(self, scratch: Path) -> PackWriter:
+        return PackWriter(scratch / "images.pack", to_store=not self._work.run.outputs.decoding.shrinks)
 
     def fill(self, writer: PackWriter, wanted: list[WantedLine]) -> list[LedgerLine]:
         corpus, scratch = self._work.corpus, writer.path.parent
@@ -98,7 +103,9 @@ class _Packing:
         work = self._work
         stages = active_stages(work.run) if with_later_stages else []
         converting = Work(work.session, ConvertStage(), work.part, {})
-        with Conversion(originals.path.parent, work.run.outputs, stages) as conversion:
+        # Parts that shared the image workers would end together, and leave them idle while the next two download.
+        turn = work.session.shared("the turn to shrink", lambda: nullcontext(threading.Lock()))
+        with turn, Conversion(originals.path.parent, work.run.outputs, stages) as conversion:
             return conversion, list(shrunk_lines(converting, conversion, lines, originals.path, self._stored_before))
 
 
@@ -106,7 +113,7 @@ def download_part(work: Work) -> PackRecord:
     packing = _Packing(work)
     made = packing.part.output_bytes * work.run.outputs.decoding.shrinks
     with scratch_folder(needs=packing.part.source_bytes + made) as scratch:
-        wanted, writer = packing.wanted(scratch), PackWriter(scratch / "images.pack")
+        wanted, writer = packing.wanted(scratch), packing.writer(scratch)
         lines = packing.fill(writer, wanted)
         if outage := describe_outage(wanted, lines):
             if not work.session.task.is_last_try:
@@ -123,5 +130,5 @@ def pack_ahead(work: Work, is_at_hand: Callable[[WantedLine], bool]) -> None:
     with scratch_folder() as scratch:
         wanted = packing.wanted(scratch)
         if at_hand := list(filter(is_at_hand, wanted)):
-            lines = packing.fill(writer := PackWriter(scratch / "images.pack"), at_hand)
+            lines = packing.fill(writer := packing.writer(scratch), at_hand)
             (packing.commit if len(at_hand) == len(wanted) else packing.commit_share)(writer, lines)
