@@ -2,11 +2,13 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import certifi
 
-from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, photographs
+from benchmarks.floors import decoding_and_encoding, floor
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
@@ -50,7 +52,12 @@ def _compare(bench: Bench, scheme: str) -> Figures:
         best = min(_THREAD_COUNTS, key=lambda threads: theirs(trial, threads).seconds)
         write_list(count)
         medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs(count, best)})
-    return medians | {"times as fast": round(medians["peer"] / medians["prep-ops"], 2), "peer's threads": best}
+    work = partial(decoding_and_encoding, sides=[_SIDE], quality=_QUALITY, square=False)
+    return medians | {
+        "times as fast": round(medians["peer"] / medians["prep-ops"], 2),
+        "peer's threads": best,
+        "floor": floor(work, photographs(bench.sample("mixed")), count),
+    }
 
 
 def img2dataset_command(bench: Bench, urls: Path, rows: int, threads: int, **changes: object) -> list[object]:

@@ -35,6 +35,7 @@ def loader(bench: Bench) -> Figures:
     return medians | {
         "times as fast": round(medians["peer"] / medians["prep-ops"], 2),
         "times as fast without imports, last run": round(epochs[1] / epochs[0], 2),
+        "floor: importing torch": timed([sys.executable, "-c", "import torch"]).seconds,
         "the build, once": build.seconds,
     }
 

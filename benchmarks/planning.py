@@ -79,7 +79,9 @@ def new_list(bench: Bench) -> Figures:
             corpus.list = f"list.{format}"
         medians = side_by_side(bench.runs, {name: partial(each.first_plan, rows) for name, each in corpora.items()})
         figures[format] = medians | {"times as fast": round(medians["before"] / medians["prep-ops"], 2)}
-    return figures
+    copy = "import sys, pyarrow.parquet as pq; pq.write_table(pq.read_table(sys.argv[1]), 'copy', compression='zstd')"
+    floor = timed([sys.executable, "-c", copy, "list.parquet"], cwd=bench.folder)
+    return figures | {"floor: Arrow reading the Parquet list and writing it again": floor.seconds}
 
 
 def append(bench: Bench) -> Figures:

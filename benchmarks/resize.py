@@ -1,19 +1,16 @@
 """`prep-ops lmdb` beside StyleGAN2's `prepare_data.py`."""
 
-import io
 import math
-import statistics
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import lmdb
 import numpy as np
 import simplejpeg
-from PIL import Image
 
 from benchmarks.bench import PREP_OPS, Bench, Figures, photographs
+from benchmarks.floors import decoding_and_encoding, floor
 from benchmarks.timing import require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
 
@@ -40,31 +37,13 @@ def _compare(bench: Bench, kind: str, count: int) -> Figures:
         },
     )
     distinct = files[: len(photographs(bench.sample(kind)))]
-    with ProcessPoolExecutor(cores := usable_cores()) as pool:  # All at once: busy cores slow each other.
-        floor = statistics.mean(pool.map(_floor, [distinct] * cores)) * count / cores
+    least = floor(partial(decoding_and_encoding, sides=SIZES, quality=100, square=True), distinct, count)
     return medians | {
         "times as fast": round(medians["peer"] / medians["prep-ops"], 2),
-        "floor": round(floor, 2),
-        "times as fast at the floor": round(medians["peer"] / floor, 2),
+        "floor": least,
+        "times as fast at the floor": round(medians["peer"] / least, 2),
         "lowest PSNR": round(lowest_psnr(bench.folder / "ours", bench.folder / "theirs", len(distinct)), 1),
     }
-
-
-def _floor(files: list[Path]) -> float:
-    """CPU seconds to decode one photograph and encode its four sizes, with no resizing, reading or writing."""
-    total = 0.0
-    for path in files:
-        data = path.read_bytes()
-        with Image.open(path) as image:
-            side = min(image.size)
-            square = image.convert("RGB").crop((0, 0, side, side))
-        outputs = [np.asarray(square.resize((size, size), Image.Resampling.LANCZOS)) for size in SIZES]
-        start = time.process_time()
-        simplejpeg.decode_jpeg(data) if simplejpeg.is_jpeg(data) else Image.open(io.BytesIO(data)).load()
-        for output in outputs:
-            simplejpeg.encode_jpeg(output, 100, colorsubsampling="420")
-        total += time.process_time() - start
-    return total / len(files)
 
 
 def lowest_psnr(ours: Path, theirs: Path, pictures: int) -> float:

@@ -2,17 +2,19 @@
 
 import io
 import json
+import os
 import random
 import statistics
 import sys
 import tarfile
+from collections import defaultdict
 from pathlib import Path
 
 from PIL import Image
 
 from benchmarks.bench import PREP_OPS, Bench, Figures, caption, distinct_copy, folder_bytes
 from benchmarks.planning import write_list
-from benchmarks.timing import require, timed
+from benchmarks.timing import Timed, require, timed
 
 _OPEN_AND_READ = """
 import sys, time
@@ -75,16 +77,26 @@ def tar_of_tiny_images(folder: Path, count: int) -> Path:
 
 
 def tiny_images(bench: Bench) -> Figures:
-    figures: Figures = {}
-    seconds = []
+    """A whole build, and then each everyday command, at a usual size and at ten times that."""
+    results: dict[str, list[Timed]] = defaultdict(list)
+
+    def run(name: str, *arguments: object) -> Timed:
+        environment = os.environ | {"PREP_OPS_STORE": str(bench.folder / "store")}
+        results[name].append(result := timed([PREP_OPS, *arguments], env=environment))
+        return result
+
     for count in (bench.count(100_000), bench.count(1_000_000)):
         bench.empty("store")
         source = {"kind": "webdataset", "path": str(tar_of_tiny_images(bench.folder, count))}
-        result = timed([PREP_OPS, "build", bench.spec(source=source, lmdb={"sizes": [16]}), "--json"])
-        require("rows kept", json.loads(result.output)["rows"]["kept"], count)
-        figures[f"{count:,} images"] = f"{result.seconds} s, {result.peak_megabytes} MB"
-        seconds.append(result.seconds)
-    return figures | {"times as long": round(seconds[1] / seconds[0], 2)}
+        spec = bench.spec(source=source, lmdb={"sizes": [16]})
+        require("rows kept", json.loads(run("build", "build", spec, "--json").output)["rows"]["kept"], count)
+        run("build with no change", "build", spec)
+        run("verify", "verify", "bench")
+        run("rows", "rows", "bench", "--out", bench.folder / f"{count}.parquet")
+        run("export", "export", "bench", "--format", "webdataset", "--out", bench.empty("export"))
+        run("pull", "pull", "bench", "--to", bench.empty("pulled"))
+        run("gc", "gc", "bench")
+    return {name: [f"{each.seconds} s, {each.peak_megabytes} MB" for each in both] for name, both in results.items()}
 
 
 def opening(bench: Bench) -> Figures:

@@ -4,7 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, caption
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, caption, photographs
+from benchmarks.floors import floor, proving
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
 
@@ -28,7 +29,7 @@ def shards(bench: Bench) -> Figures:
 
     medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs("map"), "save_to_disk alone": theirs})
     ratios = {f"times as fast as {name}": round(medians[name] / medians["prep-ops"], 2) for name in list(medians)[1:]}
-    return medians | ratios
+    return medians | ratios | {"floor": floor(proving, photographs(bench.sample("mixed")), len(files))}
 
 
 def _with_bytes(batch: dict[str, list[dict[str, str]]]) -> dict[str, object]:
