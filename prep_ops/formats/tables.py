@@ -187,11 +187,13 @@ _REPEATING_COLUMNS = ("split", "container", "reason", "fate", "part")
 
 
 def conform(table: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
-    """The schema's columns, in its types. DuckDB gives keys as plain binary."""
+    """The schema's columns, in its types. DuckDB gives keys as plain binary, and may type a NULL as a number."""
     columns = []
     for field in schema:
         column = table[field.name]
-        if field.type == _KEY and column.type != _KEY:
+        if column.null_count == len(column):
+            column = pa.nulls(len(column), field.type)
+        elif field.type == _KEY and column.type != _KEY:
             column = column.cast(pa.binary(16))
         columns.append(column.cast(field.type))
     return pa.table(columns, schema=schema)
