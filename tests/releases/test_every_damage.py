@@ -18,7 +18,7 @@ from tests.support.project import files_in
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(1500)]
 
-_TABLES = "listing wanted ledger pictures offsets digests items index parts position"
+_TABLES = "listing wanted ledger pictures offsets digests items index parts changes"
 _RECORDS = "input listing pack convert digests lmdb offsets select unsharded shard check validate"
 KINDS = {
     *("latest.json", "releases", "refused", "dates", "pins", "tombstones", "runs", "layouts", "leases"),

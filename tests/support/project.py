@@ -1,11 +1,13 @@
 """A user's folder: a spec, a store, and the command line."""
 
+import functools
 import itertools
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import typer.testing
 import yaml
 from typer.testing import CliRunner
 
@@ -21,6 +23,8 @@ from tests.support.pictures import jpeg
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "prep_ops"]
+# The runner would make every command anew for each call, which takes a tenth as long as a small build.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 def files_in(folder):
