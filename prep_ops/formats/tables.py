@@ -221,7 +221,7 @@ def write_table(path: Path, table: pa.Table) -> Path:
 def write_stream(path: Path, tables: Iterable[pa.Table | pa.RecordBatch], schema: pa.Schema) -> Path:
     with _writer(path, schema) as writer:
         for table in tables:
-            for group in regrouped([table]) if table.nbytes > GROUP_BYTES else [table]:
+            for group in regrouped([table]) if _bytes_of(table) > GROUP_BYTES else [table]:
                 writer.write(group, ROW_GROUP)
     return path
 
@@ -261,12 +261,20 @@ def read_batches(paths: Iterable[str | Path], columns: list[str] | None = None) 
                 yield from file.read_row_group(group, columns).to_batches()
 
 
+def _bytes_of(values: pa.Table | pa.RecordBatch | pa.ChunkedArray) -> int:
+    try:
+        return int(values.nbytes)
+    except pa.ArrowTypeError:  # An older pyarrow cannot tell which bytes a column of views uses.
+        return int(values.get_total_buffer_size())
+
+
 def _rows_within(table: pa.Table, most_bytes: int) -> int:
     """At least one. Only the values count, so the answer does not depend on the batches that they came in."""
     import pyarrow.compute as pc
 
-    nested = sum(column.nbytes for column in table.columns if pa.types.is_nested(column.type))
-    sizes = pa.repeat(nested // max(1, len(table)), len(table))
+    views = pa.string_view(), pa.binary_view()
+    of_unknown_length = (each for each in table.columns if pa.types.is_nested(each.type) or each.type in views)
+    sizes = pa.repeat(sum(map(_bytes_of, of_unknown_length)) // max(1, len(table)), len(table))
     for column in table.columns:
         if column.type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
             sizes = pc.add(sizes, pc.binary_length(column).fill_null(0))
@@ -282,7 +290,7 @@ class RowStream:
 
     def take(self, count: int, most_bytes: float = math.inf) -> pa.Table | None:
         pieces = [] if self._rest is None else [self._rest]
-        held, size, look_at = sum(map(len, pieces)), sum(piece.nbytes for piece in pieces), most_bytes
+        held, size, look_at = sum(map(len, pieces)), sum(map(_bytes_of, pieces)), most_bytes
         while held < count:
             if size > look_at:
                 if _rows_within(pa.concat_tables(pieces), int(most_bytes)) < held:
@@ -291,7 +299,7 @@ class RowStream:
             if (batch := next(self._batches, None)) is None:
                 break
             pieces.append(pa.table(batch))
-            held, size = held + len(batch), size + batch.nbytes
+            held, size = held + len(batch), size + _bytes_of(batch)
         if not held:
             return None
         table = pa.concat_tables(pieces)
