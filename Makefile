@@ -2,6 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 MINUTES ?= 60
 JOBS ?= 2
+export STRIDE ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Each build starts several Python processes, which would compile the package anew.
@@ -51,7 +52,7 @@ test-installs: .venv/.dev .venv/torch/.ready
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. Left out: the golden keys, which are of the pinned
 # libraries' bytes; the tests that need transformers or another peer; and upkeep, which uses no further library.
 test-oldest: .venv/oldest/.ready
-	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup $(CORE_TESTS) \
+	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup --stride $(STRIDE) $(CORE_TESTS) \
 		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
 		-k "not (open_clip or mlcroissant or any_history_gives or test_upkeep or test_takedown or test_gc or test_faults)"
 

@@ -1,6 +1,8 @@
+import itertools
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 
 import pytest
 
@@ -35,6 +37,16 @@ os.environ |= {
 from tests.support.project import Project  # noqa: E402
 from tests.support.s3 import moto_server, new_bucket  # noqa: E402
 from tests.support.web import Site  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stride", type=int, default=1, help="of each test's cases, run the first and then every Nth")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    stride, numbers = config.getoption("stride"), defaultdict(itertools.count)
+    items[:] = [item for item in items if next(numbers[item.nodeid.partition("[")[0]]) % stride == 0]
 
 
 def pytest_unconfigure():
