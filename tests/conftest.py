@@ -46,7 +46,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     stride, numbers = config.getoption("stride"), defaultdict(itertools.count)
-    items[:] = [item for item in items if next(numbers[item.nodeid.partition("[")[0]]) % stride == 0]
+    left_out = {item for item in items if next(numbers[item.nodeid.partition("[")[0]]) % stride}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_unconfigure():
