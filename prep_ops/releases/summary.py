@@ -48,8 +48,9 @@ def label_counts(db: Database, index: Relation) -> list[list[int]]:
 def _hosts(db: Database, index: Relation) -> list[dict[str, Any]]:
     """The hosts that lost the most rows."""
     # The whole pattern is slow, so it sees only each distinct start of a URL, up to the slash after its host.
+    # Without MATERIALIZED, DuckDB moves the test for an empty host, and so the pattern, down to every row.
     found = db.rows(
-        f"""WITH starts AS (
+        f"""WITH starts AS MATERIALIZED (
                 SELECT regexp_extract(ref, '^[^/]*//[^/]*') AS ref, fate, count(*) AS n
                 FROM {index} WHERE starts_with(ref, 'http') AND fate NOT IN {DELIBERATE_REASONS} GROUP BY 1, 2),
             counts AS (SELECT {HOST} AS host, fate, sum(n) AS n FROM starts GROUP BY ALL),

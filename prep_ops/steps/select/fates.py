@@ -76,18 +76,19 @@ def judge_each_row(judging: Judging) -> Relation:
                    file_number AS part, slot, "offset", length, converted_sha256
             FROM {current_pictures(judging)}"""
     )
+    across = active_rules(build, Phase.ACROSS)
     rows = db.view(
-        f"""FROM (SELECT * REPLACE (CASE WHEN row_drop_reason IS NULL THEN picture END AS picture)
+        f"""FROM (SELECT * REPLACE (CASE WHEN row_drop_reason IS NULL THEN picture END AS picture),
+                         {"hash(crop)" if across else "0"} AS region,
+                         {"hash(text, label)" if across else "0"} AS caption
                   FROM {screen_rows(judging)}) LEFT JOIN {pictures} USING (picture)"""
     )
-    across = active_rules(build, Phase.ACROSS)
     return db.table(
         f"""SELECT position, file_number AS segment, content, picture,
                    coalesce(row_drop_reason, drop_reason, 'kept') AS fate,
                    CASE WHEN row_drop_reason IS NULL THEN drop_detail ELSE row_drop_detail END AS detail,
                    NULL::BIGINT AS copy_of, {_split(build.outputs.choices.splits)} AS split,
-                   {"hash(crop)" if across else "0"} AS region, {"hash(text, label)" if across else "0"} AS caption,
-                   sha256, width, height, part, slot, "offset", length, converted_sha256,
+                   region, caption, sha256, width, height, part, slot, "offset", length, converted_sha256,
                    coalesce(was_null AND row_drop_detail = failed_rule, false) AS was_null,
                    width IS NOT NULL AND coalesce(drop_reason, '') NOT IN ('taken_down', 'excluded') AS is_measurable
             FROM ({_with_verdicts(rows, judging, Phase.AFTER, "drop")})"""
