@@ -13,6 +13,13 @@ import psutil
 from demo.local_airflow import LocalAirflow
 
 
+def suspend(services: list[psutil.Process]) -> None:
+    """After the callback that follows a run. If that sleeps past its time limit, Airflow retires the DAG."""
+    time.sleep(10)
+    for process in services:
+        process.suspend()
+
+
 def main(folder: Path) -> None:
     # No DAG file is parsed again during a run, as in a deployment where that has a core of its own.
     settings = {"PREP_OPS_CORPORA": str(folder), "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400"}
@@ -28,9 +35,7 @@ def main(folder: Path) -> None:
             run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"))
             if run["state"] != "success":
                 sys.exit(f"the run ended as {run['state']}")
-            time.sleep(3)  # For the callback that follows a run.
-            for process in services:
-                process.suspend()
+            suspend(services)
             print(datetime.fromisoformat(run["end_date"]).timestamp() - start, flush=True)
 
 

@@ -7,6 +7,7 @@ import psutil
 
 import prep_ops
 from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
+from benchmarks.dag_runs import suspend
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
 from demo.local_airflow import LocalAirflow
@@ -48,8 +49,7 @@ def refresh_and_dag(bench: Bench) -> Figures:
             key=lambda task: task["start_date"],
         ):
             print(f"      {task['task_id']}: from {task['start_date'][11:21]} for {task['duration']:.1f} s")
-        for process in services:
-            process.suspend()
+        suspend(services)
         return Timed(round(seconds, 2))
 
     # No DAG file is parsed again during the run, as in a deployment where that has a core of its own.
