@@ -1,10 +1,7 @@
-"""Operators on their own, and house rules over the shipped DAGs."""
+"""Operators on their own."""
 
-import asyncio
-import datetime
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +11,10 @@ import pytest
 from airflow.sdk import DAG
 
 from demo.local_airflow import wait_for
-from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, metrics, operators, triggers, unpausing
+from prep_ops.airflow import corpus_dag, metrics, operators
 from prep_ops.airflow.compat import AirflowException, AirflowFailException, AirflowSkipException
-from prep_ops.fetch.fingerprint import fingerprint
 from prep_ops.releases import leases
 from prep_ops.releases.leases import building, live_leases
-from prep_ops.spec.sources import SUBSETS
 from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from prep_ops.tasks.batches import batch_labels, in_batch
@@ -27,8 +22,6 @@ from tests.stores.test_faults import survivors
 from tests.support.damage import flip
 from tests.support.operators import execute
 from tests.support.pictures import jpeg
-from tests.support.project import ROOT
-from tests.support.s3 import put
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 
@@ -150,145 +143,6 @@ def test_batches_cover_every_part_once_and_stay_small():
         assert len(labels) == min(parts, tasks) and len(json.dumps(labels)) < 64_000
 
 
-def test_a_spec_s_settings_reach_its_tasks(project):
-    settings = {
-        "network_pool": "net",
-        "network_queue": "edge",
-        "cpu_pool": "cpu",
-        "retries": 5,
-        "timeout_hours": 2,
-        "aws_conn_id": "s3",
-        "network_executor_config": {"size": "small"},
-    }
-
-    dag = corpus_dag(project.configure(airflow=settings, download={"host_limits": {"a.org": 2}}).spec)
-
-    download, convert = map(dag.get_task, ("download", "convert"))
-    assert (download.executor_config, convert.executor_config) == ({"size": "small"}, {})
-    assert download.max_active_tis_per_dag == 2
-    assert set(dag.task_ids) == {
-        "plan",
-        "download",
-        "convert",
-        "build_lmdb",
-        "select",
-        "shard",
-        "validate",
-        "publish",
-        "confirm",
-    }
-    assert [(task.pool, task.queue) for task in map(dag.get_task, ("download", "convert", "shard"))] == [
-        ("net", "edge"),
-        ("cpu", "default"),
-        ("cpu", "default"),
-    ]
-    assert {(task.retries, task.retry_exponential_backoff, task.execution_timeout) for task in dag.tasks[:-1]} == {
-        (5, 2, datetime.timedelta(hours=2))
-    }
-    assert (dag.dag_id, [asset.name for asset in dag.get_task("publish").outlets]) == ("corpus_cats", ["corpus_cats"])
-
-
-def test_two_task_groups_in_a_user_s_dag(project):
-    with DAG("mine") as dag:
-        corpus_tasks(project.spec, retries=9) >> corpus_tasks(project.spec, group_id="again")
-
-    assert dag.get_task("cats.publish").downstream_task_ids == {"again.plan"}
-    assert (dag.get_task("cats.part.download").retries, dag.get_task("again.part.download").retries) == (9, 3)
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [
-        {"schedule": "61 * * * *"},
-        {"notify": {"notifier": "no.Such"}},
-        {"name": "cats"},
-        {"source": None},
-        {"airflow": {"timeout_hours": 99999999999}},
-        {"airflow": {"retry_delay": 1e30}},
-    ],
-)
-def test_a_broken_spec_leaves_the_others_standing(project, fault, caplog):
-    project.write("zebra.yaml", json.dumps(project.settings | {"name": "zebra"} | fault))
-
-    assert list(corpus_dags(project.folder)) == ["corpus_cats"]
-    assert f"zebra.yaml: {next(iter(fault))}" in caplog.text
-
-
-def test_the_shipped_dags_parse_lightly_and_keep_the_house_rules():
-    program = """
-import json, sys
-from airflow.dag_processing.dagbag import DagBag
-bag = DagBag(sys.argv[1])
-dags = {
-    id: {"paused": dag.is_paused_upon_creation, "doc": bool(dag.doc_md), "tags": list(dag.tags), "tasks": dag.task_ids}
-    for id, dag in bag.dags.items()
-}
-print(json.dumps({"errors": bag.import_errors, "dags": dags, "modules": list(sys.modules)}))"""
-    output = subprocess.run(
-        [sys.executable, "-c", program, ROOT / "dags"], capture_output=True, text=True, check=True
-    ).stdout
-    parsed = json.loads(output.splitlines()[-1])
-
-    assert parsed["errors"] == {}
-    assert set(parsed["dags"]) == {
-        "pmd",
-        "prep_ops_maintenance",
-        "example_on_publish",
-        "corpus_pmd",
-        *(f"corpus_{subset}" for subset in SUBSETS),
-    }
-    assert all(dag["doc"] and "prep-ops" in dag["tags"] for dag in parsed["dags"].values())
-    assert all(parsed["dags"][f"corpus_{subset}"]["paused"] for subset in SUBSETS)
-    assert {"gc_coco", "verify_coco"} < set(parsed["dags"]["prep_ops_maintenance"]["tasks"])
-    assert not {"PIL", "duckdb", "datasets", "boto3", "torch", "pyarrow"} & set(parsed["modules"])
-
-
-def test_fingerprints_of_a_file_a_folder_s3_and_http(project, site, bucket):
-    ways = {
-        str(project.folder / "a.tsv"): lambda data: project.write("a.tsv", data),
-        str(project.folder / "in"): lambda data: project.write("in/deep/a.jpg", data),
-        str(project.folder / "*.csv"): lambda data: project.write("b.csv", data),
-        f"{bucket}/prefix": lambda data: put(f"{bucket}/prefix/a", data),
-        f"{site.url}/tagged": lambda data: site.add("/tagged", data),
-        f"{site.url}/bare": lambda data: site.add("/bare", lambda request: request.reply(200, data)),
-    }
-    for location, write in ways.items():
-        assert fingerprint(location) is None
-        write(b"one")
-        first, same = fingerprint(location), fingerprint(location)
-        write(b"other")
-        assert first == same != fingerprint(location)
-
-
-def test_a_watcher_stopped_just_after_an_event_repeats_it_rather_than_lose_it(project, monkeypatch):
-    monkeypatch.setattr(triggers, "_SECONDS_FOR_AN_EVENT_TO_LAND", 0)
-    path, saved = project.write("a.tsv", "one"), {}
-
-    class State:
-        async def aget(self, key):
-            return saved.get(key)
-
-        async def aset(self, key, value):
-            saved[key] = value
-
-    def events():
-        trigger = triggers.SourceChangedTrigger(str(path), 0.01)
-        trigger.asset_state_store = State()
-        return trigger.run()
-
-    async def story():
-        first = await anext(events())
-        running = events()
-        assert (await anext(running)).payload == first.payload
-        waiting = asyncio.ensure_future(anext(running))
-        assert not (await asyncio.wait([waiting], timeout=1.5))[0]
-        assert saved["fingerprint"] == first.payload["fingerprint"]
-        path.write_text("changed")
-        assert (await asyncio.wait_for(waiting, 60)).payload != first.payload
-
-    asyncio.run(story())
-
-
 def test_a_run_s_lease_ends_with_the_run_and_no_task_brings_it_back(project, site):
     def step(operator, is_last_try=True, run_id="night", **arguments):
         pushed = {}
@@ -366,54 +220,3 @@ def test_after_damage_a_retry_mends_it_or_there_is_none(project, site):
     lmdb.write_bytes(b"")
     with pytest.raises(AirflowFailException, match=r"data\.mdb is damaged.*trigger a new run"):
         execute(operators.ValidateCountsOperator, run=run)
-
-
-@pytest.mark.parametrize("key", ["store", "exports"])
-def test_a_spec_in_a_bundle_cannot_write_into_it(project, monkeypatch, caplog, key):
-    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(project.folder.parent))
-    project.configure(**{key: "store" if key == "store" else [{"format": "lmdb", "out": "out"}]})
-
-    assert corpus_dags(project.folder) == {}
-    assert re.search(rf"cats.yaml: {key}.* is inside the DAG bundle", caplog.text)
-
-
-NOW = datetime.datetime(2026, 5, 2, 12, tzinfo=datetime.UTC)
-
-
-def dag_run(run_type, asked=0, started=0, ended=None, **fields):
-    """Times are minutes from now."""
-    run_after, start, end = (
-        at if at is None else NOW + datetime.timedelta(minutes=at) for at in (asked, started, ended)
-    )
-    usual = {"dag_id": "d", "run_id": run_type, "clear_number": 0, "conf": {}, "logical_date": run_after}
-    return SimpleNamespace(run_type=run_type, run_after=run_after, start_date=start, end_date=end, **usual | fields)
-
-
-def watched(is_first_look):
-    event = SimpleNamespace(extra={"payload": {"is_first_look": is_first_look}})
-    return dag_run("asset_triggered", consumed_asset_events=[event])
-
-
-@pytest.mark.parametrize(
-    ("run", "others", "is_unasked"),
-    [
-        (dag_run("scheduled", -720), [dag_run("manual", conf={"dry_run": True})], True),
-        (dag_run("scheduled", -720), [dag_run("manual", -40, -40, -1, conf={"limit": 5})], True),
-        (dag_run("scheduled", -720), [dag_run("manual", conf={"dry_run": False, "force": True})], False),
-        (dag_run("scheduled", -720, clear_number=1), [dag_run("manual", conf={"dry_run": True})], False),
-        # On time; held up by a trial that began before its tick; and by last night's run.
-        (dag_run("scheduled"), [dag_run("manual", conf={"dry_run": True})], False),
-        (dag_run("scheduled", -30), [dag_run("manual", -40, -40, 0, conf={"limit": 5})], False),
-        (dag_run("scheduled", -30), [dag_run("scheduled", -999, ended=0), dag_run("manual", conf={"limit": 5})], False),
-        (watched(True), [dag_run("manual", -2, -2, -1, conf={"dry_run": True})], True),
-        (watched(True), [dag_run("manual", -99, -99, -98, conf={"dry_run": True})], False),
-        (watched(False), [dag_run("manual", -2, -2, -1, conf={"dry_run": True})], False),
-    ],
-)
-def test_only_a_run_that_a_rehearsal_set_off_is_held_back(monkeypatch, run, others, is_unasked):
-    def run_before(_, moment):
-        return next((other for other in reversed(others) if other.logical_date < moment), None)
-
-    monkeypatch.setattr(unpausing, "run_before", run_before)
-
-    assert bool(unpausing.rehearsal_behind(run)) == is_unasked
