@@ -3,14 +3,11 @@
 import json
 import time
 
-import psutil
-
 import prep_ops
 from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
-from benchmarks.dag_runs import suspend
+from benchmarks.dag_runs import awake, started_airflow
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
-from demo.local_airflow import LocalAirflow
 
 
 def refresh_and_dag(bench: Bench) -> Figures:
@@ -33,34 +30,21 @@ def refresh_and_dag(bench: Bench) -> Figures:
         bench.empty("store")
         write_list(count)
         timed(["true"])
-        for process in services:
-            process.resume()
-        airflow.wait_until_ready("corpus_bench")
-        start = time.perf_counter()
-        run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"), 3600)
-        seconds = time.perf_counter() - start
+        with awake(airflow):
+            start = time.perf_counter()
+            run = airflow.finish("corpus_bench", airflow.trigger("corpus_bench"), 3600)
+            seconds = time.perf_counter() - start
+            tasks = airflow.api("GET", f"dags/corpus_bench/dagRuns/{run['dag_run_id']}/taskInstances")["task_instances"]
         require(
             "the run",
             (run["state"], prep_ops.open_release("bench", bench.folder / "store").rows["kept"]),
             ("success", count),
         )
-        for task in sorted(
-            airflow.api("GET", f"dags/corpus_bench/dagRuns/{run['dag_run_id']}/taskInstances")["task_instances"],
-            key=lambda task: task["start_date"],
-        ):
+        for task in sorted(tasks, key=lambda task: task["start_date"]):
             print(f"      {task['task_id']}: from {task['start_date'][11:21]} for {task['duration']:.1f} s")
-        suspend(services)
         return Timed(round(seconds, 2))
 
-    # No DAG file is parsed again during the run, as in a deployment where that has a core of its own.
-    settings = {"PREP_OPS_CORPORA": str(bench.folder), "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400"}
-    with (
-        hosts(bench.sample("mixed"), bench.folder, "http") as write_list,
-        LocalAirflow(bench.folder / "airflow", settings) as airflow,
-    ):
-        airflow.start("corpus_bench")
-        airflow.wait_until_ready("prep_ops_maintenance")
-        services = [psutil.Process(process.pid) for process in airflow.processes.values()]
+    with hosts(bench.sample("mixed"), bench.folder, "http") as write_list, started_airflow(bench.folder) as airflow:
         sides = {
             "DAG": dag,
             "full build": lambda: build("full", count, count),
