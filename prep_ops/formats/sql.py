@@ -46,11 +46,17 @@ def without_passwords_sql(column: str) -> str:
     return f"CASE WHEN contains({column}, '@') THEN {replaced} ELSE {column} END"
 
 
+def _scan(paths: str, number: str, fill: bool) -> str:
+    return f"""SELECT *, {number}::INTEGER AS file_number, file_row_number::INTEGER AS line
+               FROM read_parquet({paths}, hive_partitioning = false, union_by_name = {fill})"""
+
+
 class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
         self._connection = connection
         self._folder = folder
         self._numbers = itertools.count()
+        self._links: dict[Relation, Path] = {}
 
     def run(self, query: str) -> None:
         self._connection.execute(query)
@@ -97,11 +103,16 @@ class Database:
             (links / f"{number:08}.parquet").symlink_to(path)
         if fill or not paths:
             write_table(links / "empty.parquet", pa.Table.from_batches([], schema))
-        return self.view(
-            f"""SELECT *, file_index::INTEGER AS file_number, file_row_number::INTEGER AS line
-                FROM read_parquet({literal(str(links / "*.parquet"))},
-                                  hive_partitioning = false, union_by_name = {fill})"""
-        )
+        attached = self.view(_scan(literal(str(links / "*.parquet")), "file_index", fill))
+        self._links[attached] = links
+        return attached
+
+    def some_files(self, attached: Relation, numbers: Iterable[int]) -> Relation:
+        """The rows of some of the attached files. With a filter on `file_number`, DuckDB would still read them all."""
+        if not (numbers := sorted(numbers)):
+            return self.view(f"FROM {attached} LIMIT 0")
+        paths = ", ".join(literal(str(self._links[attached] / f"{number:08}.parquet")) for number in numbers)
+        return self.view(_scan(f"[{paths}]", f"{numbers}[file_index::INTEGER + 1]", fill=False))
 
     def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:
         columns = list(zip(*rows, strict=True))

@@ -74,8 +74,8 @@ def _examples(db: Database, index: Relation) -> dict[str, list[dict[str, Any]]]:
             FROM {index} WHERE fate NOT IN ('kept', 'taken_down') GROUP BY fate"""
     )
     files, positions = {file for file, _ in firsts}, [position for _, position in firsts]
-    query = f"""SELECT fate, list({example} ORDER BY position) FROM {index}
-                WHERE {among("file_number", files)} AND {among("position", positions)} GROUP BY fate ORDER BY fate"""
+    query = f"""SELECT fate, list({example} ORDER BY position) FROM {db.some_files(index, files)}
+                WHERE {among("position", positions)} GROUP BY fate ORDER BY fate"""
     return dict(db.rows(query))
 
 

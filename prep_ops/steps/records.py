@@ -103,10 +103,20 @@ class SegmentNote(Data):
     tally: list[tuple[str, str | None, str | None, int, int, int, list[int]]] | None
 
 
+class SelectInputs(Data):
+    """What an index was made from, where no row's fate depends on a later row."""
+
+    rules: str
+    listing: list[str]  # The hash of each segment.
+    parts: list[tuple[str, str]]  # Each one's key and a hash of its pictures, oldest first.
+    first_use: dict[str, int] = {}  # By part: the first segment with a row whose picture, or failure, it holds.
+
+
 class SelectRecord(Record):
     step: str = "select"
     facts: Selection
     notes: list[SegmentNote] = []
+    inputs: SelectInputs | None = None
 
 
 class BenchmarkRecord(Record):

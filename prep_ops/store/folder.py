@@ -74,13 +74,18 @@ class FolderStore(Store):
 
     def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         present = None if over_damage else self.stat(key)
-        if present and present.size == path.stat().st_size and self.sha256(key) == sha256:
+        if present and present.size == path.stat().st_size and self._holds(key, path, sha256):
             return False
         with self._staged(key) as (staged, target):
             link_or_copy(path, staged)
             sync(staged)
             os.replace(staged, target)
         return True
+
+    def _holds(self, key: str, path: Path, sha256: str) -> bool:
+        """A hard link to the file that was just hashed need not be hashed again."""
+        with self._explained("read", key):
+            return self.path(key).samefile(path) or self.sha256(key) == sha256
 
     def copy(self, key: str, new_key: str) -> None:
         with self._staged(new_key) as (staged, target):

@@ -11,6 +11,8 @@ from prep_ops.steps.select import index, select
 from tests.support.damage import flip
 from tests.support.pictures import jpeg
 
+_SLOW = pytest.mark.slow
+
 
 @pytest.fixture
 def written(monkeypatch):
@@ -22,6 +24,19 @@ def written(monkeypatch):
     return names
 
 
+@pytest.fixture
+def judged(monkeypatch, written):
+    """How many rows each `select` has judged."""
+    counts, decide = [], select.decide_fates
+
+    def counting(judging):
+        counts.append(judging.db.value(f"SELECT count(*) FROM {judging.listing}"))
+        return decide(judging)
+
+    monkeypatch.setattr(select, "decide_fates", counting)
+    return counts
+
+
 def selection(project):
     return project.corpus.records(SelectRecord)[-1].facts
 
@@ -29,7 +44,7 @@ def selection(project):
 def selection_from_nothing(project, monkeypatch):
     project.corpus.delete([project.corpus.records(SelectRecord)[-1].path])
     with monkeypatch.context() as forgetful:
-        forgetful.setattr(select, "earlier_segments", lambda *_: {})
+        forgetful.setattr(select, "latest_record", lambda _: None)
         project.build("--force")
     return selection(project)
 
@@ -74,6 +89,56 @@ def test_after_any_change_the_selection_is_what_it_would_be_with_no_earlier_one(
         spared += len(made.index) - len(written)
         assert made == selection_from_nothing(project, monkeypatch)
     assert spared > 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "can_spare"),
+    [
+        ({"dedupe": "exact", "splits": {"train": 0.6, "test": 0.4}}, True),
+        ({"dedupe": "exact"}, False),
+        pytest.param({"filters": {"where": {"wide": "width > 0", "worded": "text != 'junk'"}}}, True, marks=_SLOW),
+        pytest.param({"filters": {"where": {"rare": "caption_repeats < 3"}}}, False, marks=_SLOW),
+        pytest.param({"dedupe": "near", "splits": {"train": 0.6, "test": 0.4}}, False, marks=_SLOW),
+    ],
+)
+def test_earlier_rows_are_left_unjudged_only_where_that_changes_nothing(
+    project, site, judged, monkeypatch, settings, can_spare
+):
+    chance = random.Random(str(settings))
+    urls = [site.add(f"/{number}.jpg", jpeg(number % 33) if number % 9 else 404) for number in range(48)]
+    rows = [(url, f"cat {number % 20}", "train") for number, url in enumerate(urls[:40])]
+    rows[20] = rows[1]
+
+    def mend_a_link():
+        site.add("/9.jpg", jpeg(50))
+        return ["--retry-reason", "not_found"]
+
+    changes = [
+        lambda: rows.extend([rows[1], (urls[2], "cat 3", "train"), (urls[3], "junk", "train")]),
+        lambda: rows.extend([(urls[40], "cat 7", "train"), (urls[34], "a held-out copy", "test")]),
+        lambda: rows.__setitem__(slice(-6, None), [(url, "cat 1", "train") for url in chance.sample(urls, 3)]),
+        mend_a_link,
+    ]
+    source = {"kind": "urls", "path": "list.tsv", "split_column": "part"}
+    project.configure(source=source, part_size=7, lmdb=None, shards=None, **settings)
+    spared = []
+    for change in [lambda: None, *changes]:
+        flags = change() or []
+        project.write("list.tsv", "url\tcaption\tpart\n" + "".join("\t".join(row) + "\n" for row in rows))
+        project.build("--force", *flags)
+        made = selection(project)
+        spared.append(judged[-1] < len(rows))
+        assert made == selection_from_nothing(project, monkeypatch)
+    assert spared[2:] == [can_spare, can_spare, False]
+
+
+def test_an_append_judges_its_rows_and_the_earlier_ones_with_their_pictures(project, site, judged):
+    urls = [site.add(f"/{number}.jpg", jpeg(number)) for number in range(21)]
+    for listed in (urls[:20], [*urls, urls[3]]):
+        project.write("list.tsv", "url\tcaption\n" + "".join(f"{url}\ta cat\n" for url in listed))
+        project.build()
+    assert judged == [20, 3]
+    project.run("verify", "cats")
 
 
 def test_a_damaged_segment_is_not_taken_over(project, site, written):

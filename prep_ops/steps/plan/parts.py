@@ -22,29 +22,34 @@ _LATER_COLUMNS = ("withdrawn", "falls_short")
 
 
 def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts: Relation) -> Iterator[pa.RecordBatch]:
-    """By `start`, each image's first position. Wide rows are joined a stretch at a time, which bounds the memory."""
+    """By `start`, each image's first position.
+
+    Wide rows are joined a stretch at a time, which bounds the memory. Each join reads only the files and the sorted
+    lines that it needs, or the time would grow with the square of the list.
+    """
     wanted = db.table(
-        f"""SELECT position, file_number, line, falls_short, coalesce(start, position) AS start
+        f"""SELECT position, segment, file_number, line, falls_short, coalesce(start, position) AS start
             FROM {listed} LEFT JOIN (
                 SELECT image, min(position) AS start FROM {listing} WHERE image IS NOT NULL GROUP BY image)
-            USING (image) WHERE is_wanted"""
+            USING (image) WHERE is_wanted ORDER BY start"""
     )
-    stretches = f"""SELECT start // {_STRETCH}, min(position), max(position), count(file_number) > 0
-                    FROM {wanted} GROUP BY 1 ORDER BY 1"""
-    for stretch, first, last, has_history in db.rows(stretches):
+    stretches = f"""SELECT min(start), max(start), min(position), max(position), list(DISTINCT segment),
+                           list(DISTINCT file_number) FILTER (file_number IS NOT NULL)
+                    FROM {wanted} GROUP BY start // {_STRETCH} ORDER BY 1"""
+    for first_start, last_start, first, last, segments, ledgers in db.rows(stretches):
         yield from db.batches(
-            f"""WITH here AS (FROM {wanted} WHERE start // {_STRETCH} = {stretch}),
+            f"""WITH here AS (FROM {wanted} WHERE start BETWEEN {first_start} AND {last_start}),
                 earlier AS (
                     SELECT position, attempts, checked_at, if(falls_short, NULL, etag) AS etag,
                            if(falls_short, NULL, last_modified) AS last_modified,
                            CASE WHEN reason IS NULL THEN sha256 END AS sha256,
                            CASE WHEN reason IS NOT NULL THEN sha256 END AS withdrawn
-                    FROM {attempts} JOIN here USING (file_number, line) WHERE {has_history})
+                    FROM {db.some_files(attempts, ledgers or ())} JOIN here USING (file_number, line))
                 SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version,
                        expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, start,
                        coalesce(size, {USUAL_IMAGE_BYTES}) AS size,
                        nullif(falls_short, false) AS falls_short
-                FROM (FROM {listing} WHERE position BETWEEN {first} AND {last})
+                FROM (FROM {db.some_files(listing, segments)} WHERE position BETWEEN {first} AND {last})
                 JOIN here USING (position) LEFT JOIN earlier USING (position)
                 ORDER BY start, position"""
         )

@@ -80,20 +80,27 @@ def listed_pictures(
     shortfalls = f"SELECT file_number, line, true AS is_too_small FROM {too_small}" if too_small else _NO_SHORTFALLS
     # A link is not asked again if the last image that it gave is taken down, whatever it has answered since.
     is_taken_down = takedowns.has(f"CASE WHEN {options.refetch} OR reason IS NOT NULL THEN lower(hex(sha256)) END")
+    is_asked_for = among("reason", ["lost", *options.retry_reasons])
+    # Each attempt is judged before the join, whose table then holds flags and no text.
+    verdicts = f"""
+        SELECT picture, file_number, line, reason IS NULL AS has_bytes,
+               coalesce(has_bytes AND is_too_small, false) AS falls_short,
+               CASE WHEN {is_taken_down} THEN NULL ELSE {retry_at} END AS retry_at,
+               CASE WHEN reason = 'taken_down' OR {is_taken_down} THEN false
+                    WHEN has_bytes THEN {options.refetch}
+                    WHEN {options.refetch} OR {is_asked_for} OR {outdated} THEN true
+                    WHEN {_MAY_PASS} THEN {options.retry_failed} OR coalesce({retry_at} <= {time.time()}, false)
+                    ELSE false END AS is_due
+        FROM {current} LEFT JOIN ({shortfalls}) USING (file_number, line)"""
     return db.table(
-        f"""SELECT picture, position, image, file_number, line,
-                   coalesce(reason IS NULL AND is_too_small, false) AS falls_short,
-                   file_number IS NOT NULL AND reason IS NULL AND NOT falls_short AS is_stored,
-                   CASE WHEN {spec.offline} AND is_url OR {is_taken_down} THEN NULL ELSE {retry_at} END AS retry_at,
-                   NOT ({spec.offline} AND is_url) AND CASE
-                WHEN file_number IS NULL THEN true
-                WHEN reason = 'taken_down' OR {is_taken_down} THEN false
-                WHEN reason IS NULL THEN {options.refetch} AND (is_url OR falls_short)
-                WHEN {options.refetch} OR {among("reason", ["lost", *options.retry_reasons])} OR {outdated} THEN true
-                WHEN {_MAY_PASS} THEN {options.retry_failed} OR coalesce({retry_at} <= {time.time()}, false)
-                ELSE false END AS is_wanted
+        f"""SELECT picture, position, segment, image, file_number, line,
+                   coalesce(falls_short, false) AS falls_short,
+                   coalesce(has_bytes AND NOT falls_short, false) AS is_stored,
+                   CASE WHEN NOT ({spec.offline} AND is_url) THEN retry_at END AS retry_at,
+                   NOT ({spec.offline} AND is_url)
+                       AND (file_number IS NULL OR is_due AND (is_url OR falls_short OR NOT has_bytes)) AS is_wanted
             FROM (SELECT picture, min(position) AS position, any_value(image) AS image,
-                         bool_and(container IS NULL) AS is_url
+                         min(file_number) AS segment, bool_and(container IS NULL) AS is_url
                   FROM {screened} WHERE row_drop_reason IS NULL GROUP BY picture)
-            LEFT JOIN {current} USING (picture) LEFT JOIN ({shortfalls}) USING (file_number, line)"""
+            LEFT JOIN ({verdicts}) USING (picture)"""
     )

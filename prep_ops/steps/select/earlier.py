@@ -1,5 +1,6 @@
 """Taking over the segments of the latest release's index whose rows have not changed."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.errors import CheckError
 from prep_ops.releases.history import latest
 from prep_ops.releases.index_stats import Tally, TallyLine
-from prep_ops.steps.records import SegmentNote, SelectRecord
+from prep_ops.steps.records import SelectRecord
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
@@ -20,25 +21,31 @@ class IndexSegment(NamedTuple):
     tally: Tally | None = None
 
 
-def _latest_record(corpus: Repository) -> SelectRecord | None:
+def latest_record(corpus: Repository) -> SelectRecord | None:
     with suppress(CheckError):
         paths = manifest.records if (manifest := latest(corpus)) else []
         return next((corpus.load(SelectRecord, path) for path in paths if path.startswith("records/select/")), None)
     return None
 
 
-def earlier_segments(corpus: Repository, keys: list[str], scratch: Path) -> dict[int, IndexSegment]:
+def fetched_segments(
+    corpus: Repository, record: SelectRecord, numbers: Iterable[int], scratch: Path
+) -> dict[int, IndexSegment]:
     """By their number. It is only a short cut, so a file that is damaged or gone is left out."""
-    if not (record := _latest_record(corpus)):
-        return {}
 
-    def fetched(found: tuple[int, Blob, SegmentNote]) -> tuple[int, IndexSegment] | None:
-        number, file, note = found
+    def fetched(number: int) -> tuple[int, IndexSegment] | None:
+        file, note = record.facts.index[number].file, record.notes[number]
         tally = None if note.tally is None else [TallyLine(*line) for line in note.tally]
         with suppress(CheckError):
             return number, IndexSegment(file, corpus.checked(file, scratch), note.key, tally)
         return None
 
-    beside = enumerate(zip(keys, record.facts.index, record.notes, strict=False))
-    same = ((number, segment.file, note) for number, (key, segment, note) in beside if key == note.key)
-    return dict(filter(None, thread_map(fetched, same)))
+    return dict(filter(None, thread_map(fetched, numbers)))
+
+
+def earlier_segments(
+    corpus: Repository, record: SelectRecord | None, keys: dict[int, str], scratch: Path
+) -> dict[int, IndexSegment]:
+    """Those whose rows were judged again, and came out as before."""
+    same = (at for at, note in enumerate(record.notes if record else ()) if keys.get(at) == note.key)
+    return fetched_segments(corpus, record, same, scratch) if record else {}

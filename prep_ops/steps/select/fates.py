@@ -54,7 +54,7 @@ def attach_pictures(corpus: Repository, db: Database, parts: list[Results], scra
 def current_pictures(judging: Judging) -> Relation:
     """The line that counts for each picture. Of borrowed copies of one, that is the least shrunk."""
     db, parts = judging.db, judging.parts
-    pictures = attach_pictures(judging.corpus, db, parts, judging.scratch)
+    pictures = judging.pictures or attach_pictures(judging.corpus, db, parts, judging.scratch)
     if not judging.build.lineage.parents:
         return current_attempts(db, pictures)
     ledgers = db.attach(judging.files([results["pack"].files["ledger"] for results in parts]), LEDGER)

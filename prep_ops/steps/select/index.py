@@ -67,14 +67,14 @@ class IndexWriter:
         self._judging, self._parts = judging, parts
         self._rows, self._schema = _numbered_rows(judging, judged), index_schema(judging)
 
-    def keys(self, listing: list[Blob]) -> list[str]:
+    def keys(self, listing: list[Blob], first: int) -> dict[int, str]:
         """Segments with one key have the same rows. Working it out takes a small share of the time of writing one."""
         sums = self._judging.db.rows(
             f"""SELECT segment, sum(hash(hash(*COLUMNS(* EXCLUDE (segment))))), min(part), max(part)
                 FROM {self._rows} GROUP BY segment"""
         )
         found = {at: (total, None if low is None else self._parts[low : high + 1]) for at, total, low, high in sums}
-        return [digest(blob.sha256, found.get(at), str(self._schema)) for at, blob in enumerate(listing)]
+        return {at: digest(listing[at].sha256, found.get(at), str(self._schema)) for at in range(first, len(listing))}
 
     def write(self, but_for: Collection[int] = (), advance: Advance = lambda _: None) -> dict[int, Path]:
         judging = self._judging

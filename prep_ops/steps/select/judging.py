@@ -29,6 +29,7 @@ class Judging:
     scratch: Path
     unstored: Mapping[Blob, Path] = field(default_factory=dict)  # The files that only a dry run has.
     is_dry: bool = False
+    pictures: Relation | None = None  # Where `listing` has only some of the rows: the lines of their pictures.
     digests: Relation | None = None  # After the download, where MD5s or SHA-1s are to be matched.
     values: Relation | None = None  # Each decoded row's `signals`, once the rows have their pictures.
 

@@ -34,6 +34,8 @@ class Rule:
     drops: Callable[[Any, Judging], str]
     detail: str | None = None  # SQL; the rule's name when left out.
     revision: int = 1  # Raise it when the same setting should drop other rows.
+    # For a rule across rows: whether a verdict follows from the row and from earlier rows with its image alone.
+    looks_only_back: Callable[[Judging], bool] = lambda _: False
 
 
 def _filter(name: str, phase: Phase, condition: str) -> Rule:
@@ -73,6 +75,12 @@ def _copies(judged: Relation, _: Judging) -> str:
                   SELECT hash(sha256) FROM {kept} GROUP BY ALL HAVING count(*) > 1)
               WINDOW image AS (PARTITION BY sha256, region {order}))
         WHERE copy_of != position"""
+
+
+def _first_copy_wins(judging: Judging) -> bool:
+    """A later row wins only by being held out, and ratios give all of an image's rows one split."""
+    held_out = f"SELECT 1 FROM {judging.listing} WHERE split != 'train' LIMIT 1"
+    return bool(judging.build.outputs.choices.splits) or not judging.db.rows(held_out)
 
 
 def _leaks(judged: Relation, judging: Judging) -> str:
@@ -153,9 +161,24 @@ RULES = [
     _filter("min_side", Phase.AFTER, "least(width, height) <"),
     _filter("max_side", Phase.AFTER, "greatest(width, height) >"),
     _filter("max_aspect_ratio", Phase.AFTER, "greatest(width, height) / least(width, height) >"),
-    Rule("where", Phase.ACROSS, "'filtered'", _where(conditions_after), lambda rows, of: picture_failures(of, rows)),
+    Rule(
+        "where",
+        Phase.ACROSS,
+        "'filtered'",
+        _where(conditions_after),
+        lambda rows, of: picture_failures(of, rows),
+        looks_only_back=lambda _: True,
+    ),
     Rule("like", Phase.ACROSS, "'excluded'", _benchmarks, _leaks),
-    Rule("dedupe", Phase.ACROSS, "'duplicate'", lambda build: build.outputs.choices.dedupe, _copies, revision=2),
+    Rule(
+        "dedupe",
+        Phase.ACROSS,
+        "'duplicate'",
+        lambda build: build.outputs.choices.dedupe,
+        _copies,
+        revision=2,
+        looks_only_back=_first_copy_wins,
+    ),
     Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies),
     Rule("sample", Phase.ACROSS, "'filtered'", lambda build: build.outputs.choices.sample, _not_sampled),
 ]

@@ -17,11 +17,12 @@ from prep_ops.releases.summary import summarise
 from prep_ops.releases.tombstones import load_tombstones
 from prep_ops.steps.damage import refuse_damaged
 from prep_ops.steps.items import excluded_items, tombstone_items
-from prep_ops.steps.records import ListingRecord, LmdbRecord, SegmentNote, Selection, SelectRecord
-from prep_ops.steps.select.earlier import IndexSegment, earlier_segments
+from prep_ops.steps.records import ListingRecord, LmdbRecord, SegmentNote, SelectInputs, Selection, SelectRecord
+from prep_ops.steps.select.earlier import IndexSegment, earlier_segments, latest_record
 from prep_ops.steps.select.fates import decide_fates
 from prep_ops.steps.select.judging import Judging
 from prep_ops.steps.select.rules import UNFETCHED, rules_identity
+from prep_ops.steps.select.untouched import from_segment, looks_only_back, untouched_segments
 from prep_ops.steps.shortfall import falls_short
 from prep_ops.steps.signals.stored import StoredSignals
 from prep_ops.steps.stage import Results
@@ -88,25 +89,51 @@ def select_anew(
 
     keys = [results["pack"].key for results in parts]
     with open_judging(corpus, build, listing, parts, signals) as judging, progress("select", rows) as advance:
+        earlier, inputs = latest_record(corpus), None if unfetched_are_lost else _inputs(judging, listing)
+        segments = untouched_segments(judging, inputs, earlier) if inputs and earlier else {}
+        if first := len(segments):
+            judging = from_segment(judging, first)
         db, judged = judging.db, decide_fates(judging)
-        is_missing = f"fate = '{UNFETCHED}'"
-        if judging.values:
-            is_missing += f" OR position IN (SELECT position FROM {judging.values} WHERE is_unmeasured)"
-        if unfetched_are_lost:
-            db.run(f"UPDATE {judged} SET fate = 'lost', detail = NULL, copy_of = NULL WHERE {is_missing}")
-        elif missing := db.value(f"SELECT count(*) FROM {judged} WHERE {is_missing}"):
-            raise CheckError(f"{missing:,} listed rows lack their part or a signal; run the plan step again")
-        used = [keys[at] for at in db.column(f"SELECT DISTINCT part FROM {judged} WHERE part IS NOT NULL ORDER BY 1")]
+        _settle_missing(judging, judged, unfetched_are_lost)
+        first_use = _first_use(db, judged, keys)
+        if earlier and earlier.inputs:
+            first_use |= {part: at for part, at in earlier.inputs.first_use.items() if at < first}
         writer = IndexWriter(judging, judged, keys)
-        names = [digest(_REVISION, each) for each in writer.keys(listing)]
-        segments = earlier_segments(corpus, names, judging.scratch)
+        names = {at: digest(_REVISION, each) for at, each in writer.keys(listing, first).items()}
+        segments |= earlier_segments(corpus, earlier, names, judging.scratch)
         advance(sum(pq.read_metadata(each.path).num_rows for each in segments.values()))
         paths = writer.write(segments, advance)
         warnings = _shortfall_warnings(db, judged, build, parts)
         db.drop(judged)
         segments |= {at: IndexSegment(corpus.put("tables", path), path, names[at]) for at, path in paths.items()}
-        in_order = [segments[at] for at in range(len(listing))]
-        return commit_selection(corpus, db, build, key, in_order, used, signals.shapes(), warnings)
+        in_order, used = [segments[at] for at in range(len(listing))], [part for part in keys if part in first_use]
+        inputs = inputs and inputs.model_copy(update={"first_use": first_use})
+        return commit_selection(corpus, db, build, key, in_order, used, signals.shapes(), warnings, inputs)
+
+
+def _inputs(judging: Judging, listing: list[Blob]) -> SelectInputs | None:
+    if not looks_only_back(judging):
+        return None
+    return SelectInputs(
+        rules=digest(rules_digest(judging.build), judging.build.traits.classes),  # A condition may name a class.
+        listing=[blob.sha256 for blob in listing],
+        parts=[(results["pack"].key, digest(_identity(judging.corpus, results))) for results in judging.parts],
+    )
+
+
+def _settle_missing(judging: Judging, judged: Relation, are_lost: bool) -> None:
+    db, is_missing = judging.db, f"fate = '{UNFETCHED}'"
+    if judging.values:
+        is_missing += f" OR position IN (SELECT position FROM {judging.values} WHERE is_unmeasured)"
+    if are_lost:
+        db.run(f"UPDATE {judged} SET fate = 'lost', detail = NULL, copy_of = NULL WHERE {is_missing}")
+    elif missing := db.value(f"SELECT count(*) FROM {judged} WHERE {is_missing}"):
+        raise CheckError(f"{missing:,} listed rows lack their part or a signal; run the plan step again")
+
+
+def _first_use(db: Database, judged: Relation, keys: list[str]) -> dict[str, int]:
+    found = db.rows(f"SELECT part, min(segment) FROM {judged} WHERE part IS NOT NULL GROUP BY part ORDER BY part")
+    return {keys[part]: segment for part, segment in found}
 
 
 def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: list[Results]) -> list[str]:
@@ -131,6 +158,7 @@ def commit_selection(
     parts: list[str],
     shapes: dict[str, Shape],
     warnings: Sequence[str] = (),
+    inputs: SelectInputs | None = None,
 ) -> Selection:
     """Count an index that is in the store."""
     files, notes = [each.file for each in segments], list[SegmentNote]()
@@ -154,7 +182,7 @@ def commit_selection(
         vector_records=_vector_records(db, index, shapes),
     )
     named = {f"{number:05}": blob for number, blob in enumerate(files)}
-    return corpus.commit(SelectRecord(key=key, files=named, facts=selection, notes=notes)).facts
+    return corpus.commit(SelectRecord(key=key, files=named, facts=selection, notes=notes, inputs=inputs)).facts
 
 
 def _tallies(db: Database, segments: list[IndexSegment], notes: list[SegmentNote]) -> Iterator[Tally]:
