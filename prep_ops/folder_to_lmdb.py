@@ -66,7 +66,7 @@ def folder_to_lmdb(folder: str, out: Path, settings: ResizeSettings, workers: in
             pool.warm_up()
             sent, named = itertools.tee(jobs())
             results: Iterator[list[Picture]] = pool.map(sent, Recipe(DecodeSettings(), settings, convert=False))
-            with LmdbWriter(staged) as writer:
+            with LmdbWriter(staged, is_read_next=False) as writer:
                 for (picture,), job in zip(results, named, strict=True):
                     advance(1)
                     if picture.reason:

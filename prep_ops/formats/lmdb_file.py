@@ -12,7 +12,7 @@ import lmdb
 
 from prep_ops.compat import lmdb_engine_0_9
 from prep_ops.errors import CheckError, StoreError
-from prep_ops.formats.writeback import start_writeback
+from prep_ops.formats.writeback import start_writeback, uncache
 
 DATA_FILE = "data.mdb"
 LENGTH_KEY = b"length"
@@ -27,8 +27,9 @@ def picture_key(size: int | str, index: int) -> bytes:
 class LmdbWriter:
     """Writes one data file in large transactions, and grows its map as needed."""
 
-    def __init__(self, path: Path, map_size: int = 2**28) -> None:
+    def __init__(self, path: Path, map_size: int = 2**28, *, is_read_next: bool = True) -> None:
         self._path = path
+        self._is_read_next = is_read_next
         self._map_size = map_size
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes = 0
@@ -54,6 +55,8 @@ class LmdbWriter:
         if self._pending_bytes >= _TRANSACTION_BYTES:
             self._commit()
             start_writeback(self._path)
+            if not self._is_read_next:
+                uncache(self._path)
 
     def put_picture(self, index: int, sizes: Iterable[int | str], encoded: Iterable[bytes]) -> None:
         for size, data in zip(sizes, encoded, strict=True):

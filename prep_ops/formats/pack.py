@@ -36,6 +36,20 @@ class PackWriter(HashedFile):
         return self._places[sha256]
 
 
+class ScratchPack(PackWriter):
+    """One that is decoded at once and never stored, so a quick hash is enough to check each image."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, to_store=False)
+        self.xxh3s: dict[Place, int] = {}
+
+    def add(self, data: bytes, sha256: bytes | None = None) -> Place:
+        import xxhash
+
+        self.xxh3s[place := super().add(data, sha256)] = xxhash.xxh3_128_intdigest(data)
+        return place
+
+
 def read_image(pack: Path, place: Place) -> bytes:
     if not place.holds(data := place.read(pack)):
         raise CheckError(

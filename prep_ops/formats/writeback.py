@@ -1,11 +1,13 @@
 """Writing a large file so that little is left to do when it ends."""
 
 import ctypes
-import hashlib
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from prep_ops.store.hashing import Hasher
 
 _WRITEBACK_BYTES = 16 * 2**20
 _SYNC_FILE_RANGE_WRITE = 2
@@ -20,6 +22,13 @@ def start_writeback(path: Path) -> None:
         os.close(descriptor)
 
 
+def uncache(path: Path) -> None:
+    """Gives the system back the memory that caches a file which is not read again soon, for the next file to use."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class HashedFile(io.BufferedWriter):
     """A new file that is hashed, and sent to the disk, as it is written. One that is not to be stored needs neither."""
 
@@ -27,7 +36,7 @@ class HashedFile(io.BufferedWriter):
         super().__init__(io.FileIO(path, "w"), 2**16)
         self.path = path
         self.size = 0
-        self._hasher = hashlib.sha256() if to_store else None
+        self._hasher = Hasher() if to_store else None
 
     @property
     def sha256(self) -> str:

@@ -25,7 +25,9 @@ class Png(NamedTuple):
     one_pixel: bytes  # The same file around a single pixel, for Pillow to judge the metadata.
 
     def inflates(self) -> bool:
-        inflater, at, size = zlib.decompressobj(), 0, self.row_bytes * self.height
+        from zlib_ng import zlib_ng  # Faster than Python's zlib, and what Pillow's wheels inflate with.
+
+        inflater, at, size = zlib_ng.decompressobj(), 0, self.row_bytes * self.height
         try:
             for start in range(0, len(self.rows), _PIECE_BYTES):
                 block = inflater.decompress(self.rows[start : start + _PIECE_BYTES])
@@ -33,7 +35,7 @@ class Png(NamedTuple):
                 at += len(block)
                 if max(filters, default=0) > _LAST_FILTER or at > size or inflater.unused_data:
                     return False
-        except zlib.error:
+        except zlib_ng.error:  # type: ignore[misc]
             return False
         return inflater.eof and at == size
 

@@ -53,6 +53,7 @@ class Job(NamedTuple):
     sha256: bytes | None = None
     crops: tuple[Box | None, ...] = (None,)
     true_size: tuple[int, int] | None = None  # Where the bytes are a shrunk picture, which is already cropped.
+    xxh3: int | None = None  # Checked in place of `sha256`, where the sender has just had the bytes.
 
 
 class View(NamedTuple):

@@ -17,6 +17,14 @@ from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Picture, Recipe
 from prep_ops.startup import prepare_own_process
 
 
+def _is_whole(data: bytes, job: Job) -> bool:
+    if job.xxh3 is not None:
+        import xxhash
+
+        return xxhash.xxh3_128_intdigest(data) == job.xxh3
+    return not job.sha256 or hashlib.sha256(data).digest() == job.sha256
+
+
 def _run(job: Job, recipe: Recipe) -> list[Picture]:
     try:
         with open(job.path, "rb", buffering=0) as file:
@@ -25,7 +33,7 @@ def _run(job: Job, recipe: Recipe) -> list[Picture]:
         if job.sha256 or is_our_shortage(error):  # With a hash, it is our own pack.
             raise
         return [Picture(reason="missing_file", detail=error.strerror)] * len(job.crops)
-    if job.sha256 and hashlib.sha256(data).digest() != job.sha256:
+    if not _is_whole(data, job):
         raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256; {REPAIR_ADVICE}")
     try:
         if job.true_size:

@@ -63,6 +63,10 @@ class Store(ABC):
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> None: ...
 
+    def holds(self, key: str, sha256: str) -> bool:
+        """Whether those bytes have that hash."""
+        return self.sha256(key) == sha256
+
     def path(self, key: str) -> Path | None:
         """Where the file can be opened in place, if the store is on disk."""
         return None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from prep_ops.errors import store_error
 from prep_ops.store.base import Store, StoredFile, file_sha256
+from prep_ops.store.hashing import has_sha256
 from prep_ops.store.scratch import locked
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -74,18 +75,15 @@ class FolderStore(Store):
 
     def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
         present = None if over_damage else self.stat(key)
-        if present and present.size == path.stat().st_size and self._holds(key, path, sha256):
-            return False
+        if present and present.size == path.stat().st_size:
+            with self._explained("read", key):  # A hard link to the file that was just hashed needs no second look.
+                if self.path(key).samefile(path) or self.holds(key, sha256):
+                    return False
         with self._staged(key) as (staged, target):
             link_or_copy(path, staged)
             sync(staged)
             os.replace(staged, target)
         return True
-
-    def _holds(self, key: str, path: Path, sha256: str) -> bool:
-        """A hard link to the file that was just hashed need not be hashed again."""
-        with self._explained("read", key):
-            return self.path(key).samefile(path) or self.sha256(key) == sha256
 
     def copy(self, key: str, new_key: str) -> None:
         with self._staged(new_key) as (staged, target):
@@ -100,6 +98,10 @@ class FolderStore(Store):
     def sha256(self, key: str) -> str:
         with self._explained("read", key):
             return file_sha256(self.path(key))
+
+    def holds(self, key: str, sha256: str) -> bool:
+        with self._explained("read", key):
+            return has_sha256(self.path(key), sha256)
 
     def stat(self, key: str) -> StoredFile | None:
         with self._explained("read", key):

@@ -255,6 +255,6 @@ class Repository:
             return f"{self.describe(blob.path)} is missing"
         if entry.size != blob.size:
             return f"{self.describe(blob.path)} is damaged: it has {entry.size} bytes, not {blob.size}"
-        if rehash and self.store.sha256(entry.key) != blob.sha256:
+        if rehash and not self.store.holds(entry.key, blob.sha256):
             return f"{self.describe(blob.path)} is damaged: its SHA-256 is not the recorded one"
         return None

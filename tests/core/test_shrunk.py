@@ -12,6 +12,7 @@ from PIL import Image
 from prep_ops.airflow import operators
 from prep_ops.imaging.geometry import stored_size
 from prep_ops.imaging.settings import DecodeSettings
+from prep_ops.steps.download import shrinking
 from prep_ops.steps.shortfall import may_fall_short
 from tests.support.damage import flip, stored_files
 from tests.support.operators import execute
@@ -289,3 +290,11 @@ def test_no_pack_is_passed_over_that_has_fewer_pixels_than_are_asked_for():
         kept, asked, size = settings(), settings(), (chance.randint(1, 200), chance.randint(1, 200))
         assert may_fall_short(kept, asked) or stored_size(*size, asked) <= stored_size(*size, kept)
         assert not may_fall_short(kept, kept)
+
+
+def test_an_original_that_changes_in_scratch_is_not_shrunk(project, site, monkeypatch):
+    decode = shrinking.decode_from
+    monkeypatch.setattr(shrinking, "decode_from", lambda work, pack, *rest: (flip(pack), decode(work, pack, *rest))[1])
+    project.configure(images=SHRUNK)
+    project.serve(site, range(2))
+    assert "images.pack is damaged" in project.build(status=1)["error"]

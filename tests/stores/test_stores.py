@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from prep_ops import StoreError
+from prep_ops.steps.shard import shard
 from prep_ops.store.cache import Cache
 from prep_ops.store.opening import open_store
 from prep_ops.store.s3_client import s3_client
 from tests.stores.contract import StoreContract
+from tests.support.damage import flip
 from tests.support.pictures import jpeg
 from tests.support.project import files_in
 from tests.support.s3 import S3Proxy, put, use_endpoint
@@ -126,6 +128,20 @@ def test_a_garbled_upload_is_never_published(project, proxy, garble, status):
     proxy.meddle = lambda request: False
     assert project.build()["work"]["fetched"] == 0
     project.run("verify", "cats")
+
+
+@pytest.mark.parametrize("ending", [".pack", ".arrow"])
+def test_a_file_that_changes_in_a_folder_after_it_was_written_is_never_published(project, site, monkeypatch, ending):
+    check = shard.check_part
+
+    def damaged_first(corpus, build, part):
+        flip(next(corpus.unchecked(blob) for blob in part.blobs() if blob.path.endswith(ending)))
+        check(corpus, build, part)
+
+    monkeypatch.setattr(shard, "check_part", damaged_first)
+    project.serve(site, range(2))
+    report = project.build(status=1)
+    assert not report["published"] and f"{ending} is damaged" in report["error"]
 
 
 def test_errors_and_stalls_are_retried_and_then_reported(project, proxy, monkeypatch):

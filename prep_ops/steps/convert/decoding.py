@@ -1,10 +1,12 @@
 """Sending a pack's images to the image workers."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from types import MappingProxyType
 
+from prep_ops.formats.pack import Place
 from prep_ops.formats.tables import read_table
 from prep_ops.imaging.geometry import parse_box
 from prep_ops.imaging.settings import Job, Picture, Recipe
@@ -35,7 +37,9 @@ def decode(work: Work, lines: list[LedgerLine], recipe: Recipe, scratch: Path) -
     return decode_from(work, work.corpus.pack(work.input(PackRecord).files["pack"], scratch), lines, recipe)
 
 
-def decode_from(work: Work, pack: Path, lines: list[LedgerLine], recipe: Recipe) -> Iterator[Picture]:
+def decode_from(
+    work: Work, pack: Path, lines: list[LedgerLine], recipe: Recipe, xxh3s: Mapping[Place, int] = MappingProxyType({})
+) -> Iterator[Picture]:
     """A picture for each line. The crops of one image share one decode."""
 
     def jobs() -> Iterator[Job]:
@@ -43,7 +47,7 @@ def decode_from(work: Work, pack: Path, lines: list[LedgerLine], recipe: Recipe)
             assert place
             some = list(same_image)
             name, crops = without_passwords(some[0].ref), tuple(parse_box(line.crop) for line in some)
-            yield Job(name, str(pack), place.offset, place.length, place.sha256, crops, true_size)
+            yield Job(name, str(pack), place.offset, place.length, place.sha256, crops, true_size, xxh3s.get(place))
 
     for pictures in work.session.pool.map(jobs(), recipe):
         work.advance(len(pictures))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prep_ops.errors import OutageError
-from prep_ops.formats.pack import PackWriter
+from prep_ops.formats.pack import PackWriter, ScratchPack
 from prep_ops.formats.tables import read_table, to_lines
 from prep_ops.steps.convert.stage import ConvertStage
 from prep_ops.steps.download.collector import Collector
@@ -52,7 +52,7 @@ class _Packing:
         return [WantedLine(**line) for line in to_lines(table)]
 
     def writer(self, scratch: Path) -> PackWriter:
-        return PackWriter(scratch / "images.pack", to_store=not self._work.run.outputs.decoding.shrinks)
+        return (ScratchPack if self._work.run.outputs.decoding.shrinks else PackWriter)(scratch / "images.pack")
 
     def fill(self, writer: PackWriter, wanted: list[WantedLine]) -> list[LedgerLine]:
         corpus, scratch = self._work.corpus, writer.path.parent
@@ -77,7 +77,7 @@ class _Packing:
 
     def commit(self, writer: PackWriter, lines: list[LedgerLine]) -> PackRecord:
         work, facts = self._work, PackFacts(policy=self._policy)
-        if not facts.shrunk_with:
+        if not isinstance(writer, ScratchPack):
             return commit_pack(work.corpus, self.part.key, writer, lines, facts, wanted=self.part.wanted)
         conversion, lines = self._shrunk(writer, lines, with_later_stages=True)
         record = commit_pack(work.corpus, self.part.key, conversion.pack, lines, facts, wanted=self.part.wanted)
@@ -88,13 +88,13 @@ class _Packing:
 
     def commit_share(self, writer: PackWriter, lines: list[LedgerLine]) -> None:
         facts = PackFacts(policy=self._policy, stands_for=[self.part.key])
-        if facts.shrunk_with:
+        if isinstance(writer, ScratchPack):
             conversion, lines = self._shrunk(writer, lines, with_later_stages=False)
             writer = conversion.pack
         commit_pack(self._work.corpus, self._next_share, writer, lines, facts)
 
     def _shrunk(
-        self, originals: PackWriter, lines: list[LedgerLine], with_later_stages: bool
+        self, originals: ScratchPack, lines: list[LedgerLine], with_later_stages: bool
     ) -> tuple["Conversion", list[LedgerLine]]:
         """This is the only decode of the originals, so it also serves the stages that other tasks would run."""
         from prep_ops.steps.convert.conversion import Conversion
@@ -106,7 +106,7 @@ class _Packing:
         # Parts that shared the image workers would end together, and leave them idle while the next two download.
         turn = work.session.shared("the turn to shrink", lambda: nullcontext(threading.Lock()))
         with turn, Conversion(originals.path.parent, work.run.outputs, stages) as conversion:
-            return conversion, list(shrunk_lines(converting, conversion, lines, originals.path, self._stored_before))
+            return conversion, list(shrunk_lines(converting, conversion, lines, originals, self._stored_before))
 
 
 def download_part(work: Work) -> PackRecord:

@@ -1,8 +1,8 @@
 """`images.keep: shrunk`: from the originals in a scratch file to the pack that the store gets."""
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
+from prep_ops.formats.pack import ScratchPack
 from prep_ops.steps.convert.conversion import Conversion
 from prep_ops.steps.convert.decoding import decode_from
 from prep_ops.steps.download.ledger import LedgerLine
@@ -10,11 +10,11 @@ from prep_ops.steps.stage import Work
 
 
 def shrunk_lines(
-    work: Work, conversion: Conversion, lines: list[LedgerLine], images: Path, stored_before: Collection[bytes]
+    work: Work, conversion: Conversion, lines: list[LedgerLine], images: ScratchPack, stored_before: Collection[bytes]
 ) -> Iterator[LedgerLine]:
     """The ledger of the conversion's pack. Lines from an earlier try are already shrunk, and are carried over."""
     fetched = [line for line in lines if line.place]
-    pictures = decode_from(work, images, fetched, conversion.recipe._replace(digests=True))
+    pictures = decode_from(work, images.path, fetched, conversion.recipe._replace(digests=True), images.xxh3s)
     for line in lines:
         if line.place and not (picture := next(pictures)).width:
             if line.picture in stored_before and picture.reason != "empty_crop":

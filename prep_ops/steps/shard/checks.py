@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from prep_ops.concurrency import thread_map
+from prep_ops.formats.writeback import uncache
 from prep_ops.releases.model import BuildInputs, Part
 from prep_ops.releases.verify import expected_entries, file_fault
 from prep_ops.steps.damage import refuse_damaged
@@ -36,6 +37,8 @@ def check_part(corpus: Repository, build: BuildInputs, part: Part) -> None:
             return blob.path, None
         if not (fault := file_fault(corpus, blob, entries.get(blob.path))):
             corpus.commit(CheckRecord(key=_check_key(blob), part=part.key, files={"file": blob}))
+            if not blob.path.startswith("tables/") and (path := corpus.store.path(corpus.key(blob.path))):
+                uncache(path)
         return blob.path, fault
 
     refuse_damaged(corpus, {path: fault for path, fault in thread_map(check, _own(part), threads=4) if fault})
