@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from prep_ops.sources.base import as_json_value
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=as_json_value).encode
+_ESCAPED = b'"\\' + bytes(range(0x20))
 
 
 def _without_nan(value: Any) -> Any:
@@ -34,6 +35,12 @@ def as_text_column(column: pa.Array) -> pa.Array | None:
     return column.cast(pa.string()) if kind in (pa.string(), pa.large_string(), pa.null()) else None
 
 
+def may_hold(texts: pa.Array, characters: bytes) -> bool:
+    """False if no text has any of them. A look at the bytes is many times as fast as a pattern."""
+    data = b"".join(filter(None, texts.buffers()[2:]))
+    return any(character in data for character in characters)
+
+
 def meta_column(columns: Mapping[str, pa.Array]) -> pa.Array:
     """What `meta_json` gives for each row of one or more columns."""
     pieces: list[str | pa.Array] = []
@@ -52,6 +59,8 @@ def _as_json(column: pa.Array) -> pa.Array:
     if (texts := as_text_column(column)) is None:
         return _one_by_one(column)
     quoted = pc.binary_join_element_wise('"', texts, '"', "")
+    if not may_hold(texts, _ESCAPED):
+        return quoted
     needs_escapes = pc.match_substring_regex(texts, r'["\\\x00-\x1f]').fill_null(False)
     return pc.replace_with_mask(quoted, needs_escapes, _one_by_one(texts.filter(needs_escapes)))
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from prep_ops.fetch.urls import CLEAN_PATTERN
 from prep_ops.sources.base import Row, RowBlock
-from prep_ops.sources.meta import meta_column
+from prep_ops.sources.meta import may_hold, meta_column
 
 _MAY_HOLD_A_PASSWORD = r"://[^/?#:]*:.*@"
 
@@ -27,7 +27,7 @@ def url_block(
     table = pa.table({**columns, "meta": meta_column(fields)})
     are_met = [*conditions, pc.match_substring_regex(columns["ref"], CLEAN_PATTERN).fill_null(False)]
     for name in ("text", "meta", *["ref"] * ("image_url" in extra)):
-        may_hold_one = pc.match_substring_regex(table[name].combine_chunks(), f"(?s){_MAY_HOLD_A_PASSWORD}")
-        are_met.append(pc.invert(may_hold_one.fill_null(False)))
+        if may_hold(texts := table[name].combine_chunks(), b"@"):
+            are_met.append(pc.invert(pc.match_substring_regex(texts, f"(?s){_MAY_HOLD_A_PASSWORD}").fill_null(False)))
     is_plain = reduce(pc.and_, are_met)
     return RowBlock(table if is_plain.false_count == 0 else table.filter(is_plain), list(fields), others(is_plain))

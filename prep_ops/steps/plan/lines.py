@@ -1,7 +1,6 @@
 """Rows as lines of a listing, where each row and picture is named by its content."""
 
 import hashlib
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep_ops.errors import Drop
+from prep_ops.formats.sql import sha256_of_each
 from prep_ops.formats.tables import LISTING
 from prep_ops.passwords import without_passwords
 from prep_ops.sources.base import Row
@@ -97,10 +97,5 @@ def table_of_plain_rows(rows: pa.Table) -> pa.Table:
 
 
 def _keys(*pieces: str | pa.ChunkedArray) -> pa.Array:
-    joined = pc.binary_join_element_wise(*pieces, "", null_handling="replace").combine_chunks()
-    _, offsets, data = joined.buffers()
-    bounds = memoryview(offsets).cast("i")[joined.offset : joined.offset + len(joined) + 1].tolist()
-    data, sha256 = data.to_pybytes(), hashlib.sha256
-    hashes = b"".join([sha256(data[start:end]).digest() for start, end in itertools.pairwise(bounds)])
-    whole = pa.Array.from_buffers(pa.binary(32), len(joined), [None, pa.py_buffer(hashes)])
-    return pa.ExtensionArray.from_storage(pa.uuid(), pc.binary_slice(whole, 0, 16))
+    hashes = sha256_of_each(pc.binary_join_element_wise(*pieces, "", null_handling="replace"))
+    return pa.ExtensionArray.from_storage(pa.uuid(), pc.binary_slice(hashes, 0, 16).cast(pa.binary(16)))

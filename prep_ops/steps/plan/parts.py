@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from prep_ops.concurrency import read_ahead, thread_map
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import WANTED, conform, write_table
+from prep_ops.releases.model import Outputs
 from prep_ops.steps.download.stage import PackStage
 from prep_ops.steps.estimates import USUAL_IMAGE_BYTES, resized_bytes, shrunk_bytes
 from prep_ops.steps.plan.retries import fetch_policy
@@ -55,45 +58,54 @@ def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts
         )
 
 
-def cut_parts(
-    db: Database, listing: Relation, listed: Relation, attempts: Relation, run: Run, nonce: str | None, scratch: Path
-) -> Iterator[tuple[NewPart, Path]]:
-    """New parts in source order, each with its table of wanted pictures. An image's crops stay together."""
-    if not db.value(f"SELECT count(*) FROM {listed} WHERE is_wanted"):
-        return
-    pieces: list[pa.RecordBatch] = []
-    totals, number = np.zeros(4), 0  # The part's pictures, images, source bytes and output bytes so far.
-    outputs = run.outputs
+class _Cut(NamedTuple):
+    pieces: list[pa.RecordBatch]
+    totals: np.ndarray  # Its pictures, images, source bytes and output bytes.
+
+
+def _cuts(batches: Iterator[pa.RecordBatch], outputs: Outputs) -> Iterator[_Cut]:
     fixed_bytes, copies = resized_bytes(outputs.resizing, 0), 1 + bool(outputs.shard_rows)
     bytes_per_kept_byte = copies + resized_bytes(outputs.resizing, 1) - fixed_bytes
     most_kept = shrunk_bytes(outputs.decoding) if outputs.decoding.shrinks else math.inf
-
-    def finish() -> tuple[NewPart, Path]:
-        table = conform(pa.Table.from_batches(pieces), WANTED)
-        # So the part has the key that format 1 gave it.
-        table = table.drop_columns([name for name in _LATER_COLUMNS if table[name].null_count == len(table)])
-        path = write_table(scratch / f"wanted-{number}.parquet", table)
-        wanted = as_blob("tables", path)
-        # The table holds the time of each picture's last attempt, so every retry has a key of its own.
-        key = digest(PackStage.revision, wanted.sha256, fetch_policy(run.download, outputs.decoding), nonce)
-        counts = dict(zip(("pictures", "images", "source_bytes", "output_bytes"), map(round, totals), strict=True))
-        return NewPart(key=key, wanted=wanted, **counts), path
-
-    previous_start = -1
-    for batch in _wanted_in_order(db, listing, listed, attempts):
+    pieces, totals, previous_start = list[pa.RecordBatch](), np.zeros(4), -1
+    for batch in batches:
         starts, sizes = np.from_dlpack(batch["start"]), np.from_dlpack(batch["size"])
         is_new_image, previous_start = np.diff(starts, prepend=previous_start) != 0, starts[-1]
         made = np.minimum(sizes, most_kept) * bytes_per_kept_byte + fixed_bytes
         amounts, begin = np.column_stack((np.ones(len(batch)), is_new_image, sizes, made)), 0
         while True:
             before = np.cumsum(np.vstack((totals, amounts[begin:])), axis=0)  # The totals before each picture.
-            is_full = (before[:-1, 0] >= outputs.part_size) | (before[:-1, 2:].max(axis=1) >= PART_BYTES)
+            is_full = (before[:-1, 0] >= outputs.part_size) | (np.maximum(*before[:-1, 2:].T) >= PART_BYTES)
             cuts = np.flatnonzero(is_full & is_new_image[begin:])
             count = int(cuts[0]) if len(cuts) else len(batch) - begin
             pieces.append(batch.slice(begin, count))
             totals, begin = before[count], begin + count
             if not len(cuts):
                 break
-            yield finish()
-            pieces, totals, number = [], np.zeros(4), number + 1
-    yield finish()
+            yield _Cut(pieces, totals)
+            pieces, totals = [], np.zeros(4)
+    yield _Cut(pieces, totals)
+
+
+def cut_parts(
+    db: Database, listing: Relation, listed: Relation, attempts: Relation, run: Run, nonce: str | None, scratch: Path
+) -> list[tuple[NewPart, Path]]:
+    """New parts in source order, each with its table of wanted pictures. An image's crops stay together."""
+    if not db.value(f"SELECT count(*) FROM {listed} WHERE is_wanted"):
+        return []
+    policy = fetch_policy(run.download, run.outputs.decoding)
+
+    def written(numbered: tuple[int, _Cut]) -> tuple[NewPart, Path]:
+        number, (pieces, totals) = numbered
+        table = conform(pa.Table.from_batches(pieces), WANTED)
+        # So the part has the key that format 1 gave it.
+        table = table.drop_columns([name for name in _LATER_COLUMNS if table[name].null_count == len(table)])
+        path = write_table(scratch / f"wanted-{number}.parquet", table)
+        wanted = as_blob("tables", path)
+        # The table holds the time of each picture's last attempt, so every retry has a key of its own.
+        key = digest(PackStage.revision, wanted.sha256, policy, nonce)
+        counts = dict(zip(("pictures", "images", "source_bytes", "output_bytes"), map(round, totals), strict=True))
+        return NewPart(key=key, wanted=wanted, **counts), path
+
+    cuts = _cuts(read_ahead(_wanted_in_order(db, listing, listed, attempts)), run.outputs)
+    return list(thread_map(written, enumerate(cuts), threads=2))

@@ -57,8 +57,7 @@ def plan(
 
 
 def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequence[Record]) -> None:
-    for blob, path in tables.items():
-        corpus.put_at(blob.path, path, blob.sha256)
+    list(thread_map(lambda blob: corpus.put_at(blob.path, tables[blob], blob.sha256), tables))
     for record in records:
         corpus.commit(record)
 

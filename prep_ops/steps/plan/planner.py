@@ -168,7 +168,7 @@ class Planner:
         listed = listed_pictures(db, screen_rows(judging), current, too_small, packs, takedowns, spec, options)
         if too_small:
             require_what_is_asked(corpus, db, listed, packs, run.outputs)
-        cut = list(cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch))
+        cut = cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None, scratch)
 
         used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
         warnings = [*run.warnings, *shrinking_warnings(run.outputs, [packs[at] for at in used])]

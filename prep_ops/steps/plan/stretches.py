@@ -21,7 +21,7 @@ from prep_ops.steps.records import ReadStretch
 from prep_ops.store.documents import digest
 
 MOST_COLUMNS = 10_000
-_MOST_THREADS = 4  # Hashing holds Python's lock, so more would only wait.
+_MOST_THREADS = 4  # One thread cuts the list into lines, and one writes the listing, so more would only wait.
 
 
 class _Start(NamedTuple):
