@@ -8,7 +8,7 @@ x-health: &health
   start_period: 60s
 
 x-airflow: &airflow
-  image: prep-ops:0.1.0
+  image: prep-ops:0.2.0
   pull_policy: never  # `init` alone builds it. Several services that build one tag can collide.
   restart: unless-stopped
   environment:

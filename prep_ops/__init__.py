@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from prep_ops.spec.signals import SignalSettings
     from prep_ops.spec.sources import SourceSettings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckError",
     "InputError",

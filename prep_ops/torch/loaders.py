@@ -21,7 +21,7 @@ class _FetchedBatches:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return fetched_ahead(self._dataset, self._sampler.windows(), self._sampler.layout.place[1])
+        return fetched_ahead(self._dataset, self._sampler._windows(), self._sampler.layout.place[1])
 
 
 class RankLoader(DataLoader[dict[str, Any]]):
@@ -105,7 +105,7 @@ class ResumableLoader(RankLoader):
             self._go_to(epoch, [])
 
     def _go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
-        self._sampler.go_to(epoch, taken, runs)
+        self._sampler._go_to(epoch, taken, runs)
         self._steps, self._pass = 0, object()
 
     def __len__(self) -> int:

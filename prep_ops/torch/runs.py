@@ -76,17 +76,17 @@ class RunSampler(PlainSampler):
         self._usual_runs = [stream.run_length for stream in streams] if is_remote else None
         self.runs = self._usual_runs
 
-    def go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
+    def _go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
         """An epoch ends in the order in which it began, even if the release has been copied to or from S3."""
-        super().go_to(epoch, taken)
+        super()._go_to(epoch, taken)
         self.runs = runs if taken else self._usual_runs
 
     def __iter__(self) -> Iterator[list[int]]:
-        return itertools.chain.from_iterable(self.windows()) if self.runs else super().__iter__()
+        return itertools.chain.from_iterable(self._windows()) if self.runs else super().__iter__()
 
-    def windows(self) -> Iterator[Window]:
+    def _windows(self) -> Iterator[Window]:
         if not self.runs:
-            return super().windows()
+            return super()._windows()
         order = _RunOrder(self._order, self._streams, self.runs, self._seed)
         deal = _Deal(order, self._seed, self._epoch, np.zeros(0, np.int64), 0)
         rank, ranks = self.layout.place

@@ -71,12 +71,12 @@ class RankSampler(Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self._epoch:
-            self.go_to(epoch, [])
+            self._go_to(epoch, [])
 
-    def go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
+    def _go_to(self, epoch: int, taken: list[StepsTaken], runs: list[int] | None = None) -> None:
         self._epoch, self._taken = epoch, taken
 
-    def windows(self) -> Iterator[list[list[int]]]:
+    def _windows(self) -> Iterator[list[list[int]]]:
         """The epoch's remaining batches, in groups that are worth fetching together."""
         return batched(iter(self), max(2, _SAMPLES_IN_A_WINDOW // self.batch_size))
 

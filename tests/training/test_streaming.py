@@ -243,7 +243,7 @@ def test_any_stops_with_any_ranks_give_what_one_whole_epoch_gives(seed):
         world_size, batch_size = chance.randint(1, 4), chance.choice([2, 7, 32])
         ranks = [sampler(*shared, batch_size, rank, world_size) for rank in range(world_size)]
         for each in ranks:
-            each.go_to(seed, taken, lengths)
+            each._go_to(seed, taken, lengths)
         (length,) = {len(list(each)) for each in ranks} | {len(ranks[0])}
         steps = length if is_last else chance.randint(0, max(0, length // 2 - 1))
         seen += [index for each in ranks for batch in itertools.islice(each, steps) for index in batch]
@@ -258,7 +258,7 @@ def test_a_resume_with_the_same_ranks_gives_the_very_batches_that_were_due():
     unbroken = list(ours)
 
     for stops in ([5], [47], [47, 1, 100], [281]):
-        ours.go_to(0, [StepsTaken(2, 16, steps) for steps in stops], [3])
+        ours._go_to(0, [StepsTaken(2, 16, steps) for steps in stops], [3])
         assert list(ours) == unbroken[sum(stops) :] != []
 
 
