@@ -134,10 +134,10 @@ def test_earlier_rows_are_left_unjudged_only_where_that_changes_nothing(
 
 def test_an_append_judges_its_rows_and_the_earlier_ones_with_their_pictures(project, site, judged):
     urls = [site.add(f"/{number}.jpg", jpeg(number)) for number in range(21)]
-    for listed in (urls[:20], [*urls, urls[3]]):
-        project.write("list.tsv", "url\tcaption\n" + "".join(f"{url}\ta cat\n" for url in listed))
-        project.build()
-    assert judged == [20, 3]
+    for listed, kept in ((urls[:20], 20), ([*urls, urls[3]], 22), (urls[:20], 20)):
+        project.write("list.tsv", "url\tcaption\n" + "".join(f"{url}\ta cat\n" for url in listed) + "\n" * len(judged))
+        assert project.build("--force")["rows"]["kept"] == kept
+    assert judged == [20, 3, 0]
     project.run("verify", "cats")
 
 

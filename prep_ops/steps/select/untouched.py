@@ -40,8 +40,8 @@ def untouched_segments(judging: Judging, now: SelectInputs, record: SelectRecord
     def if_worth_it(count: int) -> int:
         return count if sum(each.rows for each in record.facts.index[:count]) >= _LEAST_SHARE_OF_ROWS * rows else 0
 
-    same_rows = sum(itertools.takewhile(bool, map(operator.eq, before.listing, now.listing)))
-    count = min([same_rows, *(at for key, at in before.first_use.items() if key not in same_keys)])
+    same_segments = sum(itertools.takewhile(bool, map(operator.eq, before.listing, now.listing)))
+    count = min([same_segments, *(at for key, at in before.first_use.items() if key not in same_keys)])
     if not if_worth_it(count):
         return {}
     new_parts = [results for results in judging.parts if results["pack"].key not in same_keys]
