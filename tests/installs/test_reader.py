@@ -16,14 +16,16 @@ import importlib.util, json, sys, torch, prep_ops
 from prep_ops.torch import dataloaders, image_transform
 release = prep_ops.open_release("cats", sys.argv[1])
 train, _ = dataloaders(release, size=16, batch_size=2, num_workers=1, transform=image_transform(8, flip=True))
+torch.manual_seed(0)
 model = torch.nn.Conv2d(3, 3, 1)
-optimiser, losses, seen = torch.optim.SGD(model.parameters(), lr=0.1), [], set()
-for batch in (batch for _ in range(4) for batch in train):
-    optimiser.zero_grad()
-    (loss := torch.nn.functional.mse_loss(model(batch["image"]), batch["image"])).backward()
-    optimiser.step()
-    losses.append(loss.item())
-    seen.update(batch["text"])
+optimiser, losses, seen = torch.optim.SGD(model.parameters(), lr=0.1), [0.0] * 4, set()
+for epoch in range(4):
+    for batch in train:
+        optimiser.zero_grad()
+        (loss := torch.nn.functional.mse_loss(model(batch["image"]), batch["image"])).backward()
+        optimiser.step()
+        losses[epoch] += loss.item()  # Two batches hold different pictures, so only whole epochs compare.
+        seen.update(batch["text"])
 absent = [name for name in ("airflow", "torchvision") if not importlib.util.find_spec(name)]
 print(json.dumps([len(seen), losses[-1] < losses[0], absent, prep_ops.__file__.startswith(sys.prefix)]))
 """
