@@ -1,9 +1,9 @@
 """DuckDB over stored tables, within a memory limit."""
 
+import functools
 import itertools
 import os
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +20,6 @@ from prep_ops.passwords import PASSWORD_PATTERN
 # The name of a table or view. The database makes it up, so code can only get one as an argument.
 Relation = NewType("Relation", str)
 _ROWS_AT_ONCE = 2_048  # As many as DuckDB works on at once anyway.
-_of_thread = threading.local()
 
 
 def literal(text: str) -> str:
@@ -48,12 +47,17 @@ def without_passwords_sql(column: str) -> str:
     return f"CASE WHEN contains({column}, '@') THEN {replaced} ELSE {column} END"
 
 
+@functools.cache
+def _hashing_database(_process: int) -> duckdb.DuckDBPyConnection:
+    """Shared, since opening one takes longer than hashing a short list. Each caller's thread does its own work."""
+    return duckdb.connect(config={"threads": 1})
+
+
 def sha256_of_each(texts: pa.ChunkedArray) -> pa.Array:
     """`hashlib` is as fast on one core, but holds Python's lock for short texts."""
-    if not hasattr(_of_thread, "connection"):
-        _of_thread.connection = duckdb.connect(config={"threads": 1})
-    rows = _of_thread.connection.from_arrow(pa.table({"text": texts}))
-    return pa.table(rows.select("unhex(sha256(text))").arrow()).column(0).combine_chunks()
+    with _hashing_database(os.getpid()).cursor() as connection:
+        rows = connection.from_arrow(pa.table({"text": texts}))
+        return pa.table(rows.select("unhex(sha256(text))").arrow()).column(0).combine_chunks()
 
 
 def _scan(paths: str, number: str, fill: bool) -> str:
