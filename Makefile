@@ -4,8 +4,8 @@ MINUTES ?= 60
 JOBS ?= 2
 export STRIDE ?= 1
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-# Each build starts several Python processes, which would compile the package anew.
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+# Most installed modules are never imported. The rest are compiled on first use, and must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 CORE_TESTS := tests/core tests/curation tests/fetch tests/formats tests/releases tests/sources tests/stores
@@ -96,7 +96,7 @@ bench: .venv/.dev
 
 # A torch without torchvision, which other environments borrow.
 .venv/torch/.ready: | .venv/.core
-	$(PIP) --no-compile --upgrade --target .venv/torch torch==2.13.0
+	$(PIP) --upgrade --target .venv/torch torch==2.13.0
 	@touch $@
 
 .venv/oldest/.ready: .venv/.dev .venv/torch/.ready
