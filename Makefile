@@ -3,6 +3,7 @@ PORT ?= 8080
 MINUTES ?= 60
 JOBS ?= 2
 export STRIDE ?= 1
+EVERY ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # Most installed modules are never imported. The rest are compiled on first use, and must not be compiled anew each time.
@@ -52,7 +53,7 @@ test-installs: .venv/.dev .venv/torch/.ready
 # The core's tests, on Airflow 3.1.0 and the libraries of its day. Left out: the golden keys, which are of the pinned
 # libraries' bytes; the tests that need transformers or another peer; and upkeep, which uses no further library.
 test-oldest: .venv/oldest/.ready
-	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup --stride $(STRIDE) $(CORE_TESTS) \
+	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup --stride $(STRIDE) --every $(EVERY) $(CORE_TESTS) \
 		--ignore tests/formats/test_record_keys.py --ignore tests/sources/test_source_package.py \
 		-k "not (open_clip or mlcroissant or any_history_gives or test_upkeep or test_takedown or test_gc or test_faults)"
 

@@ -1,4 +1,3 @@
-import itertools
 import os
 import shutil
 import tempfile
@@ -34,19 +33,39 @@ os.environ |= {
     "PREP_OPS_PEERS": _PEERS,
 }
 
+from prep_ops.imaging import pool  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.s3 import moto_server, new_bucket  # noqa: E402
 from tests.support.web import Site  # noqa: E402
+from tests.support.workers import kept_worker  # noqa: E402
+
+pool._Worker = kept_worker
 
 
 def pytest_addoption(parser):
     parser.addoption("--stride", type=int, default=1, help="of each test's cases, run the first and then every Nth")
+    parser.addoption("--every", type=int, default=1, help="of each file's tests, run the first and then every Nth")
+
+
+def _skipped_over(items, step, group_of, member_of):
+    """In each group, the items of all members but the first and then every `step`th."""
+    groups = defaultdict(dict)
+    for item in items:
+        members = groups[group_of(item)]
+        if members.setdefault(member_of(item), len(members)) % step:
+            yield item
+
+
+def _test_of(item):
+    return item.nodeid.partition("[")[0]
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    stride, numbers = config.getoption("stride"), defaultdict(itertools.count)
-    left_out = {item for item in items if next(numbers[item.nodeid.partition("[")[0]]) % stride}
+    left_out = {
+        *_skipped_over(items, config.getoption("stride"), _test_of, lambda item: item),
+        *_skipped_over(items, config.getoption("every"), lambda item: item.path, _test_of),
+    }
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
