@@ -1,6 +1,5 @@
 """DuckDB over stored tables, within a memory limit."""
 
-import functools
 import itertools
 import os
 import tempfile
@@ -12,7 +11,7 @@ from typing import Any, NewType
 import duckdb
 import pyarrow as pa
 
-from prep_ops.concurrency import usable_cores
+from prep_ops.concurrency import Once, usable_cores
 from prep_ops.errors import StoreError
 from prep_ops.formats.tables import regrouped, write_stream, write_table
 from prep_ops.passwords import PASSWORD_PATTERN
@@ -20,6 +19,8 @@ from prep_ops.passwords import PASSWORD_PATTERN
 # The name of a table or view. The database makes it up, so code can only get one as an argument.
 Relation = NewType("Relation", str)
 _ROWS_AT_ONCE = 2_048  # As many as DuckDB works on at once anyway.
+# Opening one takes longer than hashing a short list, so threads share it. A fork gets its own.
+_hashing_database: Once[int, duckdb.DuckDBPyConnection] = Once(lambda _pid: duckdb.connect(config={"threads": 1}), 8)
 
 
 def literal(text: str) -> str:
@@ -45,12 +46,6 @@ def class_name_sql(classes: Sequence[str]) -> str:
 def without_passwords_sql(column: str) -> str:
     replaced = rf"regexp_replace({column}, {literal(PASSWORD_PATTERN)}, '\1', 'g')"
     return f"CASE WHEN contains({column}, '@') THEN {replaced} ELSE {column} END"
-
-
-@functools.cache
-def _hashing_database(_process: int) -> duckdb.DuckDBPyConnection:
-    """Shared, since opening one takes longer than hashing a short list. Each caller's thread does its own work."""
-    return duckdb.connect(config={"threads": 1})
 
 
 def sha256_of_each(texts: pa.ChunkedArray) -> pa.Array:
