@@ -11,7 +11,7 @@ from prep_ops.errors import CheckError, InputError, PrepOpsError, StoreError
 if TYPE_CHECKING:
     from prep_ops.releases.release import Release, open_release
     from prep_ops.spec.signals import SignalSettings
-    from prep_ops.spec.sources import SourceSettings
+    from prep_ops.spec.source_base import SourceSettings
 
 __version__ = "0.2.0"
 __all__ = [
@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
 
         return SignalSettings
     if name == "SourceSettings":
-        from prep_ops.spec.sources import SourceSettings
+        from prep_ops.spec.source_base import SourceSettings
 
         return SourceSettings
     raise AttributeError(f"module 'prep_ops' has no attribute {name!r}")

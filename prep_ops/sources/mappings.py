@@ -18,7 +18,7 @@ from prep_ops.sources.base import Row, Source, as_json_value, bad_row, url_row
 from prep_ops.sources.own_code import describe, row_function, users_code, with_date
 from prep_ops.sources.splits import as_split
 from prep_ops.sources.texts import as_texts
-from prep_ops.spec.sources import SourceSettings
+from prep_ops.spec.source_base import SourceSettings
 
 _OWN_KEYS = ("url", "path", "bytes", "text", "split", "label", "version")
 _SPOOL = "the bytes that the source gave"

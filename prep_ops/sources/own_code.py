@@ -20,7 +20,8 @@ from prep_ops.errors import InputError, PrepOpsError, UsersCodeError, suggestion
 from prep_ops.spec.base import Section
 from prep_ops.spec.kinds import installed_kinds
 from prep_ops.spec.loading import explain
-from prep_ops.spec.sources import PythonSource, SourceSettings
+from prep_ops.spec.source_base import SourceSettings
+from prep_ops.spec.sources import PythonSource
 
 Settings = TypeVar("Settings", bound=Section)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))

@@ -9,7 +9,8 @@ from prep_ops.sources.base import Source
 from prep_ops.sources.own_code import importable_from, loaded_kind, row_function, takes_date
 from prep_ops.spec.kinds import SOURCES
 from prep_ops.spec.model import Spec
-from prep_ops.spec.sources import BuiltInSource, PmdSource, SourceSettings, UnloadedSource
+from prep_ops.spec.source_base import SourceSettings, UnloadedSource
+from prep_ops.spec.sources import BuiltInSource, PmdSource
 
 _WIT_NEEDS_A_CONTACT = (
     "wit: Wikimedia's robot policy asks who is downloading, so set `download.contact`. At the pace that it allows, "

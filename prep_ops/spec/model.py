@@ -38,7 +38,7 @@ from prep_ops.spec.sections import (
     Watch,
 )
 from prep_ops.spec.signals import SignalName, SignalSettings, UnloadedSignal
-from prep_ops.spec.sources import SourceSettings, UnloadedSource
+from prep_ops.spec.source_base import SourceSettings, UnloadedSource
 
 
 def _any_kind_in(module: ModuleType, base: type[Section]) -> Any:

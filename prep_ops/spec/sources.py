@@ -1,11 +1,9 @@
-"""The `source` section: one model for each family of kinds."""
+"""The built-in kinds of the `source` section: one model for each family."""
 
-from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from prep_ops.errors import InputError
 from prep_ops.spec.base import (
     NAME_PATTERN,
     Call,
@@ -19,6 +17,7 @@ from prep_ops.spec.base import (
     Section,
     SplitName,
 )
+from prep_ops.spec.source_base import SourceSettings
 
 Subset = Literal[
     "coco",
@@ -39,40 +38,6 @@ SUBSETS: tuple[str, ...] = get_args(Subset)
 _LOCATION_KEYS = ("path", "mirror", "images", "image_mirror")
 # Format 1 had none of these. Left out, they do not change the name of a stored listing.
 _LATER_KEYS = {"config", "records", "split_by_name", "layout", "split_folders", "not_classes", "ignore", "languages"}
-
-
-class SourceSettings(Section):
-    """The base of a kind of source. Give a subclass its keys as pydantic fields, and a method `rows`.
-
-    Name the subclass in an entry point of the group `prep_ops.sources`, whose name is then the `kind`. A field of
-    type `pathlib.Path` starts at the spec's folder.
-    """
-
-    kind: str
-    split: SplitName | None = None
-    """Read only the rows that the source puts in this split."""
-
-    _reader: ClassVar[str] = "mappings"  # The module of `prep_ops.sources` that gives its rows.
-    _revision: ClassVar[int] = 1  # Raise it when that reader is corrected, so that stored listings are read anew.
-    _is_lossless: ClassVar[bool] = False  # Whether its LMDB defaults to the pictures as they are.
-
-    def rows(self) -> Iterable[Mapping[str, Any]]:
-        """Yield a mapping for each row, as the function of a `python` source does. It may also take `date`."""
-        raise InputError(f"the source kind {self.kind!r} has no method `rows`")
-
-    @property
-    def _locations(self) -> dict[str, str]:
-        return {}
-
-    def _reading(self) -> dict[str, Any]:
-        """The settings that a listing's key covers, beside what was read."""
-        return {}
-
-
-class UnloadedSource(SourceSettings):
-    """The keys of another package's kind, before a build has loaded that package."""
-
-    model_config = ConfigDict(extra="allow")
 
 
 class BuiltInSource(SourceSettings):

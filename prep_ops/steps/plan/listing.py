@@ -9,7 +9,7 @@ from prep_ops.formats.tables import LISTING
 from prep_ops.sources.base import Source
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.model import Spec
-from prep_ops.spec.sources import SourceSettings
+from prep_ops.spec.source_base import SourceSettings
 from prep_ops.steps.plan.captions import captioned
 from prep_ops.steps.plan.earlier import EarlierListing
 from prep_ops.steps.plan.erase import erase_rows
