@@ -56,23 +56,24 @@ def _with_pictures(rows: Relation, judging: Judging) -> Relation:
     """With each picture's current line, and what `convert` found. Its `part` is a number in the parts."""
     db, images = judging.db, judging.values.winners(IMAGE_COLUMN)
     in_its_pack = place_sql((pack.files["pack"] for pack in judging.parts), crc32="NULL", number="part")
-    lines = f"""SELECT picture, reason AS fetch_reason, detail AS fetch_detail, sha256, md5, sha1, item, kept_sha256,
-                       file_number AS part, line AS slot, "offset", length FROM {current_pictures(judging)}"""
+    lines = f"""SELECT picture, reason, detail, sha256, md5, sha1, item, kept_sha256, file_number AS part, line AS slot,
+                       "offset", length FROM {current_pictures(judging)}"""
     sides = ", ".join(f"value.{name} AS {name}" for name in ("width", "height", "stored_width", "stored_height"))
     # Few pictures fail or get new bytes. Joining those apart keeps the large join narrow.
     unusual = db.table(
         f"""SELECT item, reason AS image_reason, detail AS image_detail, value.sha256 AS new_sha256, place AS new_place
             FROM {images} WHERE reason IS NOT NULL OR length IS NOT NULL"""
     )
-    return db.view(
-        f"""SELECT *, coalesce(fetch_reason, image_reason) AS picture_reason,
-                   coalesce(fetch_detail, image_detail) AS picture_detail,
-                   coalesce(new_sha256, kept_sha256) AS converted_sha256,
-                   CASE WHEN new_place IS NULL THEN {in_its_pack} ELSE new_place END AS place
-            FROM {rows} LEFT JOIN ({lines}) USING (picture)
-            LEFT JOIN (SELECT item, file_number AS image_chunk, {sides} FROM {images}) USING (item)
-            LEFT JOIN {unusual} USING (item)"""
-    )
+    # The ledgers meet the column first, so that the listing's wider rows pass through only one join.
+    pictures = f"""
+        SELECT picture, sha256, md5, sha1, item, part, slot, image_chunk, width, height, stored_width, stored_height,
+               coalesce(reason, image_reason) AS picture_reason, coalesce(detail, image_detail) AS picture_detail,
+               coalesce(new_sha256, kept_sha256) AS converted_sha256,
+               CASE WHEN new_place IS NULL THEN {in_its_pack} ELSE new_place END AS place
+        FROM ({lines})
+        LEFT JOIN (SELECT item, file_number AS image_chunk, {sides} FROM {images}) USING (item)
+        LEFT JOIN {unusual} USING (item)"""
+    return db.view(f"FROM {rows} LEFT JOIN ({pictures}) USING (picture)")
 
 
 def judge_each_row(judging: Judging) -> Relation:
