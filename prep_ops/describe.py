@@ -113,6 +113,7 @@ def _disk(plan: dict[str, Any]) -> list[str]:
 def describe_plan(plan: dict[str, Any]) -> list[str]:
     rows, before = plan["rows"], plan["compared_with"]
     dropped = sum(rows["dropped"].values())
+    values = ", ".join(f"{name} {count:,}" for name, count in plan["values_to_compute"].items())
     since = f"{plan['name']}@{before['release']}, as of {before['date']}" if before else None
     return [
         f"Plan for {plan['name']} as of {plan['date']}{' (a trial)' * plan['trial']}",
@@ -126,7 +127,7 @@ def describe_plan(plan: dict[str, Any]) -> list[str]:
         + f", in {counted(plan['parts']['new'], 'new part')}" * bool(plan["parts"]["new"])
         + f"; {counted(plan['parts']['reused'], 'part')} reused" * bool(plan["parts"]["reused"]),
         f"Pictures to resize: {plan['pictures_to_resize']:,}",
-        *([f"Rows to measure: up to {plan['rows_to_measure']:,}"] if plan["rows_to_measure"] else []),
+        *([f"Values to compute, at most: {values}"] if values else []),
         f"Bytes to write: about {human_bytes(plan['bytes_to_write'])}",
         *_disk(plan),
         *_outlook(plan),

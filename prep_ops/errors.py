@@ -46,8 +46,10 @@ class StoreError(PrepOpsError):
 class UsersCodeError(PrepOpsError):
     """The code that a spec names raised an exception. The message has several lines: it holds the traceback."""
 
-    def __init__(self, message: str, may_pass: bool) -> None:
+    def __init__(self, message: str, may_pass: bool = False, cause: str = "", needs_fewer: bool = False) -> None:
         super().__init__(message)
+        self.cause = cause  # In one line.
+        self.needs_fewer = needs_fewer  # Whether it ran out of memory or time, so that a smaller batch may pass.
         self.exit_status = (StoreError if may_pass else InputError).exit_status
 
 
@@ -64,6 +66,7 @@ DELIBERATE_REASONS = ("filtered", "duplicate", "excluded", "taken_down")
 FINAL_REASONS = (
     "not_found", "forbidden", "http_error", "tls", "too_large", "robots", "opt_out", "private_host", "placeholder",
     "hash_mismatch", "missing_file", "bad_row", "undecodable", "too_many_pixels", "empty_crop", "lost", "archived",
+    "signal_failed", "edit_failed",
 )  # fmt: skip
 DROP_REASONS = TRANSIENT_REASONS + FINAL_REASONS + DELIBERATE_REASONS
 

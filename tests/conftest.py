@@ -39,7 +39,7 @@ from tests.support.s3 import moto_server, new_bucket  # noqa: E402
 from tests.support.web import Site  # noqa: E402
 from tests.support.workers import kept_worker  # noqa: E402
 
-pool._Worker = kept_worker
+pool.Worker = kept_worker
 
 
 def pytest_addoption(parser):

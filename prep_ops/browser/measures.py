@@ -4,9 +4,9 @@ import json
 import re
 from typing import NamedTuple
 
-from prep_ops.corpus.columns import Shape
 from prep_ops.corpus.curation_summary import signal_fields
 from prep_ops.corpus.manifest import Manifest
+from prep_ops.corpus.shapes import Shape
 from prep_ops.corpus.summary import HISTOGRAMS
 from prep_ops.errors import InputError, suggestion
 from prep_ops.formats.sql import quoted

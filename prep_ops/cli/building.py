@@ -92,7 +92,7 @@ def build(
     built, export_error = run_build(corpus, settings, options, workers)
     report = built.model_dump()
     report["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}
-    if settings.signals:
+    if settings.signals or settings.edits:
         report["work"]["measured"] = corpus.work["measured"]
     show(report | ({"error": str(export_error)} if export_error else {}), describe_build(report), as_json)
     if export_error:

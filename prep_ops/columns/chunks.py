@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from prep_ops.columns.kinds import value_type
 from prep_ops.concurrency import thread_map
-from prep_ops.corpus.columns import Shape, common_shape
 from prep_ops.corpus.records import ChunkFacts, ChunkRecord
+from prep_ops.corpus.shapes import Shape, common_shape
 from prep_ops.formats.tables import CHUNK, read_table, to_lines, write_table
 from prep_ops.formats.writeback import HashedFile
 from prep_ops.imaging.settings import Value
-from prep_ops.store.documents import digest
+from prep_ops.store.documents import Blob, digest
 from prep_ops.store.pieces import Piece, stream_pieces
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
@@ -45,6 +45,11 @@ def attach_chunks(corpus: Repository, db: "Database", chunks: Iterable[ChunkReco
     return db.attach_stored(corpus, (chunk.files["values"] for chunk in chunks), CHUNK)
 
 
+def packs_by_number(chunks: Iterable[ChunkRecord]) -> dict[int, Blob]:
+    """By the `file` of a place."""
+    return {chunk.files["pack"].number: chunk.files["pack"] for chunk in chunks if "pack" in chunk.files}
+
+
 def chunk_schema(kind: str, shape: Shape = None) -> pa.Schema:
     return CHUNK.append(pa.field("value", value_type(kind, shape)))
 
@@ -61,7 +66,7 @@ class ChunkWriter:
     def __exit__(self, *failure: Any) -> None:
         self._pack.close()
 
-    def add(self, item: bytes, sha256: bytes, crop: str | None, value: Value) -> None:
+    def add(self, item: bytes, sha256: bytes | None, crop: str | None, value: Value) -> None:
         line: Line = value._asdict() | {"item": item, "sha256": sha256, "crop": crop}
         if data := line.pop("data"):
             line |= {"offset": self._pack.size, "length": self._pack.write(data), "crc32": zlib.crc32(data)}

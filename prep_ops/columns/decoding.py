@@ -25,7 +25,7 @@ from prep_ops.store.scratch import machine_folder, owned_folder, remove_abandone
 
 
 class Wanted(NamedTuple):
-    """An item that lacks values, and where its image is: in a `pack`, or else at `location`."""
+    """A key that lacks values, and where any image is: in a `pack`, or else at `location`."""
 
     item: Key
     sha256: bytes
@@ -38,7 +38,7 @@ class Wanted(NamedTuple):
     height: int | None = None
     pack: Blob | None = None
     location: str | None = None
-    text: str | None = None
+    inputs: str | None = None  # See `inputs_sql`.
     identities: Sequence[str] = ()
 
     @property

@@ -1,4 +1,7 @@
-"""Guesses at what pictures take on disk."""
+"""Guesses at what pictures take on disk, and at how many fit one part."""
+
+from collections.abc import Iterable
+from typing import TypeVar
 
 from prep_ops.imaging.settings import DecodeSettings, ResizeSettings
 
@@ -6,6 +9,8 @@ PART_BYTES = 2 * 10**9
 USUAL_IMAGE_BYTES = 100_000
 _BYTES_PER_PIXEL = {"jpeg": 0.5, "webp": 0.4, "png": 1.8}  # At quality 95.
 _USUAL_RATIO = 1.4
+
+Thing = TypeVar("Thing")
 
 
 def _bytes_per_pixel(format: str, quality: int) -> float:
@@ -33,3 +38,16 @@ def resized_bytes(settings: ResizeSettings | None, source_bytes: float) -> float
         return 0
     per_pixel = _BYTES_PER_PIXEL[settings.format]
     return sum(size * size * per_pixel if isinstance(size, int) else source_bytes for size in settings.sizes)
+
+
+def in_groups(small: Iterable[tuple[float, Thing]]) -> list[list[Thing]]:
+    """Each comes with the share of one part that it fills, and each group fits one part."""
+    groups: list[list[Thing]] = []
+    room = -1.0
+    for fill, thing in small:
+        if fill > room:
+            groups.append([])
+            room = 1
+        groups[-1].append(thing)
+        room -= fill
+    return groups

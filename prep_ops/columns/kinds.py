@@ -1,12 +1,13 @@
 """The built-in columns. Each is one output of the decode, so `convert` computes them all together."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from prep_ops.corpus.columns import DIGESTS_COLUMN, IMAGE_COLUMN, VIEWS_COLUMN, Column, Shape, arrow_type, size_column
+from prep_ops.corpus.columns import DIGESTS_COLUMN, IMAGE_COLUMN, VIEWS_COLUMN, Column, size_column
 from prep_ops.corpus.manifest import BuildInputs
+from prep_ops.corpus.shapes import Shape, arrow_type
 from prep_ops.formats.tables import HASH_WORDS
 from prep_ops.imaging.settings import (
     COPY_VIEWS,
@@ -15,8 +16,10 @@ from prep_ops.imaging.settings import (
     DecodeSettings,
     Output,
     Recipe,
+    SideLimits,
     size_outputs,
 )
+from prep_ops.spec.levels import Stage
 from prep_ops.store.documents import digest
 
 _DECODE_REVISION = 1  # Raise it when the same file should give other pixels. That computes every column again.
@@ -62,7 +65,7 @@ KINDS = {
 def new_column(name: str, kind: str, output: Output, decoding: DecodeSettings) -> Column:
     of_the_decode = _DECODE_REVISION, decoding.to_srgb, decoding.max_pixels
     identity = digest(kind, KINDS[kind].revision, output.settings, *of_the_decode)
-    return Column(name=name, kind=kind, identity=identity, runs_on="convert")
+    return Column(name=name, kind=kind, identity=identity, runs_on="convert", stage=Stage.KEPT)
 
 
 def views_column(decoding: DecodeSettings) -> Column:
@@ -80,24 +83,48 @@ def columns_of(build: BuildInputs) -> list[Column]:
 
 
 def all_columns(build: BuildInputs) -> list[Column]:
-    return [*columns_of(build), *build.curation.signals]
+    return [*columns_of(build), *build.curation.functions]
 
 
 def released_columns(build: BuildInputs) -> list[Column]:
-    return [column for column in all_columns(build) if column.kind == "signal" or KINDS[column.kind].is_released]
+    return [column for column in all_columns(build) if column.kind not in KINDS or KINDS[column.kind].is_released]
+
+
+def side_limits(build: BuildInputs) -> SideLimits:
+    """None apply to shrunk pictures, whose sizes could not be made as well later."""
+    filters = {} if build.outputs.decoding.shrinks else build.outputs.choices.filters
+    return SideLimits(**{name: filters[name] for name in SideLimits._fields if filters.get(name)})
 
 
 def recipe_for(build: BuildInputs, columns: Iterable[Column]) -> Recipe:
-    return Recipe(build.outputs.decoding, tuple(KINDS[each.kind].outputs(build)[each.name] for each in columns))
+    outputs = tuple(KINDS[each.kind].outputs(build)[each.name] for each in columns)
+    return Recipe(build.outputs.decoding, outputs, side_limits(build))
 
 
 def value_type(kind: str, shape: Shape) -> pa.DataType:
-    """A vector is stored as bytes, and its value is a hash by which close ones are found."""
-    return KINDS[kind].type if kind in KINDS else pa.struct(HASH_WORDS) if shape == "vector" else arrow_type(shape)
+    """A vector is stored as bytes, and its value is a hash by which close ones are found. An array is bytes alone."""
+    if kind != "signal":
+        return KINDS["image" if kind == "edit" else kind].type
+    return pa.struct(HASH_WORDS) if shape == "vector" else pa.bool_() if shape == "array" else arrow_type(shape)
+
+
+def definitions(build: BuildInputs, names: Iterable[str]) -> list[Any]:
+    """All that these columns' values follow from, beside the rows."""
+    columns, wanted = {each.name: each for each in all_columns(build)}, set(names)
+    ours = [column for name, column in columns.items() if name in wanted]
+    sources = {each.key for column in ours for each in column.inputs if each.origin == "signal"} - wanted
+    own = [(each.name, each.identities, *(one.model_dump() for one in each.inputs)) for each in ours]
+    return own + (definitions(build, sources) if sources else [])
+
+
+def captions_identity(build: BuildInputs) -> list[Any]:
+    return [each.model_dump() for each in build.curation.captions]
 
 
 def output_digest(build: BuildInputs) -> str:
     """Of what shapes a release's files without changing which rows it has."""
-    outputs, columns = build.outputs, [(each.name, each.identities) for each in released_columns(build)]
+    outputs, columns = build.outputs, definitions(build, (each.name for each in released_columns(build)))
     traits = build.traits.model_dump(exclude={"license"})
-    return digest(columns, outputs.shard_rows, outputs.lmdb_sizes, traits, outputs.source_label)
+    return digest(
+        columns, outputs.shard_rows, outputs.lmdb_sizes, traits, outputs.source_label, *captions_identity(build)
+    )

@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cache, reduce
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property, reduce
 
 import pyarrow as pa
 
 from prep_ops.columns.chunks import chunk_schema, load_chunks
-from prep_ops.corpus.columns import INHERITED, Column, Shape, arrow_type, common_shape, json_structure, size_column
+from prep_ops.corpus.columns import Column, Operand
 from prep_ops.corpus.manifest import BuildInputs
+from prep_ops.corpus.operands import operand_sql
 from prep_ops.corpus.records import ChunkRecord
+from prep_ops.corpus.shapes import Shape, arrow_type, common_shape, is_bytes, json_structure
 from prep_ops.errors import InputError
-from prep_ops.formats.sql import Database, Relation, literal, quoted
+from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.formats.tables import INDEX, PLACE, place_column
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
@@ -21,9 +23,22 @@ from prep_ops.store.repository import Repository
 _PRECEDENCE = "reason IS NOT NULL, if(reason IS NULL, file_number, -file_number), line"
 
 
-def item_sql(column: Column) -> str:
-    """What a row's value is stored under, from its picture's `item` and its `text`."""
-    return "sha256(item::VARCHAR || coalesce(text, ''))[:32]::UUID" if column.reads_text else "item"
+def key_sql(column: Column, columns: Mapping[str, Column]) -> str:
+    """What a row's value is stored under: a hash of its inputs, as an index has them. `columns` know their shapes."""
+
+    def content(operand: Operand) -> str:
+        if operand.origin == "caption":
+            return operand_sql(operand, [])  # As for the source's text, so that a mix finds those values.
+        if operand.origin == "signal" and is_bytes((source := columns[operand.key]).shape):
+            return f"sha256({literal(source.identity)} || coalesce({key_sql(source, columns)}::VARCHAR, ''))"
+        # The patch leaves out null fields, which a mapping gains when another row has more.
+        return f"sha256(json_merge_patch('{{}}', json_object('value', {operand_sql(operand, [])}))::VARCHAR)"
+
+    picture = "coalesce(edited, item)" if column.follows_edits else "item"
+    if column.reads_picture and not (column.reads_text or column.inputs):
+        return picture
+    parts = [f"{picture}::VARCHAR"] * column.reads_picture + ["coalesce(text, '')"] * column.reads_text
+    return f"sha256({' || '.join([*parts, *map(content, column.inputs)])})[:32]::UUID"
 
 
 def place_sql(files: Iterable[Blob | None], crc32: str = "crc32", number: str = "file_number") -> str:
@@ -68,6 +83,17 @@ class StoredValues:
         """Of the signals."""
         return {column.name: self.shape(column) for column in self.of_kind("signal")}
 
+    def model_commit(self, column: Column) -> str | None:
+        """That of its model on the Hub, to which later values keep."""
+        return next(filter(None, (each.facts.model_commit for each in self.chunks[column.name])), None)
+
+    def key_sql(self, column: Column) -> str:
+        return key_sql(column, self._shaped if column.inputs else {})
+
+    @cached_property
+    def _shaped(self) -> dict[str, Column]:
+        return {name: column.but(shape=self.shape(column)) for name, column in self.columns.items()}
+
 
 class ValueTables:
     """Stored values in a database. A line's `file_number` is its chunk's place in `stored.chunks`.
@@ -108,50 +134,14 @@ class ValueTables:
         some = self._db.table(f"FROM {lines} WHERE item IN (FROM {failed})")
         return self._db.view(f"FROM {winning_lines(self._db, some)} WHERE reason IS NOT NULL")
 
-    def of_rows(self, rows: Relation, columns: Sequence[Column]) -> Relation:
-        """For rows with `position`, `segment`, `item` and any `text`. See `cell` for the columns that it gives.
-
-        It also gives `signals`, and in `missing` the name of a column that has no line for the row.
-        """
-        db, keys = self._db, {each.reads_text: item_sql(each) for each in columns}
-        items = "".join(f"{sql} AS item_{reads_text}, " for reads_text, sql in keys.items())
-        found = db.table(f"SELECT position, segment, {items} NULL::VARCHAR AS missing FROM {rows}")
-        for column in columns:  # One join at a time bounds the memory.
-            name = "NULL" if column.runs_on == INHERITED else literal(column.name)
-            cells = ", ".join(f"{each} AS {cell(column, each)}" for each in self._cells(column))
-            joined = db.table(
-                f"""SELECT rows.* REPLACE (coalesce(missing, if(item IS NULL, {name}, NULL)) AS missing), {cells}
-                    FROM {found} AS rows LEFT JOIN {self.winners(column.name)} ON item = item_{column.reads_text}"""
-            )
-            db.drop(found)
-            found = joined
-        signals = [
-            f"{literal(each.name)}: {cell(each, self._cells(each)[1])}" for each in columns if each.kind == "signal"
-        ]
-        return db.view(f"SELECT *, {{{', '.join(signals)}}} AS signals FROM {found}") if signals else found
-
-    def _cells(self, column: Column) -> tuple[str, ...]:
-        """An index has a signal's value, but only the place of a vector."""
-        if column.kind == "image":
-            return "file_number", "place", "value", "reason"
-        return "file_number", "value" if column.kind == "signal" and self.stored.shape(column) != "vector" else "place"
-
-
-def cell(column: Column, what: str) -> str:
-    """The name in `of_rows` of a column's `file_number`, `place` or `value`."""
-    return quoted(f"{what} of {column.name}")
-
 
 def index_schema(build: BuildInputs, shapes: dict[str, Shape]) -> pa.Schema:
     fields = [pa.field(place_column(size), PLACE) for size in build.outputs.sizes]
     if build.curation.conditions:
         fields.append(pa.field("was_null", pa.bool_()))
     if shapes:
-        types = {name: PLACE if shape == "vector" else arrow_type(shape) for name, shape in shapes.items()}
+        types = {name: PLACE if is_bytes(shape) else arrow_type(shape) for name, shape in shapes.items()}
         fields.append(pa.field("signals", pa.struct(types)))
+    if build.curation.captions:
+        fields.append(pa.field("captions", pa.list_(pa.string())))
     return pa.schema([*INDEX, *fields])
-
-
-def size_places(build: BuildInputs, stored: StoredValues) -> dict[str, str]:
-    """For each of the index's columns of sizes, its name in `of_rows`."""
-    return {place_column(size): cell(stored.columns[size_column(size)], "place") for size in build.outputs.sizes}

@@ -11,7 +11,19 @@ def blanks(names: Iterable[str]) -> dict[str, str | bool | None]:
     """What a taken-down row has in each of these columns that a takedown changes, in a listing or an index."""
     verdict: dict[str, str | bool | None] = {"fate": "taken_down", "reason": "taken_down", "rule": "takedown"}
     verdict |= {"detail": "takedown", "first": False}
-    erased = ("text", "label", "attributes", "meta", "signals", "split", "copy_of", "part", "slot", "item")
+    erased: tuple[str, ...] = (
+        "text",
+        "label",
+        "attributes",
+        "meta",
+        "signals",
+        "split",
+        "copy_of",
+        "part",
+        "slot",
+        "item",
+    )
+    erased += ("captions", "edited")
     return {name: verdict.get(name) for name in names if name in (*verdict, *erased) or name.startswith("place")}
 
 

@@ -1,18 +1,7 @@
 """What a plan settles about curation, so that later steps and upkeep need neither the spec nor its code."""
 
-from typing import Literal
-
-from prep_ops.corpus.columns import Shape, Signal
+from prep_ops.corpus.columns import Operand, Signal
 from prep_ops.store.documents import Blob, Data
-
-
-class Operand(Data):
-    """A name in a user's expression, and how to read what it stands for."""
-
-    path: list[str]  # As it was written: one name, or `meta` and a name.
-    origin: Literal["row", "meta", "picture", "signal"]
-    key: str
-    type: Shape = None  # How a value in `meta` is to be read.
 
 
 class Condition(Data):
@@ -22,6 +11,12 @@ class Condition(Data):
 
     def uses(self, *origins: str) -> bool:
         return any(operand.origin in origins for operand in self.operands)
+
+
+class Caption(Condition):
+    """One of the captions that loaders draw from."""
+
+    weight: float
 
 
 class Benchmark(Data):
@@ -34,6 +29,8 @@ class Benchmark(Data):
 class Curation(Data):
     conditions: list[Condition] = []
     signals: list[Signal] = []
+    edit: Signal | None = None  # All of `edits`, as one column.
+    captions: list[Caption] = []  # The heaviest first. Empty: training gets the source's text.
     benchmarks: list[Benchmark] = []
     drops_near_copies: bool = False
     is_benchmark: bool = False  # Such as MNIST, whose rows and splits stay as they were published.
@@ -46,6 +43,11 @@ class Curation(Data):
     @property
     def pairs_copies(self) -> bool:
         return self.drops_near_copies or self.separates_splits
+
+    @property
+    def functions(self) -> list[Signal]:
+        """The columns that upkeep cannot compute, since they need the spec's code or models."""
+        return [*self.signals, *filter(None, [self.edit])]
 
     @property
     def copy_signal(self) -> Signal | None:

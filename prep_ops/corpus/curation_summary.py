@@ -6,8 +6,8 @@ from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple
 
-from prep_ops.corpus.columns import Shape
 from prep_ops.corpus.manifest import BuildInputs
+from prep_ops.corpus.shapes import Shape, is_bytes
 from prep_ops.formats.sql import Database, Relation, among, literal
 
 _MOST_BINS = 10
@@ -32,10 +32,12 @@ class SignalField(NamedTuple):
 
 def summarise_curation(db: Database, index: Relation, build: BuildInputs, shapes: dict[str, Shape]) -> dict[str, Any]:
     """Signals are counted over all the rows that have them, kept or not, since thresholds are chosen from that."""
+    # Any other row's null may only mean that an earlier rule dropped it.
+    is_counted = "fate = 'kept'" + " OR was_null" * bool(build.curation.conditions)
     fields = (field for name, shape in shapes.items() for field in islice(signal_fields({name: shape}), _MOST_FIELDS))
     return {
         "rules": rule_counts(db, index, build),
-        "signals": {field.name: _spread(db, index, field.sql, field.shape) for field in fields},
+        "signals": {field.name: _spread(db, index, field.sql, field.shape, is_counted) for field in fields},
     }
 
 
@@ -52,13 +54,13 @@ def signal_fields(shapes: dict[str, Shape], path: tuple[str, ...] = ()) -> Itera
     for key, shape in shapes.items():
         if isinstance(shape, dict):
             yield from signal_fields(shape, (*path, key))
-        elif shape != "vector":
+        elif not (is_bytes(shape) or isinstance(shape, list)):
             yield SignalField((*path, key), shape)
 
 
-def _spread(db: Database, index: Relation, value: str, shape: Shape) -> dict[str, Any]:
+def _spread(db: Database, index: Relation, value: str, shape: Shape, is_counted: str) -> dict[str, Any]:
     """A number's bins start at their edges. Of other values, the commonest are counted."""
-    values = f"(SELECT {value} AS value FROM {index} WHERE signals IS NOT NULL)"
+    values = f"(SELECT {value} AS value FROM {index} WHERE signals IS NOT NULL AND ({value} NOTNULL OR {is_counted}))"
     ((count, nulls, low, high),) = db.rows(
         f"SELECT count(value), count(*) - count(value), min(value), max(value) FROM {values}"
     )

@@ -52,7 +52,7 @@ class TallyLine(Data):
 
 def tally(db: Database, index: Relation) -> list[TallyLine]:
     lanes = ", ".join(f"sum(('0x' || substring(hash, {at + 1}, 16))::UBIGINT)" for at in range(0, 64, 16))
-    pictures = """coalesce(sum(('0x' || right(item::VARCHAR, 12))::UBIGINT) FILTER ("first"), 0)"""
+    pictures = """coalesce(sum(('0x' || right(coalesce(edited, item)::VARCHAR, 12))::UBIGINT) FILTER ("first"), 0)"""
     found = db.rows(
         f"""SELECT file_number, fate, split, if(fate = 'kept', part, NULL) AS its_part, count(*),
                    count(*) FILTER ("first"), min(position), if(fate = 'kept', [{lanes}, {pictures}], [])::VARCHAR[]

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from prep_ops.corpus.columns import Column, Shape
+from prep_ops.corpus.columns import Column
 from prep_ops.corpus.curation_settings import Curation
+from prep_ops.corpus.shapes import Shape
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.imaging.settings import DecodeSettings, ResizeSettings
 from prep_ops.store.documents import Blob, Data, Document, id_time
@@ -184,6 +185,11 @@ class Manifest(BuildInputs):
     @property
     def index_files(self) -> list[Blob]:
         return [segment.file for segment in self.index]
+
+    @property
+    def named_signals(self) -> dict[str, Shape]:
+        """Those that users know of; see `of_caption`."""
+        return {name: shape for name, shape in self.signals.items() if " " not in name}
 
     def own_blobs(self) -> list[Blob]:
         return [*self.index_files, *self.listing_files, *filter(None, (self.files, self.added)), *self.rule_files()]

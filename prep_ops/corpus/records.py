@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from prep_ops.corpus.columns import Shape
 from prep_ops.corpus.manifest import Manifest, RowCounts, Segment, SplitCounts, Traits
+from prep_ops.corpus.shapes import Shape
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.store.documents import Blob, Data, Record
 
@@ -94,6 +94,15 @@ class WantedValuesRecord(Record):
     """The tables of missing values that one run's tasks share out."""
 
     step: str = "wanted"
+
+    @property
+    def controls(self) -> Blob | None:
+        """A row for each column that it is known to work on."""
+        return self.files.get("controls")
+
+    @property
+    def tables(self) -> dict[str, Blob]:
+        return {key: table for key, table in self.files.items() if key != "controls"}
 
 
 class Selection(Data):

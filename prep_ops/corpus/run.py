@@ -6,12 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from prep_ops.corpus.columns import INHERITED
 from prep_ops.corpus.manifest import BuildInputs, RecordsSummary, Tombstone
 from prep_ops.corpus.records import JoinCounts
 from prep_ops.errors import InputError
 from prep_ops.fetch.access import Access
 from prep_ops.fetch.containers.container import Container
 from prep_ops.spec.access import Bucket
+from prep_ops.spec.levels import Stage
 from prep_ops.spec.sections import Download, Export, Gates
 from prep_ops.store.documents import Blob, Data, new_id
 from prep_ops.store.repository import Repository
@@ -56,7 +58,9 @@ class Run(BuildInputs):
     warnings: list[str] = []
     joins: list[JoinCounts] = []
     containers: dict[str, Container] = {}
-    signal_settings: dict[str, Any] = {}  # With the secrets that `settings` lacks. No release has them.
+    signal_settings: dict[str, Any] = {}  # And the edits'. With the secrets that `settings` lacks. No release has them.
+    retry_reasons: list[str] = []  # The stored failures of columns that get another try,
+    retries_transient: bool = False  # and whether all do that may pass.
     inputs: list[str] = []
     parts: Blob | None = None  # The list of `RunPart`s.
     unfinished: int = 0  # How many of them have a task.
@@ -74,8 +78,21 @@ class Run(BuildInputs):
     @property
     def needs_its_turn(self) -> bool:
         """Whether it may do work that a run beside it would do again."""
-        has_work = self.unfinished or self.curation.signals or any(each.runs_on == "kept" for each in self.columns)
-        return bool(has_work) and not self.repeats
+        return bool(self.unfinished or self.levels(*Stage)) and not self.repeats
+
+    def levels(self, *stages: Stage) -> list[str]:
+        """The names of those that have tasks, in order."""
+        columns = sorted((*self.columns, *self.curation.functions), key=lambda each: each.level)
+        names = dict.fromkeys(each.runs_on for each in columns if each.stage in stages)
+        return [name for name in names if name not in ("convert", INHERITED)]
+
+    @property
+    def failures_to_try_again(self) -> str:
+        """SQL over a column's failures. They are tried on the stored bytes, since their links may have died."""
+        from prep_ops.formats.sql import among
+
+        conditions = [among("reason", self.retry_reasons)] * bool(self.retry_reasons)
+        return " OR ".join(conditions + ["is_transient"] * self.retries_transient) or "false"
 
     @cached_property
     def download(self) -> Download:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prep_ops.corpus.manifest import RowCounts
+from prep_ops.corpus.manifest import BuildInputs, RowCounts
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.progress import counted
@@ -22,15 +22,22 @@ HISTOGRAMS = {
 }
 
 
-def summarise(db: Database, index: Relation, rows: RowCounts, split_count: int) -> dict[str, Any]:
+def with_training_text(db: Database, index: Relation, build: BuildInputs) -> Relation:
+    """The index, with the caption that exports give as its `text`."""
+    captions = ", ".join(f"captions[{at + 1}]" for at in range(len(build.curation.captions)))
+    return db.view(f"SELECT * REPLACE (coalesce({captions}, text) AS text) FROM {index}") if captions else index
+
+
+def summarise(db: Database, index: Relation, build: BuildInputs, rows: RowCounts, split_count: int) -> dict[str, Any]:
+    captioned = with_training_text(db, index, build)
     any_dropped, labels = bool(rows.dropped), label_counts(db, index)
     placeholders = f"SELECT DISTINCT sha256 FROM {index} WHERE fate = 'placeholder' AND sha256 NOTNULL ORDER BY 1"
     return {
         "placeholders": db.column(f"{placeholders} LIMIT {_PLACEHOLDERS}") if "placeholder" in rows.dropped else [],
         "hosts": _hosts(db, index) if any_dropped else [],
         "examples": _examples(db, index) if any_dropped else {},
-        "histograms": {name: _histogram(db, index, *definition) for name, definition in HISTOGRAMS.items()},
-        "annotated": annotated_rows(db, index),
+        "histograms": {name: _histogram(db, captioned, *definition) for name, definition in HISTOGRAMS.items()},
+        "annotated": annotated_rows(db, captioned),
         "labels": labels,
         "warnings": _warnings(db, index, split_count) + (_labels_at_odds(db, index) if labels else []),
     }

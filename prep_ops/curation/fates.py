@@ -5,9 +5,11 @@ from prep_ops.corpus.attempts import current_attempts, picture_by_content
 from prep_ops.corpus.columns import IMAGE_COLUMN
 from prep_ops.curation.conditions import conditions_before, listing_failures
 from prep_ops.curation.judging import Judging
+from prep_ops.curation.levels import dropped_in, levels_in
 from prep_ops.curation.rules import Phase, active_rules
 from prep_ops.curation.splits import IS_HELD_OUT, groups, split_sql
 from prep_ops.formats.sql import Relation, literal
+from prep_ops.spec.levels import Stage
 
 _NO_VERDICTS = """SELECT 0::BIGINT AS position, '' AS reason, '' AS rule, '' AS detail, 0::BIGINT AS copy_of,
                          ''::BLOB AS leaked, false AS was_null, '' AS new_split LIMIT 0"""
@@ -31,7 +33,19 @@ def screen_rows(judging: Judging) -> Relation:
     if conditions_before(judging.build):
         failures = f"(SELECT position, failed_rule, was_null FROM {listing_failures(judging)})"
         rows = f"{judging.listing} LEFT JOIN {failures} USING (position)"
-    return judging.db.view(_with_verdicts(rows, judging, Phase.BEFORE, "row_drop"))
+    screened = judging.db.view(_with_verdicts(rows, judging, Phase.BEFORE, "row_drop"))
+    if not levels_in(judging.build, Stage.BEFORE):
+        return screened
+    rows = f"SELECT position, file_number AS segment, NULL::UUID AS item FROM {screened} WHERE row_drop_reason IS NULL"
+    cells = {f"row_drop_{name}": name for name in ("reason", "rule", "detail")} | {
+        "failed_rule": "rule",
+        "was_null": "was_null",
+    }
+    replaced = ", ".join(f"coalesce(later.{theirs}, rows.{name}) AS {name}" for name, theirs in cells.items())
+    return judging.db.view(
+        f"""SELECT rows.* REPLACE ({replaced})
+            FROM {screened} AS rows LEFT JOIN {dropped_in(judging, Stage.BEFORE, rows)} AS later USING (position)"""
+    )
 
 
 def pictures_in_play(judging: Judging) -> str:
@@ -98,17 +112,14 @@ def judge_each_row(judging: Judging) -> Relation:
                    {IS_HELD_OUT} AS is_held_out, {split} AS split, label,
                    region, caption, sha256, width, height, stored_width, stored_height,
                    part, slot, item, image_chunk, place, converted_sha256,
-                   coalesce(was_null AND row_drop_rule = failed_rule, false) AS was_null,
-                   width IS NOT NULL AND coalesce(drop_reason, '') NOT IN ('taken_down', 'excluded') AS is_measurable
+                   coalesce(was_null AND row_drop_rule = failed_rule, false) AS was_null
             FROM ({_with_verdicts(rows, judging, Phase.AFTER, "drop")})"""
     )
 
 
-def decide_fates(judging: Judging) -> Relation:
-    """A table with each row's fate."""
+def decide_fates(judging: Judging, last_rule: str | None = None) -> Relation:
+    """A table with each row's fate; or with what it is after one of the rules across rows."""
     db, judged = judging.db, judge_each_row(judging)
-    if signals := judging.build.curation.signals:
-        judging.signals = judging.values.of_rows(judging.measurable(judged), signals)
     for rule in active_rules(judging.build, Phase.ACROSS):
         found = db.table(f"FROM ({_NO_VERDICTS}) UNION ALL BY NAME FROM ({rule.drops(judged, judging)})")
         matching = f"FROM {found} AS found WHERE found.position = {judged}.position"
@@ -120,4 +131,6 @@ def decide_fates(judging: Judging) -> Relation:
         )
         db.run(f"UPDATE {judged} SET split = new_split {matching} AND new_split IS NOT NULL")
         db.drop(found)
+        if rule.name == last_rule:
+            break
     return judged

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from prep_ops.columns.row_values import RowValues
 from prep_ops.columns.stored import StoredValues, ValueTables
 from prep_ops.corpus.barred import Items, excluded_items, tombstone_items
 from prep_ops.corpus.ledger import attach_packs
@@ -41,7 +42,6 @@ class Judging:
     placeholders: list[str] | None = None  # The SHA-256s of pictures that hosts give for dead links.
     groups: Relation | None = None  # With `split_by`: a hash of each row's value, as `lot`.
     pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them.
-    signals: Relation | None = None  # Each decoded row's `signals`, once the rows have their pictures.
 
     def files(self, blobs: list[Blob]) -> list[str]:
         return local_tables(self.corpus, blobs, self.unstored, self.db.scratch)
@@ -51,12 +51,10 @@ class Judging:
         """A line's `file_number` is its part's place in `parts`."""
         return attach_packs(self.corpus, self.db, self.parts)
 
-    def measurable(self, judged: Relation) -> Relation:
-        """The rows that have signals: those whose picture was decoded, unless a list bars it."""
-        return self.db.view(
-            f"""SELECT position, segment, item, text FROM (FROM {judged} WHERE is_measurable)
-                JOIN (SELECT position, text FROM {self.listing}) USING (position)"""
-        )
+    @cached_property
+    def row_values(self) -> RowValues:
+        """It fills as the rules are applied."""
+        return RowValues(self.db, self.values)
 
 
 @contextmanager

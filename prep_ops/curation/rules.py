@@ -3,23 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from prep_ops.corpus.barred import Items
 from prep_ops.corpus.columns import DIGESTS_COLUMN
-from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.manifest import BuildInputs
-from prep_ops.curation.conditions import conditions_after, conditions_before, picture_failures
+from prep_ops.curation.conditions import conditions_before
 from prep_ops.curation.copies.views import attach_views
 from prep_ops.curation.judging import Judging
+from prep_ops.curation.levels import dropped_in, stage_identity
 from prep_ops.curation.placeholders import placeholders
 from prep_ops.curation.splits import IS_HELD_OUT, rows_apart_from_their_group
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import CONTENT, ROW_ID
+from prep_ops.spec.levels import Stage
 
 # Not a fate: `select` refuses a run that has such a row.
 UNFETCHED = "unfetched"
 NEAR = "near"
+SIGNAL_RULES = "signals"
 
 
 class Phase(Enum):
@@ -158,15 +161,16 @@ def _not_sampled(judged: Relation, judging: Judging) -> str:
     return f"SELECT position FROM {lots} QUALIFY {place} > {int(sample['count'])}"
 
 
-def _not_resized(judged: Relation, judging: Judging) -> str:
-    failures = (judging.values.failures(each.name) for each in judging.values.stored.of_kind("size"))
-    lines = " UNION ALL ".join(f"SELECT item, reason, detail FROM {each}" for each in failures)
-    return f"""SELECT DISTINCT ON (position) position, failure.reason, failure.detail
-               FROM {judged} JOIN ({lines}) AS failure USING (item) WHERE fate = 'kept' ORDER BY ALL"""
+def _stage(name: str, stage: Stage) -> Rule:
+    """The conditions that need signals or the picture, and the rows whose values could not be made."""
 
+    def drops(judged: Relation, judging: Judging) -> str:
+        rows = f"SELECT position, segment, item FROM {judged} WHERE fate = 'kept'"
+        return f"FROM {dropped_in(judging, stage, rows, judged)}"
 
-def _where(conditions: Callable[[BuildInputs], list[Condition]]) -> Callable[[BuildInputs], Any]:
-    return lambda build: [condition.model_dump() for condition in conditions(build)]
+    return Rule(
+        name, Phase.ACROSS, "found.reason", partial(stage_identity, stage=stage), drops, looks_only_back=lambda _: True
+    )
 
 
 def _benchmarks(build: BuildInputs) -> Any:
@@ -197,7 +201,7 @@ RULES = [
         "where",
         Phase.BEFORE,
         "'filtered'",
-        _where(conditions_before),
+        lambda build: [each.model_dump() for each in conditions_before(build)],
         lambda *_: "failed_rule NOTNULL",
         named_by="failed_rule",
     ),
@@ -235,14 +239,7 @@ RULES = [
     _filter("min_side", Phase.AFTER, "least(width, height) <"),
     _filter("max_side", Phase.AFTER, "greatest(width, height) >"),
     _filter("max_aspect_ratio", Phase.AFTER, "greatest(width, height) / least(width, height) >"),
-    Rule(
-        "where",
-        Phase.ACROSS,
-        "'filtered'",
-        _where(conditions_after),
-        lambda rows, of: picture_failures(of, rows),
-        looks_only_back=lambda _: True,
-    ),
+    _stage(SIGNAL_RULES, Stage.RULES),
     Rule("like", Phase.ACROSS, "'excluded'", _benchmarks, _leaks),
     Rule(
         "split_by",
@@ -269,15 +266,8 @@ RULES = [
         _copies_across_splits,
     ),
     Rule("sample", Phase.ACROSS, "'filtered'", lambda build: build.outputs.choices.sample, _not_sampled),
-    # Last, so that it changes nothing whether the rows that other rules drop were ever resized.
-    Rule(
-        "resized",
-        Phase.ACROSS,
-        "found.reason",
-        lambda build: build.outputs.resizing,
-        _not_resized,
-        looks_only_back=lambda _: True,
-    ),
+    # Last, so that it changes nothing whether the rows that other rules drop ever got those values.
+    _stage("values", Stage.KEPT),
 ]
 
 
@@ -288,4 +278,4 @@ def active_rules(build: BuildInputs, phase: Phase | None = None) -> list[Rule]:
 def rules_identity(build: BuildInputs) -> list[Any]:
     """What the rules add to the select key."""
     settings = [(rule.name, rule.revision, rule.setting(build)) for rule in active_rules(build)]
-    return [build.outputs.choices.splits, *settings, *build.hash_lengths]
+    return [build.outputs.choices.splits, *settings, *stage_identity(build, Stage.BEFORE), *build.hash_lengths]

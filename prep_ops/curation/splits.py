@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from prep_ops.corpus.curation_settings import Condition
-from prep_ops.curation.expressions.operands import operand_batches, with_repeats
+from prep_ops.corpus.operands import operand_batches, with_repeats
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.expressions import faults_named, sandbox
 from prep_ops.formats.sql import Relation, literal

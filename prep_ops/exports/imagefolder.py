@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from prep_ops.corpus.columns import as_json
+from prep_ops.corpus.shapes import as_json
 from prep_ops.exports.card import data_card
 from prep_ops.exports.job import ExportJob
 from prep_ops.imaging.signatures import extension_of

@@ -30,14 +30,14 @@ class ExportJob(NamedTuple):
         return (line for line in self.lines(self.splits[0]) if line["first"])
 
     def rows(self, split: str) -> Iterator[tuple[IndexLine, Example]]:
-        return self.contents.examples(self.lines(split), self.settings.size, self.contents.manifest.signals)
+        return self.contents.examples(self.lines(split), self.settings.size, self.contents.manifest.named_signals)
 
     def examples(self, split: str) -> Iterator[Example]:
         return (example for _, example in self.rows(split))
 
     @property
     def layout(self) -> Layout:
-        return shard_layout(self.contents.manifest, self.contents.manifest.signals)
+        return shard_layout(self.contents.manifest, self.contents.manifest.named_signals)
 
     def files(self, split: str, usual_rows: int | None) -> Iterator[Iterator[tuple[IndexLine, Example]]]:
         """The split's rows, a file's worth at a time. Each must be used up before the next is asked for."""

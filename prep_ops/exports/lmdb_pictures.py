@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
-from prep_ops.corpus.columns import as_json
+from prep_ops.corpus.shapes import as_json
 from prep_ops.formats.lmdb_file import DATA_FILE, LmdbWriter
 from prep_ops.reading.contents import Contents, IndexLine
 

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
-from prep_ops.corpus.columns import as_json, without_vectors
+from prep_ops.corpus.shapes import as_json, plain_shapes
 from prep_ops.exports.job import ExportJob
 from prep_ops.exports.json_shapes import Shape, conformed, widened
 from prep_ops.formats.shard import Example
@@ -38,12 +38,12 @@ def _one_extension(job: ExportJob) -> str:
 
 
 def _meta_shape(job: ExportJob) -> Shape:
-    shape, names = None, without_vectors(job.contents.manifest.signals)
+    shape, names = None, plain_shapes(job.contents.manifest.signals)
     for batch in job.contents.index_batches(["split", "meta", *["signals"] * bool(names)]):
         for line in batch.to_pylist():
             if line["split"] in job.splits:
-                shape = widened(shape, json.loads(line["meta"]) | job.contents.signals(line, names))
-    for name in job.contents.manifest.signals.keys() - names.keys():
+                shape = widened(shape, json.loads(line["meta"]) | job.contents.signals([line], names)[0])
+    for name in (name for name, each in job.contents.manifest.signals.items() if each == "vector"):
         shape = {**(shape or {}), name: [float]}
     return shape
 
@@ -96,6 +96,9 @@ def write_webdataset(job: ExportJob, target: Path) -> None:
                     if traits.has_text:
                         members["txt"] = (example.text or "").encode()
                     members["json"] = json.dumps(meta, ensure_ascii=False, separators=(",", ":")).encode()
+                    members |= {
+                        f"{name}.npy": data for name, data in example.signals.items() if isinstance(data, bytes)
+                    }
                     if traits.has_labels:
                         members["cls"] = b"%d" % (-1 if example.label is None else example.label)
                     for name, data in members.items():

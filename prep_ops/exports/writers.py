@@ -25,7 +25,7 @@ PMD_SHARD_ROWS = 50_000
 
 def write_lmdb(job: ExportJob, target: Path) -> None:
     def captions_of(line: IndexLine) -> list[str]:
-        query = "SELECT text FROM captions WHERE part = ? AND slot = ? ORDER BY position"
+        query = "SELECT text FROM captions WHERE part = ? AND slot = ? ORDER BY position, number"
         return [text for (text,) in captions.execute(query, (line["part"], line["slot"]))]
 
     contents, with_captions = job.contents, job.settings.captions
@@ -34,12 +34,18 @@ def write_lmdb(job: ExportJob, target: Path) -> None:
     # A picture's rows can lie anywhere in the source, so its captions are gathered on disk first.
     with closing(sqlite3.connect("")) as captions:
         if with_captions:
-            captions.execute("CREATE TABLE captions (part, slot, position, text, PRIMARY KEY (part, slot, position))")
-            lines = (line for line in contents.kept_lines(job.splits[0]) if line["text"] is not None)
-            captions.executemany("INSERT INTO captions VALUES (:part, :slot, :position, :text)", lines)
-        write_pictures(
-            contents, job.pictures(), sizes, target, contents.manifest.signals, captions_of if with_captions else None
-        )
+            captions.execute(
+                "CREATE TABLE captions (part, slot, position, number, text, PRIMARY KEY (part, slot, position, number))"
+            )
+            rows = (
+                (line["part"], line["slot"], line["position"], number, text)
+                for line in contents.kept_lines(job.splits[0])
+                for number, text in contents.captions(line).items()
+                if text is not None
+            )
+            captions.executemany("INSERT INTO captions VALUES (?, ?, ?, ?, ?)", rows)
+        signals = [name for name, shape in contents.manifest.signals.items() if shape != "array"]
+        write_pictures(contents, job.pictures(), sizes, target, signals, captions_of if with_captions else None)
 
 
 def write_pickled_lmdb(job: ExportJob, target: Path) -> None:

@@ -79,7 +79,7 @@ BENCHMARK = pa.schema(
 # References and hashes to leave out.
 ITEMS = pa.schema({"item": _TEXT})
 # One line for each source row of a release. Some columns may follow:
-# a place for each size; with `filters.where`, `was_null`; and with signals, `signals`.
+# a place for each size; with `filters.where`, `was_null`; with signals, `signals`; and with a mix, `captions`.
 INDEX = pa.schema(
     {
         "position": pa.int64(),
@@ -101,6 +101,7 @@ INDEX = pa.schema(
         "part": _TEXT,
         "slot": pa.int32(),  # Its line in the part's ledger.
         "item": _KEY,
+        "edited": _KEY,  # The item of the edited picture, where `edits` changed it.
         "place": PLACE,  # Of the original, or of the bytes that stand in for it.
         "converted_sha256": _TEXT,  # Of those bytes.
         "stored_width": pa.int32(),

@@ -1,9 +1,11 @@
 """Which region of a picture becomes an output, and at what size."""
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 from prep_ops.errors import Drop
-from prep_ops.imaging.settings import Box, DecodeSettings
+from prep_ops.imaging.settings import Box, DecodeSettings, ResizeSettings
 
 # The Ming aspect-ratio buckets at base size 512, as (height, width), up to the square; the rest mirror them.
 _WIDE_SHAPES = (
@@ -26,13 +28,25 @@ class Placement(NamedTuple):
     canvas: tuple[int, int]  # The output; larger than `size` only when padding.
 
 
-def nearest_shape(width: int, height: int, base: int) -> tuple[int, int]:
+@cache
+def _shapes_in_steps(size: int, step: int) -> list[tuple[int, int]]:
+    """For each shorter side, the longest other one that fits the area. None is over four times as long as wide."""
+    wide = ((size * size // short // step * step, short) for short in range(step, size + 1, step))
+    return sorted({each for shape in wide if shape[0] <= 4 * shape[1] for each in (shape, shape[::-1])}, reverse=True)
+
+
+def nearest_shape(width: int, height: int, base: int, step: int | None = None) -> tuple[int, int]:
     """The width and height for `shape: bucket`. A tie goes to the wider shape."""
+    if step:
+        square = base // step * step
+        shapes = [*_shapes_in_steps(base, step), (square, square)]
+        return min(shapes, key=lambda each: abs(math.log(each[0] * height / (each[1] * width))))
     _, shape_height, shape_width = min(_SHAPES, key=lambda each: abs(each[0] - height / width))
     return max(1, round(shape_width * base / 512)), max(1, round(shape_height * base / 512))
 
 
-def place(width: int, height: int, size: int | str, shape: str, upscale: bool) -> Placement:
+def place(width: int, height: int, size: int | str, settings: ResizeSettings) -> Placement:
+    shape, upscale, step = settings.shape, settings.upscale, settings.step
     whole = (0.0, 0.0, float(width), float(height))
     if isinstance(size, str):
         return Placement(whole, (width, height), (width, height))
@@ -41,9 +55,11 @@ def place(width: int, height: int, size: int | str, shape: str, upscale: bool) -
             whole, fit_within(width, height, size if upscale else min(size, max(width, height))), (size, size)
         )
     if shape == "bucket":
-        target = nearest_shape(width, height, size)
+        target = nearest_shape(width, height, size, step)
         if not upscale and (shrink := min(width / target[0], height / target[1])) < 1:
-            target = max(1, round(target[0] * shrink)), max(1, round(target[1] * shrink))
+            unit = step or 1
+            across, down = (max(unit, round(side * shrink) // unit * unit) for side in target)
+            target = across, down
         return _cover(width, height, *target)
     side = size if upscale else min(size, width, height)
     if shape == "keep_ratio":

@@ -67,4 +67,6 @@ def pillow(picture: Picture, _: object) -> Value:
     pixels = picture.pixels()
     height, width, channels = pixels.shape
     mode = {1: "L", 3: "RGB", 4: "RGBX"}[channels]
-    return Value(Image.frombuffer(mode, (width, height), pixels.tobytes(), "raw", mode, 0, 1).convert("RGB"))
+    image = Image.frombuffer(mode, (width, height), np.ascontiguousarray(pixels), "raw", mode, 0, 1).convert("RGB")
+    image.info.update(is_lossy=picture.is_lossy, icc_profile=picture.profile(1))
+    return Value(image)

@@ -11,7 +11,17 @@ from prep_ops.imaging.decode import Pixels, open_original
 from prep_ops.imaging.encode import encode_original, encode_shrunk
 from prep_ops.imaging.geometry import Placement, clip, place, stored_size
 from prep_ops.imaging.resize import resize
-from prep_ops.imaging.settings import COPY_VIEWS, STORED_IMAGE, Box, DecodeSettings, Recipe, ResizeSettings, Value
+from prep_ops.imaging.settings import (
+    COPY_VIEWS,
+    NOT_NEEDED,
+    RESIZED,
+    STORED_IMAGE,
+    Box,
+    DecodeSettings,
+    Recipe,
+    ResizeSettings,
+    Value,
+)
 from prep_ops.imaging.signatures import extension_of
 
 # A JPEG is decoded at a reduced scale only while that leaves this many source pixels for each output pixel.
@@ -58,7 +68,7 @@ class Picture:
         self._image, self._recipe = image, recipe
         self._crop = clip(crop, *image.size) if crop and not image.is_shrunk else None
         self.width, self.height = self._crop[2:] if self._crop else image.size  # Upright, and before any shrinking.
-        self.file = image.data
+        self.file, self.is_lossy = image.data, image.original.is_lossy and not self._crop
 
     def pixels(self, reduction: int = 1) -> np.ndarray:
         """Height x width x (1 or 4); a fourth channel is padding."""
@@ -85,7 +95,7 @@ class Picture:
         """Small sizes may come from larger ones, so all are made at once."""
         settings = self._recipe.resize
         assert settings
-        placements = [place(self.width, self.height, size, settings.shape, settings.upscale) for size in settings.sizes]
+        placements = [place(self.width, self.height, size, settings) for size in settings.sizes]
         arrays = self._resized(self._image.reduction, placements, settings.resample)
         return dict(zip(settings.sizes, arrays, strict=True))
 
@@ -107,9 +117,13 @@ class Picture:
             (array,) = self._resized(reduction, [Placement((0, 0, self.width, self.height), size, size)], "lanczos")
         if settings.shrinks:
             return encode_shrunk(array, settings.reencode == "png", settings.quality)
-        as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, image.original.is_lossy and not self._crop)
-        profile = image.pixels(reduction).profile if array.shape[2] > 1 and not image.is_shrunk else None
-        return encode_original(array, as_jpeg, profile)
+        as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, self.is_lossy)
+        return encode_original(array, as_jpeg, self.profile(reduction))
+
+    def profile(self, reduction: int) -> bytes | None:
+        """The colour profile that its pixels still need."""
+        pixels = self._image.pixels(reduction)
+        return pixels.profile if pixels.array.shape[2] > 1 and not self._image.is_shrunk else None
 
 
 def process(
@@ -128,6 +142,8 @@ def _values(image: _Image, crop: Box | None, recipe: Recipe) -> list[Value]:
     for output in recipe.outputs:
         try:
             picture = picture or Picture(image, crop, recipe)
+            if output.function == RESIZED.function and not recipe.limits.allow(picture.width, picture.height):
+                raise Drop(NOT_NEEDED)
             values.append(_function(output.function)(picture, output.settings))
         except Drop as drop:
             values.append(Value(reason=drop.reason, detail=drop.detail))
@@ -159,7 +175,7 @@ def _reduction(width: int, height: int, recipe: Recipe) -> int:
 def _allowed_reduction(width: int, height: int, settings: ResizeSettings) -> int:
     if settings.resample in ("nearest", "box"):
         return 1
-    placements = (place(width, height, size, settings.shape, settings.upscale) for size in settings.sizes)
+    placements = (place(width, height, size, settings) for size in settings.sizes)
     return _reduction_for(min(placement.region[2] / placement.size[0] for placement in placements))
 
 

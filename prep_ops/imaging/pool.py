@@ -5,9 +5,6 @@
 
 import logging
 import queue
-import signal
-import socket
-import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,9 +13,9 @@ from typing import Self
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.errors import StoreError
-from prep_ops.imaging.channel import Channel
+from prep_ops.imaging.channel import Worker, WorkerLost
 from prep_ops.imaging.settings import COPY_VIEWS, MEMORY_ADVICE, Job, Recipe, Value
-from prep_ops.startup import child_environment, module_command
+from prep_ops.startup import module_command
 
 log = logging.getLogger(__name__)
 
@@ -28,48 +25,6 @@ _BATCH_BYTES = 2 * 2**20
 _BATCH_PIXELS = 8 * 2**20
 _BATCH_JOBS = 128
 _THUMBNAIL_PIXELS = 128 * 128
-# A decoder that trips over a file ends in one of these. A kill or an abort comes from a lack of memory, or a person.
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-
-
-class _WorkerLost(Exception):
-    def __init__(self, cause: str, may_be_the_image: bool) -> None:
-        super().__init__(cause)
-        self.may_be_the_image = may_be_the_image
-
-
-class _Worker:
-    def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [*WORKER_COMMAND, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=child_environment(),
-            )
-        with ours:  # It stays open for as long as the channel lives.
-            ours.settimeout(SECONDS_FOR_A_BATCH)
-            self._channel = Channel(ours)
-
-    def call(self, jobs: list[Job], recipe: Recipe) -> list[list[list[Value]]] | Exception:
-        try:
-            self._channel.send((jobs, recipe))
-            return self._channel.receive()
-        except TimeoutError:
-            lost = _WorkerLost(f"gave no answer in {SECONDS_FOR_A_BATCH:.0f} s", may_be_the_image=True)
-        except (EOFError, OSError):
-            status = self._process.wait()
-            lost = _WorkerLost(f"died with status {status}", may_be_the_image=-status in _CRASHES)
-        self.stop()
-        raise lost
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        if self._process.stdin:
-            self._process.stdin.close()
 
 
 class ImagePool:
@@ -79,8 +34,8 @@ class ImagePool:
         self._size = workers or usable_cores()
         self._neighbours = neighbours if workers is None else lambda: 1
         self._threads = ThreadPoolExecutor(self._size)
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self._started: list[_Worker] = []
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._started: list[Worker] = []
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -115,20 +70,20 @@ class ImagePool:
         while pending:
             yield from pending.popleft().result()
 
-    def _start(self) -> _Worker:
+    def _start(self) -> Worker:
         if self._closed:
             raise StoreError("the image workers were stopped")
-        self._started.append(worker := _Worker())
+        self._started.append(worker := Worker(WORKER_COMMAND, SECONDS_FOR_A_BATCH))
         return worker
 
-    def _free_worker(self) -> _Worker:
+    def _free_worker(self) -> Worker:
         try:
             return self._idle.get_nowait()
         except queue.Empty:
             return self._start()
 
-    def _call(self, worker: _Worker, jobs: list[Job], recipe: Recipe) -> list[list[list[Value]]]:
-        answer = worker.call(jobs, recipe)
+    def _call(self, worker: Worker, jobs: list[Job], recipe: Recipe) -> list[list[list[Value]]]:
+        answer: list[list[list[Value]]] | Exception = worker.call((jobs, recipe))
         self._idle.put(worker)
         if isinstance(answer, Exception):
             raise answer
@@ -137,7 +92,7 @@ class ImagePool:
     def _run(self, jobs: list[Job], recipe: Recipe) -> list[list[list[Value]]]:
         try:
             return self._call(self._free_worker(), jobs, recipe)
-        except _WorkerLost:
+        except WorkerLost:
             return [self._run_alone(job, recipe) for job in jobs]
 
     def _run_alone(self, job: Job, recipe: Recipe) -> list[list[Value]]:
@@ -146,21 +101,21 @@ class ImagePool:
         for _ in range(2):
             try:
                 return self._call(self._proven_worker(recipe), [job], recipe)[0]
-            except _WorkerLost as lost:
+            except WorkerLost as lost:
                 losses.append(lost)
-        if ours := next((lost for lost in losses if not lost.may_be_the_image), None):
+        if ours := next((lost for lost in losses if not lost.may_be_the_input), None):
             raise StoreError(f"an image worker {ours} on {job.name!r}; if it was out of memory, {MEMORY_ADVICE}")
         cause = f"the image worker {losses[-1]}"
         log.warning("Dropped %r: %s", job.name, cause)
         return recipe.failed(len(job.crops), Value(reason="undecodable", detail=cause, is_transient=True))
 
-    def _proven_worker(self, recipe: Recipe) -> _Worker:
+    def _proven_worker(self, recipe: Recipe) -> Worker:
         for source in (self._free_worker, self._start):
             worker = source()
             try:
-                worker.call([], recipe)
+                worker.call(([], recipe))
                 return worker
-            except _WorkerLost as lost:
+            except WorkerLost as lost:
                 cause = str(lost)
         raise StoreError(f"a new image worker {cause} before it was given any image")
 

@@ -1,5 +1,6 @@
 """What is sent to image workers and what comes back. Plain tuples, so that workers start quickly."""
 
+import math
 from typing import Any, NamedTuple
 
 Box = tuple[int, int, int, int]  # Left, top, width, height.
@@ -28,6 +29,7 @@ class ResizeSettings(NamedTuple):
     shape: str = "crop"
     upscale: bool = True
     keep_grey: bool = False
+    step: int | None = None
 
 
 class Output(NamedTuple):
@@ -51,9 +53,25 @@ def size_outputs(settings: ResizeSettings) -> tuple[Output, ...]:
     return tuple(RESIZED._replace(settings=settings._replace(sizes=(size,))) for size in settings.sizes)
 
 
+class SideLimits(NamedTuple):
+    """The filters of that name. A picture that they will drop is not resized."""
+
+    min_side: float = 0
+    max_side: float = math.inf
+    max_aspect_ratio: float = math.inf
+
+    def allow(self, width: int, height: int) -> bool:
+        short, long = sorted((width, height))
+        return short >= self.min_side and long <= self.max_side and long / short <= self.max_aspect_ratio
+
+
+NOT_NEEDED = "not needed"  # In place of a reason. Such a value is not stored.
+
+
 class Recipe(NamedTuple):
     decode: DecodeSettings
     outputs: tuple[Output, ...]
+    limits: SideLimits = SideLimits()
 
     def has(self, output: Output) -> bool:
         return any(each.function == output.function for each in self.outputs)

@@ -1,21 +1,15 @@
 """An image worker: takes batches of jobs on a socket, and exits when its parent goes away."""
 
 import hashlib
-import os
-import signal
-import socket
-import sys
-import threading
 import warnings
 
 from PIL import Image
 
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError, is_our_shortage
-from prep_ops.imaging.channel import Channel
+from prep_ops.imaging.channel import channel_to_the_parent
 from prep_ops.imaging.pipeline import finish, process
 from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Recipe, Value
 from prep_ops.spans import read_span
-from prep_ops.startup import prepare_own_process
 
 
 def _is_whole(data: bytes, job: Job) -> bool:
@@ -41,17 +35,9 @@ def run_job(job: Job, recipe: Recipe) -> list[list[Value]]:
         raise StoreError(f"an image worker ran out of memory on {job.name!r}; {MEMORY_ADVICE}") from None
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # The parent never writes; this returns when its end closes.
-    os._exit(1)
-
-
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    prepare_own_process()
+    channel = channel_to_the_parent()
     warnings.simplefilter("ignore")  # Pillow warns of every odd tag in every stranger's file.
-    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     try:
         while True:
             jobs, recipe = channel.receive()

@@ -21,8 +21,8 @@ def why_no_picture(line: Line) -> str | None:
         return "it was taken down"
     if line["fate"] == "excluded" and line["rule"] != "like":
         return "a list in `exclude` bars it"
-    if line["fate"] in ("kept", "filtered", "duplicate", "excluded") and line["width"] is not None:
-        return None
+    if line["fate"] in ("kept", "filtered", "duplicate", "excluded", "signal_failed") and line["width"] is not None:
+        return "it was dropped before `edits` changed it" if line["part"] and not line["place"] else None
     return "it was dropped before the download" if line["fate"] == "filtered" else f"it failed as {line['fate']}"
 
 

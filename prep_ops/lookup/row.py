@@ -9,9 +9,9 @@ from typing import Any
 
 from prep_ops.corpus.barred import canonical_item, is_hash, url_hashes
 from prep_ops.corpus.barred_packs import attach_ledgers
-from prep_ops.corpus.columns import without_vectors
 from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.records import PackRecord
+from prep_ops.corpus.shapes import plain_shapes
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Relation, among, literal
 from prep_ops.formats.tables import INDEX
@@ -50,10 +50,11 @@ def facts_of(manifest: Manifest, line: Line) -> dict[str, Any]:
     return {
         "row": line["position"] + 1,
         **{name: line[name] for name in given},
+        **({"captions": list(filter(None, line["captions"] or ()))} if manifest.curation.captions else {}),
         "class": classes[label] if classes and label is not None else None,
         **{name: line[name] for name in ("width", "height", "sha256")},
         "meta": json.loads(line["meta"] or "{}"),
-        "signals": {name: signals.get(name) for name in without_vectors(manifest.signals)},
+        "signals": {name: signals.get(name) for name in plain_shapes(manifest.signals)},
     }
 
 

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from prep_ops.corpus.columns import Signal
-from prep_ops.corpus.curation_settings import Operand
+from prep_ops.corpus.columns import Operand, Signal
 from prep_ops.corpus.curation_summary import signal_fields
-from prep_ops.corpus.records import ListingColumns, ListingRecord
-from prep_ops.curation.expressions.binding import Binder
-from prep_ops.curation.expressions.operands import (
+from prep_ops.corpus.operands import (
     INDEX_COLUMNS,
     ROW_COLUMNS,
     as_struct,
     operand_sql,
     with_repeats,
 )
+from prep_ops.corpus.records import ListingColumns, ListingRecord
+from prep_ops.curation.expressions.binding import Binder
 from prep_ops.formats.expressions import ExpressionError, Sandbox, faults_named, sandbox
 from prep_ops.formats.sql import Relation, class_name_sql, quoted
 from prep_ops.lookup.index import Index

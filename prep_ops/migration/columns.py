@@ -9,7 +9,7 @@ from typing import Any
 
 from prep_ops.columns.chunks import ChunkWriter, chunk_key
 from prep_ops.columns.kinds import released_columns
-from prep_ops.columns.stored import item_sql
+from prep_ops.columns.stored import key_sql
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, size_column
 from prep_ops.corpus.ledger import LedgerLine, attach_packs, read_ledger
 from prep_ops.corpus.manifest import Manifest
@@ -136,7 +136,7 @@ def migrate_signals(corpus: Repository, records: list[Old], indexes: set[Blob]) 
         for path in corpus.tables(indexes, db.scratch):  # One by one, since their other columns differ.
             index = db.attach([path], INDEX)
             db.run(f"INSERT INTO {captions} SELECT unhex(sha256), text FROM {index} WHERE width NOTNULL")
-        with_text = item_sql(Column(name="", identity="", runs_on="", reads_text=True))
+        with_text = key_sql(Column(name="", identity="", runs_on="", reads_text=True), {})
         tables = corpus.tables((Blob(**each["files"]["values"]) for _, each in todo), db.scratch)
         rows = db.batches(
             f"""SELECT file_number, new_item::BLOB AS item, sha256, crop, value, vector, a, b, c, d

@@ -34,6 +34,7 @@ from prep_ops.upkeep.reindex import rewritten_segments
 _MAY_HOLD_SECRETS = ("ref", "text", "meta", "detail", "member", "item")
 _MAY_PASS = " (one of a run, so it may pass)"
 
+_NOWHERE = "{'file': 0, 'offset': 0, 'length': 0, 'crc32': 0}"  # Of a vector that has yet to be given its place.
 _RULE = """CASE WHEN fate = 'filtered' OR old.detail = 'max_bytes' THEN old.detail
                 WHEN fate = 'duplicate' THEN if(starts_with(old.detail, 'a near '), 'near', 'dedupe')
                 WHEN fate = 'excluded' THEN if(starts_with(old.detail, 'like '), 'like', 'exclude')
@@ -96,9 +97,11 @@ def migrated_index(corpus: Repository, db: Database, manifest: Manifest, packs: 
         "if(fate = 'duplicate', nullif(regexp_extract(old.detail, 'copy of row (\\w+)$', 1), ''), leaked)"
     )
     if manifest.signals:
+        values = {name: f"struct_extract(signals, {literal(name)})" for name in manifest.signals}
         fields = (
-            f"{literal(name)}: {'NULL' if shape == 'vector' else f'struct_extract(signals, {literal(name)})'}"
-            for name, shape in manifest.signals.items()
+            f"{literal(name)}: "
+            + (f"if({value} NOTNULL, {_NOWHERE}, NULL)" if manifest.signals[name] == "vector" else value)
+            for name, value in values.items()
         )
         cells["signals"] = f"CASE WHEN signals IS NOT NULL THEN {{{', '.join(fields)}}} END"
     rows = db.view(

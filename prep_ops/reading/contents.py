@@ -1,5 +1,8 @@
 """Reading the files of one release. Every byte that is handed out has been checked."""
 
+import bisect
+import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -7,16 +10,17 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.blanking import blanked_rows
-from prep_ops.corpus.columns import Shape, arrow_type
+from prep_ops.corpus.columns import of_caption
 from prep_ops.corpus.files import FileLine, blobs_of, files_of
 from prep_ops.corpus.manifest import BuildInputs, Manifest, RowCounts, SplitCounts
 from prep_ops.corpus.readers import Opened, ReaderLease, loss_explained, reader_lease
+from prep_ops.corpus.shapes import Shape, arrow_type, is_bytes
 from prep_ops.errors import CheckError, InputError
+from prep_ops.formats.npy import read_vector
 from prep_ops.formats.shard import Example, Layout
 from prep_ops.formats.tables import place_column, read_batches, read_table, text_scalar
 from prep_ops.imaging.geometry import place
@@ -126,7 +130,7 @@ class Contents:
         files, lines = self._stored_files
         if number not in lines:
             raise CheckError(
-                f"{self.corpus.name} has lost some embeddings to damage; its next build measures them again"
+                f"{self.corpus.name} has lost some embeddings or arrays to damage; its next build computes them again"
             )
         return Blob(**files[lines[number]].as_py())
 
@@ -175,9 +179,29 @@ class Contents:
 
     def shape(self, line: IndexLine, size: int | str | None) -> tuple[int, int]:
         """The width and height of what `image` gives."""
-        if size and (resizing := self.manifest.outputs.resizing):
-            return place(line["width"], line["height"], size, resizing.shape, resizing.upscale).canvas
-        return line["stored_width"], line["stored_height"]
+        sides = ("width", "height") if size and not line["edited"] else ("stored_width", "stored_height")
+        return self.resized_shape(line[sides[0]], line[sides[1]], size)
+
+    def resized_shape(self, width: int, height: int, size: int | str | None) -> tuple[int, int]:
+        resizing = self.manifest.outputs.resizing
+        return place(width, height, size, resizing).canvas if size and resizing else (width, height)
+
+    def captions(self, line: IndexLine) -> dict[int, str | None]:
+        """Those that training can get of a row, by their number in the mix. Exports give the first."""
+        if not self.manifest.curation.captions:
+            return {0: line["text"]}
+        return {number: text for number, text in enumerate(line["captions"] or [""]) if text is not None}
+
+    def drawn_caption(self, line: IndexLine, lot: bytes | None = None) -> int:
+        """By weight, from a hash of the row's id and the lot. Without one, the heaviest that it has."""
+        if not (mix := self.manifest.curation.captions):
+            return 0
+        numbers = list(self.captions(line))
+        if lot is None:
+            return numbers[0]
+        bounds = list(itertools.accumulate(mix[number].weight for number in numbers))
+        chance = int.from_bytes(hashlib.sha256(lot + line["id"].encode()).digest()[:6]) / 2**48
+        return numbers[bisect.bisect_right(bounds, chance * bounds[-1])]
 
     def piece(self, line: IndexLine, size: int | str | None) -> Piece:
         at = line[place_column(size)]
@@ -192,16 +216,39 @@ class Contents:
         (data,) = read_pieces(self.corpus, [self.piece(line, size)], _WITH_READAHEAD if readahead else _USUALLY)
         return data if size else without_metadata(data)
 
-    def signals(self, line: IndexLine, names: Collection[str], policy: ReadPolicy = _USUALLY) -> dict[str, Any]:
-        values, vectors = self._signals_of(line, names)
-        found = read_pieces(self.corpus, list(vectors.values()), policy) if vectors else []
-        return values | _as_arrays(vectors, found)
+    def signals(
+        self,
+        lines: Sequence[IndexLine],
+        names: Collection[str],
+        lot: bytes | None = None,
+        policy: ReadPolicy = _USUALLY,
+    ) -> list[dict[str, Any]]:
+        """Of each line, to go with the caption that the lot draws. An array is the bytes of a `.npy` file."""
+        wanted = [self._signals_of(line, names, lot) for line in lines]
+        pieces = [piece for _, some in wanted for piece in some.values()]
+        found = iter(read_pieces(self.corpus, pieces, policy) if pieces else ())
+        return [values | self._opened(some, [next(found) for _ in some]) for values, some in wanted]
 
-    def _signals_of(self, line: IndexLine, names: Collection[str]) -> tuple[dict[str, Any], dict[str, Piece]]:
-        """Its values, and the pieces that hold the vectors among them."""
+    def _opened(self, names: Iterable[str], found: list[bytes]) -> dict[str, Any]:
+        shapes = self.manifest.signals
+        return {
+            name: read_vector(data) if shapes[name] == "vector" else data
+            for name, data in zip(names, found, strict=True)
+        }
+
+    @cached_property
+    def _following_captions(self) -> set[str]:
+        return {each.name for each in self.manifest.curation.signals if each.follows_captions}
+
+    def _signals_of(
+        self, line: IndexLine, names: Collection[str], lot: bytes | None = None
+    ) -> tuple[dict[str, Any], dict[str, Piece]]:
+        """Its values, and the pieces that hold those that are bytes."""
         stored, shapes = line["signals"] if names else None, self.manifest.signals
         values = {name: stored and stored[name] for name in names}
-        places = ((name, at) for name, at in values.items() if at and shapes[name] == "vector")
+        for name in self._following_captions.intersection(names):
+            values[name] = stored and stored[of_caption(name, self.drawn_caption(line, lot))]
+        places = ((name, at) for name, at in values.items() if at and is_bytes(shapes[name]))
         return values, {name: self._piece_at(at, at["crc32"]) for name, at in places}
 
     def with_bytes(
@@ -215,13 +262,23 @@ class Contents:
 
         for (line, values, vectors), found in stream_pieces(self.corpus, map(wanted, lines)):
             images = [data if size else without_metadata(data) for size, data in zip(sizes, found, strict=False)]
-            yield line, images, values | _as_arrays(vectors, found[len(sizes) :])
+            yield line, images, values | self._opened(vectors, found[len(sizes) :])
 
     def examples(
         self, lines: Iterable[IndexLine], size: int | str | None = None, signals: Collection[str] = ()
     ) -> Iterator[tuple[IndexLine, Example]]:
         for line, (image,), values in self.with_bytes(lines, [size], signals):
-            yield line, Example(line["id"], image, line["text"], line["meta"], line["label"], values)
+            yield (
+                line,
+                Example(
+                    line["id"],
+                    image,
+                    self.captions(line)[self.drawn_caption(line)],
+                    line["meta"],
+                    line["label"],
+                    values,
+                ),
+            )
 
     def signal_column(self, stored: pa.StructArray, name: str) -> pa.Array:
         column = stored.flatten()[stored.type.get_field_index(name)]
@@ -229,7 +286,3 @@ class Contents:
             return column
         found = self.with_bytes(({"signals": {name: at}} for at in column.to_pylist()), (), [name])
         return pa.array([values[name] for _, _, values in found], arrow_type("vector"))
-
-
-def _as_arrays(names: Iterable[str], vectors: list[bytes]) -> dict[str, np.ndarray]:
-    return {name: np.frombuffer(data, "<f2").astype(np.float32) for name, data in zip(names, vectors, strict=True)}

@@ -9,8 +9,8 @@ from typing import Any
 
 import datasets
 
-from prep_ops.corpus.columns import without_vectors
 from prep_ops.corpus.readers import ReaderLease
+from prep_ops.corpus.shapes import plain_shapes
 from prep_ops.formats.shard import DATA_FILE, SHARD_REVISION, Example, Layout, example_batches, write_shard
 from prep_ops.reading.contents import Contents, shard_layout
 from prep_ops.store.base import file_sha256
@@ -32,7 +32,7 @@ def _holding(splits: dict[str, Any], lease: ReaderLease) -> dict[str, Any]:
 
 
 def _layout(contents: Contents) -> Layout:
-    return shard_layout(contents.manifest, without_vectors(contents.manifest.signals))
+    return shard_layout(contents.manifest, plain_shapes(contents.manifest.signals))
 
 
 def _segments(contents: Contents, split: str) -> list[int]:

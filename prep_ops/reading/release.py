@@ -73,15 +73,20 @@ class Release:
     @property
     def signals(self) -> list[str]:
         """The names of its signals."""
-        return list(self._contents.manifest.signals)
+        return list(self._contents.manifest.named_signals)
 
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
-        """A line for each source row, kept or dropped, in source order. Each signal has a column too."""
-        contents = self._contents
+        """A line for each source row, kept or dropped, in source order. Each signal but an array has a column too.
+
+        `text` is the source's caption. With `captions.mix`, `captions` lists those of the mix, the heaviest first.
+        """
+        contents, manifest = self._contents, self._contents.manifest
+        columns = _INDEX_COLUMNS + ["captions"] * bool(manifest.curation.captions)
+        names = [name for name, shape in manifest.signals.items() if shape != "array"]
         with contents.loss_explained():
-            for batch in contents.index_batches(_INDEX_COLUMNS + ["signals"] * bool(self.signals)):
-                lines = batch.select(_INDEX_COLUMNS)
-                for name in self.signals:
+            for batch in contents.index_batches(columns + ["signals"] * bool(names)):
+                lines = batch.select(columns)
+                for name in names:
                     lines = lines.append_column(name, contents.signal_column(batch["signals"], name))
                 yield lines
 

@@ -19,7 +19,7 @@ from prep_ops.store.documents import Blob
 
 Columns = dict[str, pa.ChunkedArray]
 _COLUMNS = ["id", "ref", "text", "label", "attributes", "width", "height", "stored_width", "stored_height"]
-_COLUMNS += ["part", "slot", "sha256", "converted_sha256"]
+_COLUMNS += ["part", "slot", "sha256", "converted_sha256", "edited"]
 
 
 class _LazyLine(Mapping[str, Any]):
@@ -60,6 +60,7 @@ class Samples:
         self._followers = [number - earlier for earlier, number in enumerate(gone)]
         self._names = _COLUMNS + list(map(place_column, (None, *contents.sizes)))
         self._names += ["signals"] * bool(contents.manifest.signals) + ["meta"] * with_meta
+        self._names += ["captions"] * bool(contents.manifest.curation.captions)
         self._columns = Once(self._map, len(self._files))
         self.index_bytes = sum(file.size for file in self._files)
         self.pictures = contents.manifest.splits[split].pictures

@@ -16,6 +16,7 @@ from prep_ops.imaging.metadata import without_metadata
 from prep_ops.reading.contents import IndexLine
 from prep_ops.reading.samples import Samples
 from prep_ops.spans import read_span
+from prep_ops.spec.levels import EDITS
 from prep_ops.store.pieces import Bytes, ReadPolicy, cached_copy, unchecked_pieces
 
 _STRIP_BYTES = 2**20
@@ -28,7 +29,7 @@ _FEW_REPEATS = 1.1  # With more rows than this for each picture, a picture's row
 class Sample(NamedTuple):
     """What had to be fetched. The picture has yet to be checked."""
 
-    image: Bytes | str  # Or the path of the file in the cache that now holds it.
+    image: Bytes | str  # Or the path of the file in the cache that now holds it. Empty if it was not asked for.
     signals: dict[str, Any]
 
 
@@ -44,17 +45,20 @@ patiently = tenacity.Retrying(
 class Stream:
     """One size of one split."""
 
-    def __init__(self, samples: Samples, size: int | str | None, signals: Collection[str]) -> None:
-        self._samples, self._size, self._signals = samples, size, signals
+    def __init__(
+        self, samples: Samples, size: int | str | None, signals: Collection[str], has_images: bool = True
+    ) -> None:
+        self._samples, self._size, self._signals, self._has_images = samples, size, signals, has_images
         self._contents = samples.contents
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stream, (self._samples, self._size, self._signals)
+        return Stream, (self._samples, self._size, self._signals, self._has_images)
 
     @cached_property
     def _file_bytes(self) -> int:
-        """Of the files that hold this size, for all splits."""
-        names = (None, IMAGE_COLUMN) if self._size is None else (size_column(self._size),)
+        """Of the files that hold this size and the signals' tensors, for all splits."""
+        pictures = (None, IMAGE_COLUMN, EDITS) if self._size is None else (size_column(self._size),)
+        names = {*(pictures if self._has_images else ()), *self._signals}
         return sum(each.file.size for each in self._contents.files if each.role == "pack" and each.name in names)
 
     @cached_property
@@ -94,9 +98,9 @@ class Stream:
             last = place
         return groups
 
-    def read(self, indexes: Sequence[int], ranks: int = 1) -> list[Sample]:
+    def read(self, indexes: Sequence[int], lot: bytes | None = None, ranks: int = 1) -> list[Sample]:
         with self._contents.loss_explained():
-            return patiently(lambda: self._read(indexes, self._policy(ranks)))
+            return patiently(lambda: self._read(indexes, lot, self._policy(ranks)))
 
     def checked(self, line: IndexLine, image: Bytes | str) -> bytes:
         """A sample's picture. One that was damaged on its way, or has left the cache, is fetched again."""
@@ -108,18 +112,23 @@ class Stream:
         with self._contents.loss_explained():
             return patiently(lambda: self._contents.image(line, self._size))
 
-    def _read(self, indexes: Sequence[int], policy: ReadPolicy) -> list[Sample]:
+    def _read(self, indexes: Sequence[int], lot: bytes | None, policy: ReadPolicy) -> list[Sample]:
         place = [place_column(self._size), *([] if self._size else ["sha256", "converted_sha256"])]
         contents = self._contents
-        by_index = self._samples.lines(indexes, [*place, *["signals"] * bool(self._signals)])
+        of_signals = (
+            ["signals", *["id", "captions"] * bool(contents.manifest.curation.captions)] if self._signals else []
+        )
+        by_index = self._samples.lines(indexes, [*place, *of_signals])
         lines = [by_index[index] for index in indexes]
+        signals = contents.signals(lines, self._signals, lot, policy)
+        if not self._has_images:
+            return [Sample(b"", each) for each in signals]
         pieces = [contents.piece(line, self._size) for line in lines]
         images: Sequence[Bytes | str] = unchecked_pieces(contents.corpus, pieces, policy)
         if policy.keeps:  # A worker reads the cache for less than it costs to hold the bytes and send them.
             files = {piece.file.path: piece.file for piece in pieces}
             copies = {path: str(cached_copy(contents.corpus, file) or "") for path, file in files.items()}
             images = [copies[piece.file.path] or image for piece, image in zip(pieces, images, strict=True)]
-        signals = (contents.signals(line, self._signals, policy) for line in lines)
         return list(map(Sample, images, signals))
 
     def _policy(self, ranks: int) -> ReadPolicy:

@@ -53,6 +53,8 @@ def users_code(what: str) -> Iterator[None]:
         raise UsersCodeError(
             f"{what} failed:\n{''.join(shown.format()).rstrip()}",
             may_pass=isinstance(error, ConnectionError | TimeoutError) or is_out_of_memory(error),
+            cause=f"{type(error).__name__}: {error}",
+            needs_fewer=is_out_of_memory(error),
         ) from None
 
 

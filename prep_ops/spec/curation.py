@@ -1,10 +1,13 @@
 """The sections of a spec that add columns, choose captions, and drop copies."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from prep_ops.errors import InputError
 from prep_ops.spec.base import Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName, Sql
+from prep_ops.spec.names import mentioned
 
 
 class Join(Section):
@@ -28,9 +31,19 @@ class Captions(Section):
     model_config = ConfigDict(serialize_by_alias=True)
 
     source: Sql | None = Field(None, alias="from")
-    """A column, or a SQL expression over the row's columns, that gives the caption."""
+    """A column, a signal, or a SQL expression over those, that gives the caption."""
+    mix: dict[Sql, Annotated[float, Field(gt=0)]] = {}
+    """Several captions, each named as in `from` and with its weight. `text` is the source's. Loaders draw one."""
     clean: bool = False
-    """Strip HTML, mend entities and wrongly decoded characters, normalise, and collapse space."""
+    """In the source's captions: strip HTML, mend entities and wrongly decoded characters, and collapse space."""
+
+    def with_signals(self, names: Iterable[str]) -> "Captions":
+        """A `from` that names one of them can be settled only after the download, as a mix of one."""
+        if not (self.source and (named := mentioned(names, [self.source]))):
+            return self
+        if self.mix:
+            raise InputError(f"captions: with `mix`, `from` gives the source's text, so name {named[0]} in `mix`")
+        return self.model_copy(update={"source": None, "mix": {self.source: 1.0}})
 
 
 class NearDedupe(Section):

@@ -39,7 +39,7 @@ from prep_ops.spec.sections import (
     Shards,
     Watch,
 )
-from prep_ops.spec.signals import SignalName, SignalSettings, UnloadedSignal
+from prep_ops.spec.signals import Edit, SignalName, SignalSettings, UnloadedSignal
 from prep_ops.spec.source_base import SourceSettings, UnloadedSource
 
 
@@ -101,7 +101,9 @@ class Spec(Section):
     captions: Captions | None = None
     """Which text is each row's caption, and whether it is cleaned."""
     signals: dict[SignalName, _AnySignal] = {}
-    """Measurements of each picture, by name. Each becomes a column that rules can use."""
+    """What functions and models make of each row, by name. Each becomes a column that rules and loaders can use."""
+    edits: list[Edit] = []
+    """Changes to the pixels, in order. Everything that a release gives out then has the edited pictures."""
     dedupe: Literal["exact", "near"] | NearDedupe | None = None
     """Keep one of the pictures that have the same bytes (`exact`), or that are copies of one another (`near`)."""
     exclude: list[Location | Like] = []
@@ -188,6 +190,8 @@ class Spec(Section):
             elif given.setdefault(key, value) != value:
                 raise ValueError(f"lmdb.{key}: it differs from `resized.{key}`, and an LMDB holds those very pictures")
         resized = Resized(**({"sizes": "native", "format": "png", **given} if self.source._is_lossless else given))
+        if resized.step and (resized.shape != "bucket" or any(size < resized.step for size in resized.pixel_sizes)):
+            raise ValueError("resized.step: it is for `shape: bucket`, and no size may be smaller than it")
         return resized.within(self.images) if is_shrunk else resized
 
     @property
@@ -227,7 +231,15 @@ class Spec(Section):
 
     @property
     def names_columns(self) -> bool:
-        return bool(self.join or self.captions or self.split_by or self.filters.where)
+        """Whether anything may read the list's own columns."""
+        inputs = (each._inputs(self._folder) for each in self.signals.values())
+        is_read = any(names is None or {*names} - {"images", "texts", *self.signals} for names in inputs)
+        return bool(self.join or self.captions or self.split_by or self.filters.where or self.edits or is_read)
+
+    @property
+    def listed_captions(self) -> Captions | None:
+        """What the listing does to the source's text."""
+        return self.captions if self.captions and (self.captions.source or self.captions.clean) else None
 
     @property
     def near(self) -> NearDedupe | None:

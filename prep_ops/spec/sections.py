@@ -104,6 +104,8 @@ class Resized(Section):
     """The resize filter."""
     shape: Literal["crop", "keep_ratio", "pad", "bucket"] = "crop"
     """Centre square; shorter side to the size; whole picture on a white square; or aspect-ratio bucket."""
+    step: Annotated[int, Field(ge=8, le=512)] | None = None
+    """For `shape: bucket`: both sides are multiples of this, and the area is at most the size squared."""
     upscale: bool = True
     """Enlarge pictures that are smaller than the size."""
 
@@ -122,6 +124,10 @@ class Resized(Section):
     @property
     def size_list(self) -> list[int | str]:
         return list(self.sizes) if isinstance(self.sizes, list) else [self.sizes]
+
+    @property
+    def pixel_sizes(self) -> list[int]:
+        return [size for size in self.size_list if isinstance(size, int)]
 
     def within(self, images: Images, whose: str = "") -> "Resized":
         """With no size beyond what is kept of shrunk pictures, from which a size may have to be made again."""

@@ -1,21 +1,25 @@
-"""The `signals` section: one model for each kind of measurement."""
+"""The `signals` and `edits` sections: one model for each kind of function."""
 
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from prep_ops.errors import InputError
-from prep_ops.spec.base import Call, Count, Section
+from prep_ops.spec.base import Call, Count, Section, Share
+from prep_ops.spec.kinds import SIGNALS, installed_kinds
+from prep_ops.spec.names import written_parameters
+from prep_ops.spec.sections import Size
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 RunsOn = Literal["cpu", "model"]
+CALL_SECONDS = 600.0
 # The columns that rules, indexes, exports and loaders already have.
 _TAKEN = """id ref url crop fate detail split sha256 width height file_bytes text caption_words caption_repeats label
-            attributes meta image source"""
+            attributes meta image source images texts captions"""
 
 
 def _free_name(name: str) -> str:
@@ -40,7 +44,7 @@ class SignalSettings(Section):
     version: str | int | float | None = None
     """Change it to measure every picture again, as after replacing a file that your function reads."""
     batch_size: Count | None = None
-    """The most pictures in one call: 32 when left out."""
+    """The most rows in one call. When left out, it is 32, or what suits the model."""
     runs_on: RunsOn | None = None
     """With `model`, as for the kinds that name one, it runs on `airflow.model_pool` and `model_queue`."""
 
@@ -48,14 +52,21 @@ class SignalSettings(Section):
     _shape: ClassVar[Any] = None  # Of its values, where that is known before any is measured.
 
     def measure(self, images: list["Image"]) -> Sequence[Any]:
-        """Give a number, text or mapping for each upright RGB picture. It may also take `texts`, their captions."""
+        """Give a value for each row. As for your own function, its parameters name its inputs."""
         raise InputError(f"the signal kind {self.kind!r} has no method `measure`")
+
+    def _inputs(self, folder: str) -> list[str] | None:
+        """The names of what it reads, as far as they can be told without running any code."""
+        return ["images"]
 
 
 class UnloadedSignal(SignalSettings):
     """The keys of another package's kind, before a build has loaded that package."""
 
     model_config = ConfigDict(extra="allow")
+
+    def _inputs(self, folder: str) -> list[str] | None:
+        return written_parameters(f"{installed_kinds(SIGNALS)[self.kind].value}.measure", folder)
 
 
 class QualitySignal(SignalSettings):
@@ -66,14 +77,36 @@ class QualitySignal(SignalSettings):
     kind: Literal["quality"]
 
 
-class PythonSignal(SignalSettings):
-    """Your own function. It takes a list of pictures, and their captions if it has an argument `texts`."""
+class LanguageSignal(SignalSettings):
+    """The language of the caption, as a code such as `en`. It needs the extra `[language]`."""
 
-    kind: Literal["python"]
+    _shape = "text"
+
+    kind: Literal["language"]
+
+    def _inputs(self, folder: str) -> list[str]:
+        return ["texts"]
+
+
+class OwnFunction(Section):
     call: Call
     """The function, as `module:function`. The module is on the Python path or beside the spec."""
     arguments: dict[str, Any] = {}
     """Its keyword arguments. Releases record them, but for those with names such as `password` or `token`."""
+    timeout: Annotated[float, Field(gt=0)] = CALL_SECONDS
+    """The seconds after which one call counts as hung."""
+
+    def _inputs(self, folder: str) -> list[str] | None:
+        names = written_parameters(self.call, folder)
+        return names and [name for name in names if name not in self.arguments]
+
+
+class PythonSignal(OwnFunction, SignalSettings):
+    """Your own function. Its parameters name its inputs: `images`, `texts`, other signals and the list's columns."""
+
+    kind: Literal["python"]
+    size: Size | None = None
+    """One of `resized.sizes`. Its `images` are then the pictures that training gets, after any edits."""
 
 
 class ModelSignal(SignalSettings):
@@ -85,6 +118,12 @@ class ModelSignal(SignalSettings):
     revision: str | None = None
     """A branch, tag or commit on the Hub. Later builds keep to the commit that the first one used."""
 
+    @property
+    def _folders(self) -> list[str]:
+        """Those of the model's files that it reads. The first has the weights, and the last any tokenizer."""
+        subfolder = (getattr(self, "subfolder", None) or "").strip("/")
+        return list(dict.fromkeys([subfolder, subfolder.replace("text_encoder", "tokenizer")]))
+
 
 class TextMatchSignal(ModelSignal):
     """How well the caption fits the picture: their cosine similarity under a CLIP or SigLIP model."""
@@ -92,6 +131,9 @@ class TextMatchSignal(ModelSignal):
     _shape = "number"
 
     kind: Literal["text_match"]
+
+    def _inputs(self, folder: str) -> list[str]:
+        return ["images", "texts"]
 
 
 class ClassifierSignal(ModelSignal):
@@ -108,3 +150,81 @@ class EmbeddingSignal(ModelSignal):
     _shape = "vector"
 
     kind: Literal["embedding"]
+
+
+class DetectorSignal(ModelSignal):
+    """A list of the things in the picture, each with its `label`, its `score` and its `box`."""
+
+    _shape: ClassVar[Any] = [{"label": "text", "score": "number", "box": ["number"]}]
+
+    kind: Literal["detector"]
+    labels: list[str] = []
+    """The labels to look for; all of the model's when left out."""
+    threshold: Share = 0.5
+    """The least score of a thing that is listed."""
+
+
+class CaptionSignal(ModelSignal):
+    """What a vision-language model writes about the picture."""
+
+    _shape = "text"
+
+    kind: Literal["caption"]
+    prompt: str | None = None
+    """What to ask it. A chat model is otherwise asked to describe the picture."""
+    max_tokens: Count = 100
+    """The caption is cut off after this many."""
+    tiles: bool = False
+    """Let a model such as SmolVLM also look at the picture tile by tile, which takes many times as long."""
+
+
+class LatentSignal(ModelSignal):
+    """The training picture as a diffusers autoencoder encodes it: `mean`, `std`, `shift` and `scale`."""
+
+    _shape = "array"
+
+    kind: Literal["latent"]
+    size: Size
+    """One of `resized.sizes`."""
+    subfolder: str | None = None
+    """Where the model lies in a whole pipeline, such as `vae`."""
+    mirrored: bool = False
+    """Also store `mirrored_mean` and `mirrored_std`, of the picture with left and right swapped."""
+
+
+class TextEmbeddingSignal(ModelSignal):
+    """A text encoder's last `states` for the caption that training gets, and their `mask`."""
+
+    _shape = "array"
+
+    kind: Literal["text_embedding"]
+    subfolder: str | None = None
+    """Where the model lies in a whole pipeline, such as `text_encoder_2`."""
+    max_tokens: Count = 128
+    """Every caption is cut or padded to this many, or to the model's own limit if that is less."""
+
+    def _inputs(self, folder: str) -> list[str]:
+        return ["texts"]
+
+
+class Blur(Section):
+    blur: Annotated[str, Field(min_length=1)]
+    """The signal or column that has the boxes, each as `[left, top, right, bottom]` in fractions of the picture."""
+
+    def _inputs(self, folder: str) -> list[str]:
+        return ["images", self.blur]
+
+
+class OwnEdit(OwnFunction):
+    version: str | int | float | None = None
+    """Change it to edit every picture again, as after replacing a file that your function reads."""
+    runs_on: RunsOn = "cpu"
+    """With `model`, all the edits run on `airflow.model_pool` and `model_queue`."""
+
+
+def _edit_of_its_kind(data: Any) -> Any:
+    """A union would report each mistake once for either kind."""
+    return (OwnEdit if "call" in data else Blur).model_validate(data) if isinstance(data, dict) else data
+
+
+Edit = Annotated[Blur | OwnEdit, BeforeValidator(_edit_of_its_kind)]

@@ -5,16 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from prep_ops.columns.signals.kinds import require_model_libraries
+from prep_ops.columns.signals.kinds import require_libraries
 from prep_ops.corpus.leases import building, take_run_lease
 from prep_ops.corpus.progress_notes import note_failure
 from prep_ops.corpus.run import Run
 from prep_ops.corpus.turn import NotOurTurn, Turn, end_turn, take_turn, turn_of_another
 from prep_ops.errors import PrepOpsError, disk_errors_explained
 from prep_ops.spec.model import Spec
-from prep_ops.spec.signals import ModelSignal
 from prep_ops.steps.driver import Driver
-from prep_ops.steps.order import STEPS
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import plan
 from prep_ops.steps.report import BuildReport, RefusedError
@@ -81,12 +79,11 @@ def _build(
     from prep_ops.exports.export import export_failure
 
     for name, signal in spec.signals.items():
-        if isinstance(signal, ModelSignal):  # Now, and not after hours of downloads.
-            require_model_libraries(name)
+        require_libraries(name, signal)  # Now, and not after hours of downloads.
     with planned(corpus, spec, options) as run:
         driver = Driver(corpus, run, TaskFacts(workers))
         try:
-            driver.run_steps(STEPS)
+            driver.run_steps(driver.steps)
         except RefusedError as refusal:
             return refusal.report, None
         assert driver.report

@@ -7,16 +7,16 @@ from functools import cached_property, partial
 from prep_ops.concurrency import thread_map, usable_cores
 from prep_ops.corpus.faults import note_faults
 from prep_ops.corpus.progress_notes import Tally, note_the_end
-from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Selection, SelectRecord
+from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Selection, SelectRecord, WantedValuesRecord
 from prep_ops.corpus.run import Run, RunPart, pack_keys, parts_of
 from prep_ops.corpus.tombstones import load_tombstones
 from prep_ops.corpus.turn import end_turn
 from prep_ops.errors import CheckError
-from prep_ops.steps.order import OUTPUT_STEPS, VALUE_STEPS
+from prep_ops.spec.levels import Stage
+from prep_ops.steps.order import OUTPUT_STEPS, all_steps, steps_of_level
 from prep_ops.steps.parts import convert, fetch_and_convert, is_remade
 from prep_ops.steps.report import BuildReport, RefusedError
 from prep_ops.steps.session import Session, TaskFacts
-from prep_ops.store.documents import Blob
 from prep_ops.store.pieces import DamagedPiece
 from prep_ops.store.repository import Repository
 
@@ -36,6 +36,11 @@ class Driver:
         self._tally = Tally(corpus, run)
         self._selected: tuple[Selection, list[str]] | None = None
         self._repeated: SelectRecord | None = None
+        self._levels_done: list[str] = []
+
+    @property
+    def steps(self) -> list[str]:
+        return all_steps(self.run.levels(Stage.BEFORE), self.run.levels(Stage.RULES, Stage.KEPT))
 
     def run_steps(self, steps: list[str], batch: Batch = list) -> None:
         """`batch` picks this task's share of the parts that a step has to do."""
@@ -54,16 +59,26 @@ class Driver:
         if not self.run.repeats:
             self._tally.begin(phase, **totals)
 
+    def _run_levels(self, levels: list[str], steps: list[str], batch: Batch) -> None:
+        for level in levels:
+            finding, computing = steps_of_level(level)
+            if computing in steps:
+                self._compute(level, batch)
+                self._levels_done.append(level)
+            elif finding in steps:
+                self.wanted_values(level)
+
     def _run_steps(self, steps: list[str], batch: Batch) -> None:
+        self._run_levels(self.run.levels(Stage.BEFORE), steps, batch)
+        if "plan_downloads" in steps and self.run.unfinished:
+            from prep_ops.steps.plan.downloads import without_dropped_rows
+
+            self.run = without_dropped_rows(self.corpus, self.run)
         if "download" in steps or "convert" in steps:
             self._fetch_and_convert(steps, batch)
         elif "plan" in steps:
             self._begin("download" if self.run.unfinished else "select")
-        for runs_on, (finding, computing) in VALUE_STEPS.items():
-            if computing in steps:
-                self._compute(runs_on, batch)
-            elif finding in steps:
-                self.wanted_values(runs_on)
+        self._run_levels(self.run.levels(Stage.RULES, Stage.KEPT), steps, batch)
         if "select" in steps:
             if self.run.needs_its_turn:
                 end_turn(self.corpus, self.run.owner)
@@ -98,23 +113,21 @@ class Driver:
         self._begin("download", **{what: total for what, total in totals.items() if what.removesuffix("ed") in steps})
         fetch_and_convert(self.corpus, self.run, ours, steps, self._task, self._tally)
 
-    def wanted_values(self, runs_on: str) -> dict[str, Blob]:
-        """The run's tables of values to compute there, by key."""
-        columns = *self.run.columns, *self.run.curation.signals
-        if not any(each.runs_on == runs_on for each in columns) or self.repeated:
-            return {}
+    def wanted_values(self, level: str) -> WantedValuesRecord:
+        if level not in self.run.levels(*Stage) or self.repeated:
+            return WantedValuesRecord(key="")
         from prep_ops.steps.wanted_values import find_wanted_values
 
-        return find_wanted_values(self.corpus, self.run, self.packs, runs_on)
+        return find_wanted_values(self.corpus, self.run, self.packs, level)
 
-    def _compute(self, runs_on: str, batch: Batch) -> None:
-        if not (tables := self.wanted_values(runs_on)):
+    def _compute(self, level: str, batch: Batch) -> None:
+        if not (tables := (wanted := self.wanted_values(level)).tables):
             return
         self._begin("measure", measured=len(tables))
         ours = {key: tables[key] for key in batch(list(tables))}
         task = self._task
         count = partial(self._tally.add, "measured")
-        if runs_on == "kept":
+        if level == "sizes":
             with Session(self.corpus, self.run, {}, task) as session:
                 for key, table in ours.items():
                     convert(session, RunPart(key=key, task="convert", wanted=table))
@@ -123,7 +136,7 @@ class Driver:
             from prep_ops.columns.signals.measure import measure
 
             folder = task.spec_folder or self.run.spec_folder
-            measure(self.corpus, self.run, ours, folder, task.workers or usable_cores(), count)
+            measure(self.corpus, self.run, ours, wanted.controls, folder, task.workers or usable_cores(), count)
 
     @property
     def repeated(self) -> Selection | None:
@@ -212,4 +225,6 @@ class Driver:
                 self.run = self.run.after_takedown(takedown.names, load_tombstones(self.corpus, takedown.names))
             listing = self.corpus.required_record(ListingRecord, self.run.listing)
             compute_what_select_needs(self.corpus, self.run, list(listing.files.values()), self.packs())
-            self.run_steps(["select", *OUTPUT_STEPS.values()])
+            # A row that takes the place of one that has gone may lack signals, which a task of its own would compute.
+            again = [steps_of_level(level)[1] for level in self._levels_done]
+            self.run_steps([*again, "select", *OUTPUT_STEPS.values()])

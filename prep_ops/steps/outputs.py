@@ -2,18 +2,19 @@
 
 import itertools
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prep_ops.columns.kinds import all_columns
+from prep_ops.columns.kinds import captions_identity, definitions
 from prep_ops.concurrency import thread_map, usable_cores
-from prep_ops.corpus.columns import IMAGE_COLUMN, Shape, size_column, without_vectors
+from prep_ops.corpus.columns import IMAGE_COLUMN, size_column
 from prep_ops.corpus.files import FileLine, lines_of
 from prep_ops.corpus.index_stats import Slice, Slices, TallyLine, added_up
 from prep_ops.corpus.lists import load_list
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.records import OutputRecord, Selection
+from prep_ops.corpus.shapes import Shape, plain_shapes
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.exports.lmdb_pictures import write_pictures
 from prep_ops.formats import lmdb_file, shard
@@ -23,6 +24,7 @@ from prep_ops.formats.writeback import uncache
 from prep_ops.progress import progress
 from prep_ops.reading.contents import Contents, shard_layout
 from prep_ops.reading.verify import count_fault
+from prep_ops.spec.levels import EDITS
 from prep_ops.steps.order import OUTPUT_STEPS
 from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository
@@ -47,14 +49,11 @@ class _Format(NamedTuple):
     data_file: str
 
 
-def _identities(build: BuildInputs, names: Collection[str]) -> list[Any]:
-    return [(each.name, each.identities) for each in all_columns(build) if each.name in names]
-
-
 def _shards_depend_on(build: BuildInputs, shapes: dict[str, Shape], rows: Slice) -> Any:
     """The rows count as a set, so reordering a list rewrites no shard."""
-    shapes = without_vectors(shapes)
-    layout, columns = shard_layout(build, shapes)[:3], _identities(build, [IMAGE_COLUMN, *shapes])
+    shapes = plain_shapes(shapes)
+    layout, columns = shard_layout(build, shapes)[:3], definitions(build, [IMAGE_COLUMN, EDITS, *shapes])
+    columns += captions_identity(build)
     return build.outputs.shard_rows and [SHARD_REVISION, build.outputs.shard_rows, layout, shapes, columns, rows.digest]
 
 
@@ -65,7 +64,7 @@ def _write_shards(
         return contents.kept_lines(wanted.split, wanted.part, wanted.rows.segments, columns)
 
     manifest, rows = contents.manifest, lines()  # Streamed, since their text can be long.
-    layout = shard_layout(manifest, without_vectors(manifest.signals))
+    layout = shard_layout(manifest, plain_shapes(manifest.signals))
     for number, group in enumerate(_groups(list(lines(["id", "place"])), manifest.outputs.shard_rows)):
         examples = contents.examples(itertools.islice(rows, len(group)), signals=layout.signals)
         identity = digest(wanted.key, number, [line["id"] for line in group])
@@ -84,7 +83,7 @@ def _groups(lines: list[dict[str, Any]], max_rows: int | None) -> Iterator[list[
 
 def _lmdb_depends_on(build: BuildInputs, _: dict[str, Shape], rows: Slice) -> Any:
     """It holds only pictures, so a caption's edit rewrites none."""
-    columns = _identities(build, list(map(size_column, build.outputs.lmdb_sizes)))
+    columns = definitions(build, list(map(size_column, build.outputs.lmdb_sizes)))
     return columns and [columns, rows.digest_of_pictures]
 
 

@@ -6,18 +6,30 @@ import pyarrow as pa
 
 from prep_ops.columns.chunks import chunk_key
 from prep_ops.columns.decoding import WANTED_VALUES
-from prep_ops.columns.kinds import all_columns
-from prep_ops.columns.missing import compute_here, cut_by_image, missing_values, wanted_lines
+from prep_ops.columns.kinds import all_columns, side_limits
+from prep_ops.columns.missing import (
+    add_values,
+    as_wanted,
+    compute_here,
+    cut_by_image,
+    missing_values,
+    no_values,
+    wanted_lines,
+)
+from prep_ops.columns.sharing import take_from_others
 from prep_ops.columns.stored import StoredValues
-from prep_ops.corpus.columns import Column, Signal
+from prep_ops.corpus.columns import IMAGE_COLUMN, Column, Signal
 from prep_ops.corpus.lists import put_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.records import ListingRecord, PackRecord, SelectRecord, WantedValuesRecord
 from prep_ops.corpus.run import Run
-from prep_ops.curation.fates import current_pictures, decide_fates, judge_each_row, pictures_in_play
+from prep_ops.curation.fates import current_pictures, decide_fates, pictures_in_play, screen_rows
 from prep_ops.curation.judging import Judging, open_judging
+from prep_ops.curation.rules import SIGNAL_RULES
 from prep_ops.formats.sql import Relation, literal
-from prep_ops.formats.tables import BENCHMARK, conform
+from prep_ops.formats.tables import BENCHMARK
+from prep_ops.imaging.settings import SideLimits
+from prep_ops.spec.levels import Stage
 from prep_ops.steps.select.select import select_key
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
@@ -27,36 +39,65 @@ def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterat
     """What `convert` has yet to compute of stored pictures. `pictures` is a query for those that rows still need."""
     db, stored = judging.db, judging.values.stored
     columns = [column for column in stored.columns.values() if column.runs_on == "convert"]
-    keys = {chunk.key for column in columns for chunk in stored.chunks[column.name]}
+    counts = {chunk.key: chunk.counts["lines"] for column in columns for chunk in stored.chunks[column.name]}
 
     def is_whole(pack: PackRecord) -> bool:
-        ledger = pack.files["ledger"].sha256
-        return again == "false" and all(chunk_key(each.identity, ledger) in keys for each in columns)
+        """A size has fewer lines than the other columns where some pictures were not needed."""
+        lines = {counts.get(chunk_key(each.identity, pack.files["ledger"].sha256)) for each in columns}
+        return again == "false" and len(lines) == 1 and None not in lines
 
     if not (numbers := [at for at, pack in enumerate(judging.parts) if pack.counts["fetched"] and not is_whole(pack)]):
         return iter(())
     lines = current_pictures(judging) if judging.build.lineage.parents else db.some_files(judging.ledgers, numbers)
     is_barred = judging.takedowns.has("lower(hex(sha256))")
-    rows = db.table(f"SELECT item FROM {lines} WHERE picture IN ({pictures}) AND NOT {is_barred}")
-    return _lines(judging, [(column, rows) for column in columns], again)
+    rows = to_resize = db.table(
+        f"SELECT item, NULL::UUID AS edited FROM {lines} WHERE picture IN ({pictures}) AND NOT {is_barred}"
+    )
+    if (limits := side_limits(judging.build)) != SideLimits():
+        short, long = (f"{each}(value.width, value.height)" for each in ("least", "greatest"))
+        measures = f"{short} <", f"{long} >", f"{long} / {short} >"
+        is_dropped = " OR ".join(
+            f"{each} '{float(limit)}'::DOUBLE" for each, limit in zip(measures, limits, strict=True)
+        )
+        dropped = f"SELECT item FROM {judging.values.lines(IMAGE_COLUMN)} WHERE {is_dropped}"
+        to_resize = db.table(f"FROM {rows} ANTI JOIN ({dropped}) USING (item)")
+    needs = [(column, to_resize if column.kind == "size" else rows) for column in columns]
+    return wanted_lines(db, missing_values(db, judging.values, needs, again), judging.parts, judging.ledgers)
 
 
-def _lines(judging: Judging, needs: list[tuple[Column, Relation]], again: str = "false") -> Iterator[pa.Table]:
-    missing = missing_values(judging.db, judging.values, needs, again)
-    return wanted_lines(judging.db, missing, judging.parts, judging.ledgers, judging.listing)
+def missing_of(judging: Judging, columns: list[Column], again: str = "false") -> Relation:
+    """Once the rules have come past those columns. What other corpora have is copied, unless this is a dry run."""
+    missing = missing_values(
+        judging.db, judging.values, ((each, judging.row_values.asked[each.name]) for each in columns), again
+    )
+    for column in (each for each in columns if each.kind != "size"):
+        take_from_others(judging.values.stored, judging.db, column, missing, judging.is_dry)
+    return missing
 
 
-def _of_a_later_step(judging: Judging, runs_on: str) -> Iterator[pa.Table]:
-    """Signals are measured for every picture, whatever the rules say, so that no threshold costs a model."""
-    if not (columns := [each for each in judging.values.stored.columns.values() if each.runs_on == runs_on]):
-        return
-    if runs_on == "kept":
-        rows = judging.db.view(f"SELECT item FROM {decide_fates(judging)} WHERE fate = 'kept'")
+def _of_a_level(judging: Judging, columns: list[Column], again: str = "false") -> Iterator[pa.Table]:
+    if columns[0].stage == Stage.BEFORE:
+        screen_rows(judging)
     else:
-        rows = judging.measurable(judge_each_row(judging))
-    if (signal := judging.build.curation.copy_signal) and signal.runs_on == runs_on:
+        decide_fates(judging, SIGNAL_RULES if columns[0].stage == Stage.RULES else None)
+    if (signal := judging.build.curation.copy_signal) and signal in columns:
         yield from _of_benchmarks(judging, signal)
-    yield from _lines(judging, [(column, rows) for column in columns])
+    yield from wanted_lines(judging.db, missing_of(judging, columns, again), judging.parts, judging.ledgers)
+
+
+def _controls(judging: Judging, columns: list[Column]) -> Iterator[pa.Table]:
+    db, values, controls = judging.db, judging.row_values, no_values(judging.db)
+    for column in columns:
+        first = f"""SELECT position, key FROM {values.found[column.name]} WHERE file_number NOTNULL AND reason IS NULL
+                    ORDER BY position LIMIT 1"""
+        add_values(
+            db,
+            controls,
+            judging.values.stored,
+            column,
+            f"FROM {values.asked[column.name]} JOIN ({first}) USING (position)",
+        )
+    return wanted_lines(db, controls, judging.parts, judging.ledgers)
 
 
 def _of_benchmarks(judging: Judging, signal: Signal) -> Iterator[pa.Table]:
@@ -65,37 +106,40 @@ def _of_benchmarks(judging: Judging, signal: Signal) -> Iterator[pa.Table]:
     known = f"SELECT item FROM {judging.values.lines(signal.name)}"
     batches = db.batches(
         f"""SELECT DISTINCT ON (item) * REPLACE (item::BLOB AS item), name AS ref,
-                   [{literal(signal.identity)}] AS identities,
-                   {", ".join(f"NULL AS {name}" for name in ("crop", "kept_sha256", "width", "height", "pack", "text"))}
+                   [{literal(signal.identity)}] AS identities
             FROM (SELECT *, hex(sha256)[:32]::UUID AS item FROM {pictures}) ANTI JOIN ({known}) USING (item)
             ORDER BY location, "offset" """
     )
-    return (conform(batch, WANTED_VALUES) for batch in batches)
+    return map(as_wanted, batches)
 
 
 def find_wanted_values(
-    corpus: Repository, run: Run, parts: Callable[[], list[PackRecord]], runs_on: str
-) -> dict[str, Blob]:
-    """The tables for one of the run's mapped steps, by key."""
-    if record := corpus.record(WantedValuesRecord, key := f"{run.id}_{runs_on}"):
-        return record.files
-    listing, packs = corpus.required_record(ListingRecord, run.listing), parts()
-    stored, files = StoredValues(corpus, all_columns(run)), {}
-    if not corpus.record(SelectRecord, select_key(run, listing, packs, stored)):
+    corpus: Repository, run: Run, parts: Callable[[], list[PackRecord]], level: str
+) -> WantedValuesRecord:
+    """The tables for one level's mapped step."""
+    if record := corpus.record(WantedValuesRecord, key := f"{run.id}_{level}"):
+        return record
+    stored, files, again = StoredValues(corpus, all_columns(run)), {}, run.failures_to_try_again
+    columns = [each for each in stored.columns.values() if each.runs_on == level]
+    listing, packs = (
+        corpus.required_record(ListingRecord, run.listing),
+        parts() if columns[0].stage != Stage.BEFORE else [],
+    )
+    if again != "false" or not corpus.record(SelectRecord, select_key(run, listing, packs, stored)):
         with open_judging(corpus, run, list(listing.files.values()), packs, stored) as judging:
-            for number, table in enumerate(cut_by_image(_of_a_later_step(judging, runs_on), run.outputs.part_size)):
+            for number, table in enumerate(cut_by_image(_of_a_level(judging, columns, again), run.outputs.part_size)):
                 files[f"{key}_{number:05}"] = put_table(corpus, [table], WANTED_VALUES)
-    return corpus.commit(WantedValuesRecord(key=key, files=files)).files
+            if files and level != "sizes" and (controls := list(_controls(judging, columns))):
+                files["controls"] = put_table(corpus, controls, WANTED_VALUES)
+    return corpus.commit(WantedValuesRecord(key=key, files=files))
 
 
 def compute_what_select_needs(
     corpus: Repository, build: BuildInputs, listing: list[Blob], parts: list[PackRecord]
 ) -> None:
     """In this process, for a selection that no plan has prepared. It runs no signal."""
-    for runs_on in ("convert", "kept"):
+    sizes = [each for each in build.columns if each.runs_on == "sizes"]
+    for columns in ([], sizes) if sizes else ([],):
         with open_judging(corpus, build, listing, parts, StoredValues(corpus, all_columns(build))) as judging:
-            if runs_on == "kept":
-                lines = _of_a_later_step(judging, runs_on)
-            else:
-                lines = unconverted(judging, pictures_in_play(judging))
+            lines = _of_a_level(judging, columns) if columns else unconverted(judging, pictures_in_play(judging))
             compute_here(corpus, build, lines, judging.db.scratch)

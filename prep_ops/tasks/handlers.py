@@ -16,7 +16,6 @@ from prep_ops.sources.own_code import also_import_from
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Export
 from prep_ops.steps.driver import Driver
-from prep_ops.steps.order import STEPS, VALUE_STEPS
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.report import RefusedError
 from prep_ops.steps.session import TaskFacts
@@ -59,8 +58,6 @@ def handle(request: Request) -> Result:
 
 def _build_step(task: _Task) -> Result:
     corpus, request, step = task.corpus, task.request, task.request["step"]
-    every_step = ["plan", *STEPS]
-    steps = [step] if task.run else every_step[: every_step.index(step) + 1]
     with ExitStack() as stack:
         try:
             run = stack.enter_context(_at_work(task))
@@ -70,6 +67,8 @@ def _build_step(task: _Task) -> Result:
             request["workers"], request["is_last_try"], _downloads_at_once(run, request), request.get("spec_folder")
         )
         driver = Driver(corpus, run, facts)
+        every_step = ["plan", *driver.steps]
+        steps = [step] if task.run or step not in every_step else every_step[: every_step.index(step) + 1]
         reference = {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}}
         try:
             driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
@@ -119,12 +118,11 @@ def _downloads_at_once(run: Run, request: Request) -> int:
 
 
 def _answer(step: str, driver: Driver, request: Request) -> Result:
-    if step in ("plan", "select"):
-        parts = driver.run.unfinished if step == "plan" else len(driver.selected[1])
+    if step in ("plan", "plan_downloads", "select"):
+        parts = len(driver.selected[1]) if step == "select" else driver.run.unfinished
         return {"batches": batch_labels(parts, request["max_tasks"])}
-    for runs_on, (finding, _) in VALUE_STEPS.items():
-        if step == finding:
-            return {"batches": batch_labels(len(driver.wanted_values(runs_on)), request["max_tasks"])}
+    if level := request.get("level_to_plan"):
+        return {"batches": batch_labels(len(driver.wanted_values(level).tables), request["max_tasks"])}
     if step == "validate":
         return driver.selected[0].model_dump(include={"rows", "content_digest"})
     return {"report": driver.report.model_dump(), "sources": driver.run.sources} if driver.report else {}

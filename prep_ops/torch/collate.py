@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from PIL import Image
 from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from prep_ops.errors import InputError
 
@@ -14,9 +15,34 @@ _LIBC = ctypes.CDLL(None)
 _POPULATE_FOR_WRITING = 23  # Linux 5.14. Other systems refuse it, which does no harm.
 
 
+class OwnList(list[Any]):
+    """A signal's list. Their lengths differ, so a batch has a list of them."""
+
+
+default_collate_fn_map[OwnList] = lambda batch, **_: list(map(list, batch))
+
+
+def _shapes_in(value: Any) -> Any:
+    return tuple(map(_shapes_in, value.values())) if isinstance(value, dict) else getattr(value, "shape", None)
+
+
+def _require_like_tensors(items: list[dict[str, Any]]) -> None:
+    for name in items[0].keys() - {"image"}:
+        if (
+            isinstance(items[0][name], dict | torch.Tensor | float)
+            and len({_shapes_in(item[name]) for item in items}) > 1
+        ):
+            raise InputError(
+                f"a batch's values of {name} differ in shape, or some are null, so they cannot be stacked. Give "
+                "dataloaders buckets=True if they follow the picture's shape, or else a `collate_fn`"
+            )
+
+
 def collate(items: list[Any]) -> Any:
     """As torch does it, but PIL images become a list, and pictures that cannot be stacked get a clear error."""
     first = items[0].get("image") if isinstance(items[0], dict) else None
+    if isinstance(items[0], dict):
+        _require_like_tensors(items)
     if isinstance(first, Image.Image):
         rest = default_collate([{name: value for name, value in item.items() if name != "image"} for item in items])
         return {"image": [item["image"] for item in items], **rest}
@@ -24,7 +50,7 @@ def collate(items: list[Any]) -> Any:
         raise InputError(
             f"a batch has pictures of {len(shapes)} shapes, such as {min(shapes)} and {max(shapes)}, which cannot be "
             "stacked. Give dataloaders buckets=True, so that each batch has one shape; or a transform that crops, such "
-            "as image_transform(crop=224); or a `size` whose `lmdb.shape` is crop or pad"
+            "as image_transform(crop=224); or a `size` whose `resized.shape` is crop or pad"
         )
     if type(first) is torch.Tensor and first.numel() and get_worker_info():
         rest = default_collate([{name: value for name, value in item.items() if name != "image"} for item in items])

@@ -107,7 +107,12 @@ class ResumableLoader(RankLoader):
         return self._position.whole_length or len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._position.counted(super().__iter__)
+        return self._position.counted(self._batches_of_the_epoch)
+
+    def _batches_of_the_epoch(self) -> Iterator[Any]:
+        for dataset in getattr(self.dataset, "datasets", [self.dataset]):
+            dataset.set_epoch(self.epoch)
+        return super().__iter__()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data, and the same on every rank that has taken as many steps."""

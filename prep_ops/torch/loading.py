@@ -39,6 +39,7 @@ def dataloaders(
     buckets: bool = False,
     shuffle_block: int | None = None,
     signals: Sequence[str] | None = None,
+    images: bool = True,
     decode: Decode = "tensor",
     fields: Sequence[str] = (),
     rank: int | None = None,
@@ -55,7 +56,8 @@ def dataloaders(
     :param drop_last: Leave out the training samples that do not fill a last batch on every rank.
     :param buckets: Give each batch one shape.
     :param shuffle_block: Shuffle blocks of this many neighbours, and within them, to keep reads from a slow disk local.
-    :param signals: The signals that batches have; all but embeddings when left out.
+    :param signals: The signals that batches have; when left out, those that are no embedding, array or list.
+    :param images: With False, no picture is read. Tensors of a size with several shapes then come by bucket.
     :param decode: With `pil`, transforms get a PIL image, and a batch lists any that are left.
     :param fields: More for batches to have: `sha256` and `meta`.
     :param loader_arguments: For `DataLoader`, such as `num_workers`.
@@ -82,6 +84,8 @@ def dataloaders(
             signals=signals,
             decode=decode,
             fields=fields,
+            images=images,
+            seed=seed,
         )
         made._new_labels = renumberings[releases.index(release)]
         return made
@@ -106,6 +110,7 @@ def dataloaders(
 
     arguments = {"collate_fn": collate_fn or collate, **loader_arguments}
     training = [dataset(release, "train", transform) for release in releases]
+    buckets = buckets or (not images and any(each._has_shapes for each in training))
     weights = [float(share) for share in shares.values()] if len(shares) > 1 else None
     identity = {
         "releases": [f"{release.name}@{release.id}" for release in releases],

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import ConcatDataset
 
-from prep_ops.corpus.columns import Shape
+from prep_ops.corpus.shapes import Shape
 from prep_ops.errors import InputError
 from prep_ops.reading.release import Release
 from prep_ops.reading.streaming import Sample

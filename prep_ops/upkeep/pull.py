@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from prep_ops.columns.chunks import attach_chunks, copied_chunk, load_chunks
-from prep_ops.columns.erasing import lines_that_stay
+from prep_ops.columns.erasing import is_spared, keys_in_use, lines_that_stay
 from prep_ops.concurrency import thread_map
-from prep_ops.corpus.barred import tombstone_items
+from prep_ops.corpus.barred import matches, tombstone_items
 from prep_ops.corpus.barred_packs import lines_with_bytes, without_the_bytes_of
 from prep_ops.corpus.diff import is_another_corpus, source_of
 from prep_ops.corpus.files import FileLine, blobs_of, part_keys
@@ -133,7 +133,8 @@ def _left_out(contents: Contents, target: Repository) -> dict[str, _Share]:
         shares = {packs[number].key: _Share(packs[number], lines) for number, lines in some}
         for pack, lines in lines_with_bytes(source, db, barred, packs):
             shares[pack.key] = shares.get(pack.key, _Share(pack))._replace(purged=lines)
-        stays = f"{is_kept} AND NOT {barred.has('lower(hex(sha256))')}"
+        in_use = keys_in_use(source, db, [contents.manifest], matches(barred))
+        stays = f"(sha256 IS NULL OR {is_kept}) AND {is_spared(barred, in_use)}"
         some = lines_that_stay(db, attach_chunks(source, db, chunks), stays)
     return shares | {chunks[number].key: _Share(chunks[number], lines) for number, lines in some}
 

@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 
-from prep_ops.columns.kinds import released_columns
+from prep_ops.columns.kinds import KINDS, released_columns
 from prep_ops.columns.missing import compute_here, missing_values, wanted_lines
-from prep_ops.columns.stored import StoredValues, ValueTables, index_schema, item_sql
+from prep_ops.columns.row_values import cell
+from prep_ops.columns.stored import StoredValues, ValueTables, index_schema
 from prep_ops.corpus.barred import blanked, matches, tombstone_items
 from prep_ops.corpus.files import FileLine, files_of, lines_of, part_keys
 from prep_ops.corpus.history import layout_path, manifest_path, move_marks, pointed_at, update_pointer
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import Manifest, Pointer, Tombstone
 from prep_ops.corpus.records import PackRecord, Selection
+from prep_ops.corpus.shapes import is_bytes
 from prep_ops.corpus.tombstones import load_tombstones, tombstone_names
 from prep_ops.formats.sql import Database, Relation, among, database
 from prep_ops.formats.tables import INDEX
 from prep_ops.reading.contents import Contents
+from prep_ops.spec.levels import EDITS
 from prep_ops.steps.outputs import missing_outputs, outputs_of, write_outputs
 from prep_ops.steps.select.earlier import IndexSegment
 from prep_ops.steps.select.select import commit_selection
 from prep_ops.steps.validate.manifest import bare_manifest, checked_manifest, with_changes
 from prep_ops.store.documents import digest, new_id
 from prep_ops.store.repository import Repository
-from prep_ops.upkeep.reindex import names_a_file, rewritten_segments, rows_that_need, with_new_places
+from prep_ops.upkeep.reindex import names_a_file, rewritten_segments, rows_that_need, with_edits, with_new_places
 
 # The new part of each old one, or None where it is gone. A chunk that is among the keys is not to be used any more.
 Moves = Mapping[str, str | None]
@@ -69,30 +72,34 @@ def revised(
         )
         selection = commit_selection(corpus, db, base, key, segments, lines, base.signals)
     manifest = finished(corpus, base, selection)
-    has_lost_vectors = files is not None and "vector" in (
-        base.signals.get(each.name or "") for each in old if each.key in stale
+    has_lost_tensors = files is not None and any(
+        is_bytes(base.signals.get(each.name or "")) for each in old if each.key in stale
     )
     # With another digest, the next build publishes even the same rows.
-    return manifest.but(output_digest="") if has_lost_vectors else manifest
+    return manifest.but(output_digest="") if has_lost_tensors else manifest
 
 
 def _with_missing_ones_computed(
     corpus: Repository, db: Database, base: Manifest, index: Relation, packs: list[PackRecord], ledgers: Relation
 ) -> ValueTables:
-    """But for signals, since upkeep runs no model and none of a user's code."""
+    """But for signals and edits, since upkeep runs no model and none of a user's code."""
     columns = released_columns(base)
-    needs = [(column, rows_that_need(db, index, column)) for column in columns if column.kind != "signal"]
-    missing = missing_values(db, ValueTables(StoredValues(corpus, columns), db), needs)
+    values = ValueTables(StoredValues(corpus, columns), db)
+    rows, has_edits = with_edits(db, index, values), bool(base.curation.edit)
+    needs = [(column, rows_that_need(db, rows, column, has_edits)) for column in columns if column.kind in KINDS]
+    missing = missing_values(db, values, needs)
     compute_here(corpus, base, wanted_lines(db, missing, packs, ledgers), db.scratch)
     return ValueTables(StoredValues(corpus, columns), db)
 
 
 def _chunks_in_use(db: Database, values: ValueTables, index: Relation, staying: list[FileLine]) -> Iterator[FileLine]:
     """Segments that are not edited go on using the `staying` ones."""
-    keys = {line.key for line in staying}
+    keys, rows = {line.key for line in staying}, with_edits(db, index, values)
     for name, column in values.stored.columns.items():
-        items = f"SELECT {item_sql(column)} FROM {rows_that_need(db, index, column)}"
+        needing = rows_that_need(db, rows, column, EDITS in values.stored.columns)
+        items = f"SELECT {values.stored.key_sql(column)} FROM {needing}"
         used = set(db.column(f"SELECT DISTINCT file_number FROM {values.winners(name)} WHERE item IN ({items})"))
+        used |= set(db.column(f"SELECT DISTINCT {cell(EDITS, 'file_number')} FROM {rows}") if name == EDITS else ())
         for at, chunk in enumerate(values.stored.chunks[name]):
             yield from lines_of(chunk, name=name) if at in used or chunk.key in keys else ()
 

@@ -63,7 +63,7 @@ def test_a_step_names_the_task_that_its_dag_lacks(project, site):
     execute(operators.ConvertToBytesOperator, run=run)
     with pytest.raises(AirflowException, match="needs the task plan_signals and then measure before"):
         execute(operators.SelectRowsOperator, run=run)
-    execute(operators.ComputeValuesOperator, run=run, runs_on="cpu")
+    execute(operators.ComputeValuesOperator, run=run, level="cpu")
     assert execute(operators.SelectRowsOperator, run=run)[0] == ["part 1 of 2", "part 2 of 2"]
     with pytest.raises(AirflowException, match="the task `build_lmdb` has not finished"):
         execute(operators.ValidateCountsOperator, run=run)

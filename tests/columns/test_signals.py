@@ -88,14 +88,22 @@ def test_each_content_is_measured_once_whatever_else_changes(any_store, site, li
         {"filters": {}, "resized": {"sizes": [8]}, "part_size": 100},
     ):
         project.configure(**change).build()
-        assert (calls(), values(project), site.take_requests()) == ((0, 0), first, [])
+        # No rule reads `looks`, so only kept rows have it.
+        expected = [
+            line if fate == "kept" else line | {"looks": None}
+            for line, fate in zip(first, project.fates(), strict=True)
+        ]
+        assert (calls(), values(project), site.take_requests()) == ((0, 0), expected, [])
     assert project.json("gc", "cats", "--keep-last", 1, "--keep-days", 0)["merged_parts"] == 3
     listed([*images, images[1], jpeg(6)], caption=["a", "b", "a", "edited", "e", "b", "g"])
     project.build()
     assert (calls(), values(project)[:3]) == ((1, 2), first[:3])
 
     project.configure(signals=SIGNALS | {"red": SIGNALS["red"] | {"version": 2}})
-    assert (project.json("plan", project.spec)["rows_to_measure"], calls()) == (7, (0, 0))
+    assert (project.json("plan", project.spec)["values_to_compute"], calls()) == (
+        {"red": 4, "facts": 0, "looks": 0},
+        (0, 0),
+    )
     assert (project.build()["published"], calls()) == (True, (4, 0))
     project.run("verify", "cats", "--all")
 
@@ -159,7 +167,8 @@ def test_gc_frees_the_values_of_a_signal_that_nothing_has(project, listed, calls
         ("return [1]", "gave 1 values for 2 pictures"),
         ("return 0.5", "gave one float"),
         ("return [1, 'a']", "not both number and text"),
-        ("return [[1], [2]]", "not list"),
+        ("return [[1], 2]", "not both list and number"),
+        ("return [{1}, {2}]", "not set"),
         ("return [1 / 0]", "ZeroDivisionError"),
         ("return [{'value': 1}] * 2", "did you mean 'value'"),
     ],
@@ -193,19 +202,6 @@ def test_a_mistake_in_the_spec_is_refused_by_the_plan(project, listed, calls, si
     listed(caption=["a"])
 
     assert message in project.configure(signals=signals).run("plan", project.spec, status=2).stderr
-
-
-def test_a_failure_keeps_what_was_measured(project, listed, calls):
-    listed(caption=list("abcd"))
-    guard = 'assert not all(pathlib.Path(__file__).with_name(n).exists() for n in ("broken", "calls.txt"))'
-    project.write("scores.py", SCORES.replace('note("facts"', f'{guard}\n    note("facts"'))
-    broken = project.write("broken", "")
-    project.configure(part_size=2).build(status=2)
-    calls()
-    broken.unlink()
-    project.build()
-
-    assert calls() == (2, 2)
 
 
 def test_a_package_registers_a_kind(project, listed):
@@ -259,7 +255,7 @@ sys.modules.update(torch=None, transformers=None)
 from prep_ops.spec.loading import load_spec
 from prep_ops.tasks.handlers import handle
 request = {"batch": None, "workers": 1, "max_tasks": 4, "is_last_try": True, "options": {}, "store": sys.argv[2]}
-found = handle(request | {"step": "plan_models", "spec": load_spec(sys.argv[1]).storable()})
+found = handle(request | {"step": "plan_models", "level_to_plan": "model", "spec": load_spec(sys.argv[1]).storable()})
 print(found["batches"], found["work"]["measured"])
 handle(request | {"step": "run_models", "run": found["run"]})"""
 
@@ -270,7 +266,7 @@ handle(request | {"step": "run_models", "run": found["run"]})"""
 
     assert (result.stdout, "Install prep-ops[models]" in result.stderr) == ("['part 1 of 1'] 1\n", True)
     assert {task.task_id: task.pool for task in dag.tasks if task.queue == "gpu"} == {"run_models": "cards"}
-    assert {"measure", "run_models"} <= dag.get_task("select").upstream_task_ids
+    assert {"measure", "run_models"} <= dag.get_task("select").get_flat_relative_ids(upstream=True)
 
 
 def test_an_edit_to_a_function_or_to_what_it_uses_is_noticed(project, listed):

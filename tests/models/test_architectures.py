@@ -11,7 +11,10 @@ import transformers
 from PIL import Image
 
 from prep_ops import InputError
-from prep_ops.columns.signals.models import Model
+from prep_ops.columns.signals.devices import Machine
+from prep_ops.columns.signals.kinds import model_runner
+from prep_ops.corpus.columns import Signal
+from prep_ops.formats.npy import read_vector
 from prep_ops.spec.model import Spec
 from tests.support.pictures import scene
 from tests.support.project import COMMAND
@@ -30,7 +33,12 @@ def model_of(folder, config, kind="embedding", processor=None):
         "source": {"kind": "urls", "path": "a"},
         "signals": {"s": {"kind": kind, "model": str(folder)}},
     }
-    return Model(Spec.model_validate(spec).signals["s"], str(folder), None, {}), network
+    signal = Signal(name="s", identity="", runs_on="model", model_is_folder=True)
+    return model_runner(signal, Spec.model_validate(spec).signals["s"], "", None, Machine()), network
+
+
+def run(model, **inputs):
+    return [read_vector(each.data) if each.data else each.value for each in model.run(model.prepare(inputs))]
 
 
 def test_siglip_reads_lower_case_whatever_its_tokenizer_does(tmp_path):
@@ -42,19 +50,19 @@ def test_siglip_reads_lower_case_whatever_its_tokenizer_does(tmp_path):
     assert tokenizer("CAT") != tokenizer("cat")
     model, _ = model_of(tmp_path, transformers.SiglipConfig(text_config=TINY, vision_config=SEES), "text_match")
 
-    upper, lower, other = model.text_match([scene(1)] * 3, ["CAT", "cat", "tat"])
+    upper, lower, other = run(model, images=[scene(1)] * 3, texts=["CAT", "cat", "tat"])
 
     assert upper == lower != other
 
 
 def test_a_masked_autoencoder_sees_the_whole_picture_and_a_random_model_is_refused(tmp_path):
     model, _ = model_of(tmp_path, transformers.ViTMAEConfig(**SEES, initializer_range=1.0))
-    first, second = model.embedding([scene(1)] * 2)
+    first, second = run(model, images=[scene(1)] * 2)
     assert np.allclose(first, second, atol=1e-4)
 
-    model._is_proven, model._model.config.mask_ratio = False, 0.75
+    model._is_proven, model.model.config.mask_ratio = False, 0.75
     with pytest.raises(InputError, match="another vector each time"):
-        model.embedding([scene(1)])
+        run(model, images=[scene(1)])
 
 
 @pytest.mark.parametrize(
@@ -65,10 +73,10 @@ def test_a_masked_autoencoder_sees_the_whole_picture_and_a_random_model_is_refus
 def test_a_model_with_no_class_token_is_averaged_over_the_picture(tmp_path, config, places):
     model, network = model_of(tmp_path, config)
 
-    (vector,) = model.embedding([scene(1)])
+    (vector,) = run(model, images=[scene(1)])
 
     with torch.inference_mode():
-        mean = network(**model._pixels([scene(1)])).last_hidden_state.mean(places)
+        mean = network(**model.tensors({"images": [scene(1)]})).last_hidden_state.mean(places)
     assert np.allclose(vector, torch.nn.functional.normalize(mean)[0], atol=1e-5)
 
 
@@ -76,7 +84,7 @@ def test_a_thin_strip_is_cut_before_the_processor_enlarges_it(tmp_path):
     processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, do_center_crop=False)
     model, _ = model_of(tmp_path, transformers.CLIPVisionConfig(**SEES), processor=processor)
 
-    assert model._pixels([Image.new("RGB", (3000, 1))])["pixel_values"].shape[2:] == (32, 512)
+    assert model.tensors({"images": [Image.new("RGB", (3000, 1))]})["pixel_values"].shape[2:] == (32, 512)
 
 
 @pytest.mark.parametrize(("answer", "status"), [(503, 3), (429, 3), (404, 2)])

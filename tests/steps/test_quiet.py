@@ -9,7 +9,7 @@ from prep_ops.corpus.run import load_run
 from prep_ops.spec.loading import load_spec
 from prep_ops.steps.build import build, planned
 from prep_ops.steps.driver import Driver
-from prep_ops.steps.order import STEPS
+from prep_ops.steps.order import all_steps
 from prep_ops.steps.plan.options import Options
 from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
@@ -88,7 +88,7 @@ def test_what_another_build_fetched_meanwhile_is_not_overlooked(project, site):
     site.add("/2.jpg", 404)
     with planned(corpus := Repository(open_store(project.store), "cats"), load_spec(project.spec), Options()) as run:
         driver = Driver(corpus, run)
-        driver.run_steps(STEPS[:-1])
+        driver.run_steps(all_steps([], [])[:-1])
         site.add("/2.jpg", jpeg(2))
         build(corpus, load_spec(project.spec), Options(limit=4, retry_reason="not_found"), workers=1)
         driver.run_steps(["publish"])
@@ -100,7 +100,7 @@ def test_a_quiet_run_whose_selection_has_gone_since_its_plan_makes_it_again(proj
     first = project.build()
     with planned(project.corpus, load_spec(project.spec), Options()) as run:
         stored_files(project.store)["records/select"][0].unlink()
-        (driver := Driver(project.corpus, run)).run_steps(STEPS)
+        (driver := Driver(project.corpus, run)).run_steps(all_steps([], []))
     assert (bool(run.repeats), driver.report.release, driver.report.published) == (True, first["release"], False)
 
 

@@ -10,20 +10,20 @@ from contextlib import suppress
 from prep_ops.errors import StoreError
 from prep_ops.imaging import pool
 
-_Worker, _USUAL = pool._Worker, (os.getpid(), list(pool.WORKER_COMMAND), pool.SECONDS_FOR_A_BATCH)
+_Worker, _USUAL = pool.Worker, (os.getpid(), list(pool.WORKER_COMMAND), pool.SECONDS_FOR_A_BATCH)
 _UNREAD_BY_WORKERS = ("PREP_OPS_SCRATCH", "PREP_OPS_CACHE", "PREP_OPS_STORE", "PYTEST_CURRENT_TEST", "AWS_")
 _spare = []
 
 
-def kept_worker():
-    return _Loan() if (os.getpid(), pool.WORKER_COMMAND, pool.SECONDS_FOR_A_BATCH) == _USUAL else _Worker()
+def kept_worker(command, seconds):
+    return _Loan() if (os.getpid(), command, seconds) == _USUAL else _Worker(command, seconds)
 
 
 class _Loan:
     def __init__(self):
         settings = {name: value for name, value in os.environ.copy().items() if not name.startswith(_UNREAD_BY_WORKERS)}
         self._surroundings, self._in_use, self._has_ended = (os.getcwd(), settings), threading.Lock(), False
-        self._worker = self._take_spare() or _Worker()
+        self._worker = self._take_spare() or _Worker(*_USUAL[1:])
 
     def _take_spare(self):
         with suppress(IndexError):
@@ -33,10 +33,10 @@ class _Loan:
                     return worker
                 worker.stop()
 
-    def call(self, jobs, recipe):
+    def call(self, message):
         if not self._in_use.acquire(blocking=False):
             raise StoreError("the image workers were stopped")
-        answer = self._worker.call(jobs, recipe)
+        answer = self._worker.call(message)
         self._in_use.release()  # Not after an error, which may leave half a message.
         return answer
 

@@ -14,9 +14,9 @@ from prep_ops.airflow.dags.executor_config import executor_config
 from prep_ops.airflow.operators.base import SpecArgument
 from prep_ops.airflow.operators.leases import end_lease_with_the_run
 from prep_ops.errors import InputError
+from prep_ops.spec.levels import Stage, levels_of, runs_models
 from prep_ops.spec.model import Spec
-from prep_ops.spec.signals import UnloadedSignal
-from prep_ops.steps.order import VALUE_STEPS
+from prep_ops.steps.order import steps_of_level
 
 # A step with nothing to map over is skipped, and the steps after it must still run; but not after a skipped plan.
 _UNLESS_FAILED = "none_failed_min_one_success"
@@ -66,13 +66,6 @@ def _where(spec: Spec, work: str) -> dict[str, Any]:
     given = {name: getattr(spec.airflow, f"{work}_{name}") for name in _WHERE}
     given["executor_config"] = executor_config(given["executor_config"], f"airflow.{work}_executor_config")
     return {name: value for name, value in given.items() if value}
-
-
-def _places_of_signals(spec: Spec) -> list[str]:
-    """Where another package's kind runs is known only once its code is loaded, so it gets both tasks."""
-    signals = spec.signals.values()
-    places = {each.runs_on or (None if isinstance(each, UnloadedSignal) else "cpu") for each in signals}
-    return [place for place in ("cpu", "model") if place in places or None in places]
 
 
 def placement(settings: dict[str, Any]) -> dict[str, Any]:
@@ -130,19 +123,20 @@ def add_tasks(
                 network = {"hf_conn_id": settings.hf_conn_id} | _network_settings(spec, common, overrides)
                 make(operators.DownloadSubsetOperator, "download", network, **own) >> convert
 
-        parts = part.expand(batch=plan.output)
+        def after_the_levels(last: Any, *stages: Stage) -> Any:
+            for level in dict.fromkeys(each.name for each in levels if each.name and each.stage in stages):
+                finding, computing = steps_of_level(level)
+                found = make(operators.FindMissingValuesOperator, finding, level=level, **gathering)
+                last >> found
+                own = {"level": level, "run": run, "spec_folder": spec._folder, "hf_conn_id": settings.hf_conn_id}
+                own |= mapped | common | (_where(spec, "model") if runs_models(level) else {})
+                last = operators.ComputeValuesOperator.partial(task_id=computing, **own).expand(batch=found.output)
+            return last
 
-        def value_tasks(runs_on: str, after: list[Any]) -> Any:
-            finding, computing = VALUE_STEPS[runs_on]
-            found = make(operators.FindMissingValuesOperator, finding, runs_on=runs_on, **gathering)
-            for each in after:
-                each >> found
-            own = {"runs_on": runs_on, "run": run, "spec_folder": spec._folder, "hf_conn_id": settings.hf_conn_id}
-            own |= mapped | common | (_where(spec, "model") if runs_on == "model" else {})
-            return operators.ComputeValuesOperator.partial(task_id=computing, **own).expand(batch=found.output)
-
-        ready = [parts, *(value_tasks(place, [parts]) for place in _places_of_signals(spec))]
-        ready += [value_tasks("kept", ready)] if spec.has_own_sizes else []
+        levels, downloads = sorted(levels_of(spec).values()), plan
+        if (texts := after_the_levels(plan, Stage.BEFORE)) is not plan:
+            texts >> (downloads := make(operators.PlanDownloadsOperator, "plan_downloads", **gathering))
+        ready = after_the_levels(part.expand(batch=downloads.output), Stage.RULES, Stage.KEPT)
         select = make(operators.SelectRowsOperator, "select", **gathering)
         asked: dict[Any, Any] = {operators.ShardToDiskOperator: spec.shards, operators.BuildLmdbOperator: spec.lmdb}
         outputs = [
@@ -152,8 +146,7 @@ def add_tasks(
         ]
         validate = make(operators.ValidateCountsOperator, "validate", run=run, trigger_rule=_UNLESS_FAILED)
         publish = make(operators.PublishReleaseOperator, "publish", run=run, outlets=[corpus_asset(spec.name)])
-        for each in ready:
-            each >> select
+        ready >> select
         (outputs or [select]) >> validate >> publish
         if spec.gates.on_refusal == "ask":
             _ask_between(validate, publish, spec, common)

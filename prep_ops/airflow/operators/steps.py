@@ -13,10 +13,9 @@ from prep_ops.airflow.operators.form import typed_options
 from prep_ops.airflow.operators.unpausing import came_with_a_backfill
 from prep_ops.airflow.process import StepError
 from prep_ops.describe import describe_plan
-from prep_ops.errors import InputError
 from prep_ops.spec.loading import explain
 from prep_ops.spec.sections import Export
-from prep_ops.steps.order import VALUE_STEPS
+from prep_ops.steps.order import steps_of_level
 
 _OPTIONS = ("date", "limit", "sizes", "split", "retry_failed", "retry_reason", "refetch", "force", "plan_only")
 _FACTS = ("name", "release", "date", "content_digest", "rows", "splits")
@@ -108,6 +107,15 @@ class PlanCorpusOperator(StepOperator):
         raise AirflowSkipException(why)
 
 
+class PlanDownloadsOperator(StepOperator):
+    """Leaves out the pictures whose rows the signals of their text have dropped. Returns the batches to map over."""
+
+    _step = "plan_downloads"
+
+    def execute(self, context: Any) -> list[str]:
+        return self._do(context)["batches"]
+
+
 class _PartOperator(StepOperator):
     def execute(self, context: Any) -> dict[str, int]:
         return self._do(context)["work"]
@@ -141,37 +149,31 @@ class BuildLmdbOperator(_PartOperator):
 class FindMissingValuesOperator(StepOperator):
     """Finds the values that the store lacks. Returns the batches to map over.
 
-    :param runs_on: `cpu` or `model` for the signals that run there, or `kept` for a child's own sizes.
+    :param level: Such as `cpu`, `model` or `model_2`. See [the order of signals](signals.md#order).
     """
 
-    def __init__(self, *, runs_on: str, **kwargs: Any) -> None:
+    def __init__(self, *, level: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.runs_on, self._step = runs_on, _value_steps(runs_on)[0]
+        self.level, self._step = level, steps_of_level(level)[0]
 
     def execute(self, context: Any) -> list[str]:
-        return self._do(context)["batches"]
+        return self._do(context, level_to_plan=self.level)["batches"]
 
 
 class ComputeValuesOperator(StepOperator):
     """Computes one batch of the values that the store lacks.
 
-    :param runs_on: As for `FindMissingValuesOperator`.
+    :param level: As for `FindMissingValuesOperator`.
     :param spec_folder: Where this machine has the signals' code, if not where `plan` found it.
     """
 
-    def __init__(self, *, runs_on: str, spec_folder: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, level: str, spec_folder: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.runs_on, self._step = runs_on, _value_steps(runs_on)[1]
+        self.level, self._step = level, steps_of_level(level)[1]
         self.spec_folder = spec_folder
 
     def execute(self, context: Any) -> dict[str, int]:
         return self._do(context, spec_folder=self.spec_folder)["work"]
-
-
-def _value_steps(runs_on: str) -> tuple[str, str]:
-    if runs_on not in VALUE_STEPS:
-        raise InputError(f"runs_on is one of {', '.join(VALUE_STEPS)}, not {runs_on!r}")
-    return VALUE_STEPS[runs_on]
 
 
 class SelectRowsOperator(StepOperator):

@@ -1,4 +1,4 @@
-"""The columns that a spec declares under `signals`: models, quality measures and users' functions.
+"""The columns that a spec declares under `signals` and `edits`: models, built-in measures and users' functions.
 
-Start with `kinds.py`. `measure.py` runs them.
+Start with `kinds.py`, which makes a `Runner` of each. `measure.py` feeds those, and stores what they give.
 """

@@ -1,183 +1,169 @@
-"""Measuring the values that a run's tables ask for, and storing them."""
+"""Computing the values that a run's tables ask for, and storing them."""
 
-import logging
-import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import cache, partial
 
-import numpy as np
-import PIL.Image
-from PIL.Image import Image
-
-from prep_ops.columns.computing import NewChunks, unstored
-from prep_ops.columns.decoding import Wanted, read_wanted, stored_jobs
+from prep_ops.columns.chunks import ChunkWriter, chunk_key
+from prep_ops.columns.decoding import Wanted, read_wanted
+from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.signals import kinds
-from prep_ops.columns.signals.quality import quality
+from prep_ops.columns.signals.blame import Trial
+from prep_ops.columns.signals.devices import Machine, free_device
+from prep_ops.columns.signals.edits import Edits, blur_step
+from prep_ops.columns.signals.feeding import Reader, Row, batches, prepared_ahead
+from prep_ops.columns.signals.language import Language
+from prep_ops.columns.signals.own_process import OwnProcess, Setup
+from prep_ops.columns.signals.quality import Quality
+from prep_ops.columns.signals.runner import Runner
 from prep_ops.columns.stored import StoredValues
-from prep_ops.concurrency import thread_map
-from prep_ops.corpus.columns import Signal, common_shape, plain_value, shape_of
+from prep_ops.corpus.columns import Signal, key_in_the_spec
 from prep_ops.corpus.damage import checked_or_refused
+from prep_ops.corpus.records import ChunkFacts
 from prep_ops.corpus.run import Run
-from prep_ops.errors import InputError, PrepOpsError, StoreError
+from prep_ops.corpus.shapes import common_shape, shape_of
+from prep_ops.errors import InputError
 from prep_ops.fetch.access import using
-from prep_ops.imaging.likeness.hashing import hash_words, vector_hashes
-from prep_ops.imaging.settings import PILLOW, Recipe, Value
-from prep_ops.imaging.worker import run_job
+from prep_ops.formats.tables import read_table, to_lines
+from prep_ops.imaging.settings import Value
 from prep_ops.progress import progress
-from prep_ops.sources.own_code import importable_from, is_out_of_memory, users_code
-from prep_ops.spec.kinds import SIGNALS, settings_of_kind
-from prep_ops.spec.signals import ModelSignal, UnloadedSignal
-from prep_ops.store.documents import Blob, digest
+from prep_ops.sources.own_code import importable_from, users_code
+from prep_ops.spec.levels import runs_models
+from prep_ops.spec.signals import CALL_SECONDS, Blur, ModelSignal, OwnEdit, PythonSignal
+from prep_ops.store.documents import Blob, digest, new_id
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
-log = logging.getLogger(__name__)
-
-_BATCH_SIZE = 32
-_BATCH_PIXELS = 200_000_000
-
-_Batch = list[tuple[Image, list[Wanted]]]
+_SECONDS_BETWEEN_SAVES = 300  # What a kill can cost.
 
 
-class _BatchTooLarge(PrepOpsError):
-    pass
+def _runner(run: Run, signal: Signal, stored: StoredValues, folder: str, machine: Machine) -> Runner:
+    data = run.signal_settings[signal.name if signal.kind == "edit" else signal.name.partition(" ")[0]]
+    setup = Setup(signal.but(shape=stored.shape(signal)), data, run.outputs.decoding, folder, list(sys.path))
+    if signal.kind == "edit":
+        edits = kinds.edits_in(data)
+        if seconds := sum(each.timeout for each in edits if isinstance(each, OwnEdit)):
+            return OwnProcess(setup, seconds, machine)
+        return Edits([blur_step(each) for each in edits if isinstance(each, Blur)], run.outputs.decoding)
+    settings, runner = kinds.signal_in(data), Runner()
+    kinds.require_libraries(signal.name, settings)
+    if kinds.is_own_code(settings):
+        runner = OwnProcess(setup, settings.timeout if isinstance(settings, PythonSignal) else CALL_SECONDS, machine)
+        settings = kinds.loaded(signal.name, settings, folder)  # For its own default of `batch_size`.
+    elif isinstance(settings, ModelSignal):
+        with users_code(key_in_the_spec(signal)):
+            runner = kinds.model_runner(signal, settings, folder, stored.model_commit(signal), machine)
+    else:
+        runner = Quality() if settings.kind == "quality" else Language()
+    runner.batch_size = settings.batch_size or runner.batch_size
+    return runner
 
 
-class _Measurer:
-    """One signal, for the length of a task. Its model is loaded when it is first needed."""
+class _Results:
+    """One column's new values. They are stored from time to time, and when the task fails."""
 
-    def __init__(
-        self, run: Run, signal: Signal, stored: StoredValues, folder: str, threads: int, models: dict[object, Any]
-    ) -> None:
-        given = settings_of_kind(SIGNALS, UnloadedSignal, run.signal_settings[signal.name], None)
-        self.signal = signal
-        self.shape = stored.shape(signal)
-        self.commit = next(filter(None, (each.facts.model_commit for each in stored.chunks[signal.name])), None)
-        self._settings = kinds.loaded(signal.name, given, folder)
-        if not isinstance(self._settings, ModelSignal):
-            described = kinds.describe(signal.name, self._settings, folder)
-            if digest(described.depends_on, described.reads_text) != signal.definition:
-                raise InputError(f"signals.{signal.name}: its code has changed since the plan; start a new build")
-        self.batch_size = self._settings.batch_size or _BATCH_SIZE
-        self._folder, self._threads, self._models = folder, threads, models
+    def __init__(self, stored: StoredValues, trial: Trial, table: str) -> None:
+        self._corpus, self._trial, self._table = stored.corpus, trial, table
+        self._shape = stored.shape(trial.signal)
+        self._stack, self._since = ExitStack(), time.monotonic()
+        self._writer: ChunkWriter | None = None
 
-    @cached_property
-    def _function(self) -> kinds.Measure:
-        name, settings = self.signal.name, self._settings
-        if settings.kind == "quality":
-            return lambda images: list(thread_map(quality, images, self._threads))
-        if not isinstance(settings, ModelSignal):
-            own = kinds.own_function(name, settings)
-            # Copies, since it may change a picture that another signal has yet to see.
-            return lambda images, **texts: own([image.copy() for image in images], **texts)
-        kinds.require_model_libraries(name)
-        from prep_ops.columns.signals.models import Model
-
-        source = kinds.model_folder(settings, self._folder) if self.signal.model_is_folder else settings.model
-        if self.signal.model_is_folder and not os.path.isdir(source):
-            raise InputError(f"signals.{name}.model: this machine has no folder {source}")
-        model = Model(settings, source, self.commit or settings.revision, self._models)
-        self.commit = self.commit or model.commit
-        measure: kinds.Measure = getattr(model, settings.kind)
-        return measure
-
-    def measure(self, batch: _Batch) -> list[tuple[Wanted, Any]]:
-        asked = [
-            (picture, line) for picture, lines in batch for line in lines if self.signal.identity in line.identities
-        ]
-        found: list[tuple[Wanted, Any]] = []
-        while some := asked[len(found) : len(found) + self.batch_size]:
-            lines = [line for _, line in some]
+    def add(self, row: Row, value: Value) -> None:
+        signal = self._trial.signal
+        if signal.kind == "signal" and self._shape != "vector":
             try:
-                found += zip(lines, self._values([picture for picture, _ in some], lines), strict=True)
-            except _BatchTooLarge:
-                self.batch_size = len(some) // 2
-                log.warning("signals.%s ran out of memory; trying %d at a time", self.signal.name, self.batch_size)
-        return found
+                self._shape = common_shape(self._shape, "array" if value.data else shape_of(value.value))
+            except ValueError as error:
+                raise InputError(f"{key_in_the_spec(signal)}: {error}") from None
+        if not self._writer:
+            self._writer = self._stack.enter_context(ChunkWriter(self._stack.enter_context(scratch_folder())))
+        self._writer.add(row.line.item, row.line.sha256, row.line.crop, value)
+        if time.monotonic() - self._since > _SECONDS_BETWEEN_SAVES:
+            self.save()
 
-    def _values(self, images: list[Image], lines: list[Wanted]) -> list[Value]:
-        what = f"signals.{self.signal.name}"
-        texts = {"texts": [line.text or "" for line in lines]} if self.signal.reads_text else {}
-        with users_code(what):
-            try:
-                given: Any = self._function(images, **texts)
-            except Exception as error:
-                if is_out_of_memory(error) and len(images) > 1:
-                    raise _BatchTooLarge from None
-                raise
-            if hasattr(given, "itertuples"):  # A DataFrame would give its column names.
-                given = given.to_dict("records")
-            is_one_value = isinstance(given, str | bytes | dict) or getattr(given, "shape", None) == ()
-            values = list(given) if isinstance(given, Iterable) and not is_one_value else None
-        if values is None or len(values) != len(images):
-            found = f"one {type(given).__name__}" if values is None else f"{len(values)} values"
-            raise InputError(f"{what} gave {found} for {len(images)} pictures; it must give a list, with one for each")
-        if self.shape == "vector":
-            hashes = vector_hashes(vectors := np.stack(values))
-            return [
-                Value(hash_words(each), vector.astype("<f2").tobytes())
-                for each, vector in zip(hashes, vectors, strict=True)
-            ]
-        try:
-            values = list(map(plain_value, values))
-            for value in values:
-                self.shape = common_shape(self.shape, shape_of(value))
-        except ValueError as error:
-            raise InputError(f"{what}: {error}") from None
-        return list(map(Value, values))
+    def save(self) -> None:
+        signal, writer, self._writer = self._trial.signal, self._writer, None
+        with self._stack:
+            if writer:
+                commit = self._trial.runner.model_commit
+                facts = ChunkFacts(kind=signal.kind, identity=signal.identity, shape=self._shape, model_commit=commit)
+                self._corpus.commit(
+                    writer.store(self._corpus, chunk_key(signal.identity, self._table) + digest(new_id()), facts)
+                )
+                self._corpus.count(measured=len(writer.lines))
+        self._since = time.monotonic()
 
 
-def _batches(
-    corpus: Repository, run: Run, lines: list[Wanted], most: int, threads: int, scratch: Path
-) -> Iterator[_Batch]:
-    """`convert` has proved that each decodes, so threads will do where it needed processes."""
-    recipe = Recipe(run.outputs.decoding, (PILLOW,))
-    PIL.Image.MAX_IMAGE_PIXELS = max(recipe.decode.max_pixels, PIL.Image.MAX_IMAGE_PIXELS or 0)
-    batch: _Batch = []
-    pixels = 0
-    jobs = stored_jobs(corpus, lines, scratch)
-    for values, crops in thread_map(lambda each: (run_job(each[0], recipe), each[1]), jobs, threads):
-        for (picture,), some in zip(values, crops, strict=True):
-            if picture.reason:
-                raise StoreError(f"{some[0].ref} no longer decodes: {picture.detail}")
-            batch.append((picture.value, some))
-            if (pixels := pixels + picture.value.width * picture.value.height) >= _BATCH_PIXELS or len(batch) == most:
-                yield batch
-                batch, pixels = [], 0
-    if batch:
-        yield batch
+def _not_yet_stored(stored: StoredValues, table: str, lines: list[Wanted]) -> list[Wanted]:
+    """An earlier try may have stored some."""
+    done = set()
+    for chunk in (chunk for some in stored.chunks.values() for chunk in some):
+        if chunk.key.startswith(chunk_key(chunk.facts.identity, table)):
+            items = to_lines(read_table(stored.corpus.checked(chunk.files["values"]), ["item"]))
+            done |= {(chunk.facts.identity, each["item"]) for each in items}
+    left = (
+        line._replace(identities=[each for each in line.identities if (each, line.item) not in done]) for line in lines
+    )
+    return [line for line in left if line.identities]
 
 
 def measure(
     corpus: Repository,
     run: Run,
     tables: dict[str, Blob],
+    controls: Blob | None,
     folder: str,
     threads: int,
     on_share: Callable[[str, float], None],
 ) -> None:
-    """Each table's values are stored as soon as they are measured, so a retry goes on with the next."""
-    stored = StoredValues(corpus, list(run.curation.signals))
-    signals = {signal.identity: signal for signal in reversed(run.curation.signals)}
-    models: dict[object, Any] = {}
-    measurer_of = cache(lambda identity: _Measurer(run, signals[identity], stored, folder, threads, models))
-    with importable_from(folder), using(run.access(corpus)):
+    """`controls` has a row for each column that already has values, by which a broken function is known."""
+    stored = StoredValues(corpus, released_columns(run))
+    signals = {each.identity: each for each in reversed(run.curation.functions)}
+    reader = Reader(stored, run.outputs.decoding, threads)
+
+    def control(identity: str) -> Row | None:
+        with scratch_folder() as scratch:
+            lines = read_wanted(checked_or_refused(corpus, controls, scratch)) if controls else []
+            ours = [line._replace(identities=[identity]) for line in lines if identity in line.identities]
+            return next(iter(list(reader.rows(ours, scratch))), None)
+
+    with ExitStack() as task, importable_from(folder), using(run.access(corpus)):
+
+        @cache
+        def machine(level: str) -> Machine:
+            return task.enter_context(free_device()) if runs_models(level) else Machine()
+
+        @cache
+        def trial_of(identity: str) -> Trial:
+            runner = _runner(run, signal := signals[identity], stored, folder, machine(signal.runs_on))
+            task.callback(runner.close)
+            return Trial(signal, runner, cache(partial(control, identity)))
+
         for key, table in tables.items():
-            with scratch_folder() as scratch, NewChunks(scratch) as chunks:
-                lines = read_wanted(checked_or_refused(corpus, table, scratch))
-                asked = dict.fromkeys(each for line in lines for each in line.identities)
-                ours = [measurer_of(each.identity) for each in unstored(corpus, map(signals.__getitem__, asked), key)]
-                if not ours:
-                    continue
-                with progress("measure", len(lines)) as advance:
-                    for batch in _batches(corpus, run, lines, max(each.batch_size for each in ours), threads, scratch):
-                        for measurer in ours:
-                            for line, value in (found := measurer.measure(batch)):
-                                chunks.add(line, [measurer.signal], [value])
-                            corpus.count(measured=len(found))
-                        advance(done := sum(len(some) for _, some in batch))
-                        on_share(key, done / len(lines))
-                for measurer in ours:
-                    chunks.commit(corpus, [measurer.signal], key, shape=measurer.shape, model_commit=measurer.commit)
+            with scratch_folder() as scratch:
+                lines = _not_yet_stored(stored, key, read_wanted(checked_or_refused(corpus, table, scratch)))
+                trials = {each: trial_of(each) for line in lines for each in line.identities}
+                total = sum(len(line.identities) for line in lines)
+                with progress("measure", total) as advance:
+                    for done in _measured(stored, key, trials, reader.rows(lines, scratch), threads):
+                        advance(done)
+                        on_share(key, done / total)
+
+
+def _measured(
+    stored: StoredValues, table: str, trials: dict[str, Trial], rows: Iterator[Row], threads: int
+) -> Iterator[int]:
+    """Gives the length of each batch when it is done."""
+    runners = {identity: trial.runner for identity, trial in trials.items()}
+    results = {identity: _Results(stored, trial, table) for identity, trial in trials.items()}
+    with ExitStack() as stack:
+        for each in results.values():
+            stack.callback(each.save)
+        for batch, prepared in stack.enter_context(closing(prepared_ahead(batches(rows, runners), runners, threads))):
+            for row, value in trials[batch.identity].values(batch.rows, prepared.result):
+                results[batch.identity].add(row, value)
+            yield len(batch.rows)
+        for trial in trials.values():
+            trial.require_no_suspects()

@@ -3,6 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from prep_ops.columns.signals.runner import Inputs, Runner
+from prep_ops.imaging.settings import Value
+
 _SIDE = 512  # Longer pictures are shrunk first, so that sharpness is as a model would see it.
 _HALF_SHARP = 36  # The bend in tone, in levels, that counts as a sharpness of 0.5.
 
@@ -26,3 +29,8 @@ def quality(image: Image.Image) -> dict[str, float]:
         "greyness": (colourfulness <= 8).mean(),
     }
     return {name: round(float(value), 6) for name, value in values.items()}
+
+
+class Quality(Runner):
+    def prepare(self, inputs: Inputs) -> list[Value]:
+        return [Value(quality(image)) for image in inputs["images"]]

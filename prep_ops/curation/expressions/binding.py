@@ -6,10 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.corpus.columns import Shape, Signal, sql_type
-from prep_ops.corpus.curation_settings import Operand
-from prep_ops.corpus.records import ListingColumns
-from prep_ops.curation.expressions.operands import (
+from prep_ops.corpus.columns import Operand, Signal
+from prep_ops.corpus.operands import (
     INDEX_COLUMNS,
     PICTURE_COLUMNS,
     ROW_COLUMNS,
@@ -17,12 +15,15 @@ from prep_ops.curation.expressions.operands import (
     operand_sql,
     possible_types,
 )
+from prep_ops.corpus.records import ListingColumns
+from prep_ops.corpus.shapes import Shape, is_bytes, shape_name, sql_type
 from prep_ops.errors import suggestion
 from prep_ops.formats.expressions import ExpressionError, Sandbox
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.sources.lists.columns import canonical
 
 _MOST_TRIES = 64
+_ROW_INPUTS = ("ref", "text", "label")  # A listing and an index have them alike.
 _WANTED = {"a condition": ("bool",), "text": ("string", "large_string")}
 
 
@@ -72,6 +73,27 @@ class Binder:
         ]
         hint = suggestion(name, choices) or f"; the columns are {', '.join(choices[:40])}"
         raise ExpressionError(f"there is no column {'.'.join(path)!r}{hint}")
+
+    def parameter(self, name: str) -> Operand | None:
+        """What a function gets under that name: a signal, or a column of the list. None if there is neither."""
+        listed = {each: ("meta", each) for each in self._columns.meta}
+        roles = {each: ("row", role) for each, role in self._columns.roles.items() if role in _ROW_INPUTS}
+        known = [
+            {each: ("signal", each) for each in self._shapes},
+            listed,
+            roles,
+            {each: ("row", each) for each in _ROW_INPUTS},
+        ]
+        found = [names[name] for names in known if name in names]
+        found += [names[each] for names in known for each in names if canonical(each) == canonical(name)]
+        if not found:
+            return None
+        operand = Operand.model_validate({"path": [name], "origin": found[0][0], "key": found[0][1]})
+        return self._readings(operand, [])[0][0] if operand.origin == "meta" else operand
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return ["images", "texts", *self._shapes, *self._columns.meta, *_ROW_INPUTS]
 
     def bind(self, sql: str, wanted: str) -> list[Operand]:
         """The first way to read the columns with which the expression works, and gives what is wanted."""
@@ -130,7 +152,7 @@ def require_type(found: pa.DataType, wanted: str) -> None:
 def require_fields(name: str, shape: Shape, fields: list[str]) -> None:
     for field in fields if shape else ():
         if not isinstance(shape, dict):
-            raise ExpressionError(f"{name} is a single {shape}, with no field {field!r}")
+            raise ExpressionError(f"{name} is a single {shape_name(shape)}, with no field {field!r}")
         if (key := next((key for key in shape if key.lower() == field.lower()), None)) is None:
             hint = suggestion(field, shape) or f"; it has {', '.join(list(shape)[:20])}"
             raise ExpressionError(f"{name} has no field {field!r}{hint}")
@@ -139,14 +161,14 @@ def require_fields(name: str, shape: Shape, fields: list[str]) -> None:
 
 def _possible_shapes(name: str, shape: Shape, fields: list[list[str]]) -> list[Shape]:
     """Before a user's function has run, its values may have any shape that has the fields that are asked for."""
-    if shape == "vector":
-        raise ExpressionError(f"{name} is an embedding, which a rule cannot use")
+    if is_bytes(shape):
+        raise ExpressionError(f"{name} is an {'embedding' if shape == 'vector' else 'array'}, which a rule cannot use")
     if shape:
         for path in fields:
             require_fields(name, shape, path)
         return [shape]
     if not (keys := list(dict.fromkeys(path[0].lower() for path in fields if path))):
-        return ["number", "text", "boolean"]
+        return ["number", "text", "boolean", ["number"], ["text"], [["number"]]]
     below = (
         _possible_shapes(name, None, [path[1:] for path in fields if path[:1] and path[0].lower() == key])
         for key in keys

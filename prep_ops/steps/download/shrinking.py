@@ -24,7 +24,7 @@ def shrunk_lines(
     stored_before: Collection[bytes],
 ) -> Iterator[LedgerLine]:
     """The ledger of `kept`. This is the only decode of the originals, so it also gives the other columns."""
-    recipe = recipe_for(session.run, columns := columns_of(session.run))
+    recipe = recipe_for(session.run, columns := [each for each in columns_of(session.run) if each.runs_on == "convert"])
     recipe = recipe._replace(outputs=(FILE_HASHES, *recipe.outputs))
     results = decoded(session.pool, jobs_in(originals, wanted_of(lines)), recipe)
     changes: dict[bytes, dict[str, Any]] = {}  # By item.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from prep_ops.corpus.operands import operand_batches, with_repeats
 from prep_ops.curation.expressions.binding import Binder
-from prep_ops.curation.expressions.operands import operand_batches, with_repeats
 from prep_ops.formats.expressions import Sandbox, faults_named, sandbox
 from prep_ops.formats.sql import Database, quoted
 from prep_ops.formats.tables import LISTING, read_batches

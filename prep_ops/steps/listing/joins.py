@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from prep_ops.concurrency import batched
-from prep_ops.corpus.curation_settings import Operand
+from prep_ops.corpus.columns import Operand
+from prep_ops.corpus.operands import operand_sql, with_repeats
 from prep_ops.corpus.records import JoinCounts, ListingColumns
 from prep_ops.curation.expressions.binding import Binder
-from prep_ops.curation.expressions.operands import operand_sql, with_repeats
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs.inputs import InputFile
 from prep_ops.fetch.urls import normalise_url

@@ -56,7 +56,9 @@ class Listing:
                 (join.model_dump(exclude={"path"}), len(files))
                 for join, files in zip(spec.join, self._side_tables, strict=True)
             ]
-            inputs.note(_CURATION_REVISION, joins, spec.captions and spec.captions.model_dump())
+            inputs.note(
+                _CURATION_REVISION, joins, (captions := spec.listed_captions) and captions.model_dump(exclude={"mix"})
+            )
         if self.source.has_no_fingerprint:
             inputs.note([file_sha256(path) for path in self._snapshot.segments], self._snapshot.facts.model_dump())
         if prefixes := row_prefixes():
@@ -86,8 +88,8 @@ class Listing:
         snapshot = with_settled_classes(snapshot, spec.classes, scratch)
         for join, files in zip(spec.join, self._side_tables, strict=True):
             snapshot = joined(self._db, snapshot, join, files)
-        if spec.captions:
-            snapshot = captioned(self._db, snapshot, spec.captions)
+        if spec.listed_captions:
+            snapshot = captioned(self._db, snapshot, spec.listed_captions)
         self._inputs.require_unchanged()
         return snapshot
 

@@ -1,11 +1,13 @@
 """The releases that a corpus of corpora is made from, and the settings that it takes from them."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from prep_ops.columns.kinds import columns_of
 from prep_ops.corpus.columns import IMAGE_COLUMN, INHERITED, Column, Signal, size_column
+from prep_ops.corpus.curation_settings import Caption
 from prep_ops.corpus.family import register
 from prep_ops.corpus.history import corpus_names, load_manifest, load_pointer, resolve
 from prep_ops.corpus.leases import building
@@ -15,9 +17,11 @@ from prep_ops.errors import InputError, StoreError
 from prep_ops.fetch.inputs.inputs import Inputs
 from prep_ops.imaging.settings import DecodeSettings, ResizeSettings
 from prep_ops.reading.contents import Contents
+from prep_ops.spec.levels import Level, Stage
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Images, Resized
 from prep_ops.spec.sources import CorporaSource
+from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
 
 
@@ -90,7 +94,7 @@ class Parents:
                 raise InputError(str(error)) from None
         return Resized.model_validate(resized.model_dump())
 
-    def columns(self, build: BuildInputs, has_own_sizes: bool) -> Iterator[Column]:
+    def columns(self, build: BuildInputs) -> Iterator[Column]:
         """The child's pictures are its parents', however those were converted. So are the sizes that they have."""
         ours = build.outputs.resizing
         sizes = {size_column(size): size for size in ours.sizes} if ours else {}
@@ -101,7 +105,7 @@ class Parents:
             theirs = {
                 one for each in lenders for its in each.columns if its.name == column.name for one in its.identities
             }
-            runs_on = "kept" if has_own_sizes and column.name in sizes else column.runs_on
+            runs_on = "sizes" if column.name in sizes else column.runs_on
             yield column.but(also=sorted(theirs - {column.identity}), runs_on=runs_on)
 
     @property
@@ -113,7 +117,9 @@ class Parents:
         by_name = defaultdict(list)
         for release in self.releases:
             for signal in release.manifest.curation.signals:
-                if signal.name.lower() not in map(str.lower, spec.signals):
+                if signal.name in release.manifest.named_signals and signal.name.lower() not in map(
+                    str.lower, spec.signals
+                ):
                     shape = release.manifest.signals.get(signal.name)
                     by_name[signal.name.lower()].append(signal.but(shape=shape))
         for first, *others in by_name.values():
@@ -124,12 +130,33 @@ class Parents:
                 )
             if len(others) + 1 < len(self.releases):
                 self.warnings.append(f"the signal {first.name} is null for some parents; `signals` would measure it")
-            if first.reads_text and spec.captions:
+            if first.reads_text and spec.listed_captions:
                 self.warnings.append(
                     f"the signal {first.name} is null where `captions` changes the text; `signals` would measure it"
                 )
-            identities = sorted({one for each in (first, *others) for one in each.identities})
-            yield first.but(runs_on=INHERITED, identity=identities[0], also=identities[1:])
+            yield _inherited([first, *others])
+
+    def edits(self, spec: Spec) -> list[Signal]:
+        """A child never gives out what a parent has edited away."""
+        if not (edits := [edit for each in self.releases if (edit := each.manifest.curation.edit)]):
+            return []
+        if spec.edits:
+            raise InputError("edits: a parent has edits too; put all of them in the parents' specs")
+        if (
+            len(edits) < len(self.releases)
+            or len({digest(each.definition, [one.model_dump() for one in each.inputs]) for each in edits}) > 1
+        ):
+            raise InputError("source.from: the parents have different `edits`; give all of them the same")
+        return [_inherited(edits)]
+
+    def captions(self) -> list[Caption]:
+        first, *others = (each.manifest.curation.captions for each in self.releases)
+        if any(each != first for each in others):
+            raise InputError(
+                "source.from: the parents make their captions in different ways. Say in this spec's `captions` which "
+                "to use, as in `from: coalesce(recap, text)`"
+            )
+        return first
 
     def tombstones(self) -> list[Tombstone]:
         return [stone for each in self.corpora for stone in tombstones_for_others(each)]
@@ -147,3 +174,10 @@ class Parents:
 def _has(theirs: ResizeSettings | None, ours: ResizeSettings, size: int | str) -> bool:
     """Readers make grey pictures RGB by themselves."""
     return bool(theirs and size in theirs.sizes and theirs._replace(sizes=ours.sizes, keep_grey=ours.keep_grey) == ours)
+
+
+def _inherited(same: list[Signal]) -> Signal:
+    """All are looked up at once, but for those that must wait for the child's captions."""
+    identities = sorted({one for each in same for one in each.identities})
+    level = Level(Stage.KEPT, sys.maxsize, INHERITED) if same[0].follows_captions else Level(Stage.RULES, 0, INHERITED)
+    return same[0].but(identity=identities[0], also=identities[1:]).at(level)

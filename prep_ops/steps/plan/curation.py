@@ -8,14 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.columns.signals import kinds
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.barred import canonical_item
-from prep_ops.corpus.columns import Signal
-from prep_ops.corpus.curation_settings import Benchmark, Condition, Curation
+from prep_ops.corpus.columns import Signal, key_in_the_spec
+from prep_ops.corpus.curation_settings import Benchmark, Caption, Condition, Curation
+from prep_ops.corpus.operands import unreadable_cells
 from prep_ops.corpus.records import BenchmarkRecord, ListingFacts
 from prep_ops.curation.expressions.binding import Binder
-from prep_ops.curation.expressions.operands import unreadable_cells
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs.inputs import InputFile, Inputs
 from prep_ops.formats.expressions import ExpressionError, faults_named, sandbox
@@ -25,29 +24,12 @@ from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.redaction import without_secrets
 from prep_ops.sources.lists.columns import canonical
 from prep_ops.sources.lists.text import read_lines
-from prep_ops.sources.own_code import importable_from
+from prep_ops.spec.levels import Level
 from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.parents import Parents
-from prep_ops.store.documents import Blob, digest
+from prep_ops.steps.plan.functions import declared_in, for_each_caption, settled
+from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository, as_blob
-
-
-def _signals(spec: Spec) -> Iterator[Signal]:
-    images = spec.images
-    kept = [(images.short_side, images.max_side)] if images.keep == "shrunk" else []
-    with importable_from(spec._folder):
-        for name, given in spec.signals.items():
-            settings = kinds.loaded(name, given, spec._folder)
-            depends_on, reads_text, shape, is_folder = kinds.describe(name, settings, spec._folder)
-            yield Signal(
-                name=name,
-                identity=digest(depends_on, reads_text, images.to_srgb, *kept),
-                definition=digest(depends_on, reads_text),
-                runs_on=settings.runs_on or "cpu",
-                reads_text=reads_text,
-                shape=shape,
-                model_is_folder=is_folder,
-            )
 
 
 def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
@@ -67,11 +49,22 @@ def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
 class CurationPlanner:
     """Making one checks all that needs no rows, since reading a long list takes minutes."""
 
-    def __init__(self, corpus: Repository, db: Database, spec: Spec, inputs: Inputs, parents: Parents | None) -> None:
-        inherited = parents.signals(spec) if parents else ()
+    def __init__(
+        self,
+        corpus: Repository,
+        db: Database,
+        spec: Spec,
+        levels: dict[str, Level],
+        inputs: Inputs,
+        parents: Parents | None,
+    ) -> None:
+        self._inherited = [*parents.signals(spec), *parents.edits(spec)] if parents else []
+        self._parents, self._levels = parents, levels
+        names = [*spec.signals, *(each.name for each in self._inherited)]
+        spec = self.spec = spec.model_copy(update={"captions": spec.captions and spec.captions.with_signals(names)})
         self._is_benchmark = parents.are_one_benchmark if parents else spec.source._is_benchmark
-        self._corpus, self._db, self._spec, self._inputs = corpus, db, spec, inputs
-        self._signals = [*(_signals(spec) if spec.signals else ()), *inherited]
+        self._corpus, self._db, self._inputs = corpus, db, inputs
+        self._declared = list(declared_in(spec)) if spec.signals or spec.edits else []
         self._benchmarks: list[Benchmark] = []
         self._pairs: Blob | None = None
         self.tables: dict[Blob, Path] = {}  # Not yet in the store.
@@ -85,7 +78,7 @@ class CurationPlanner:
 
     def read_inputs(self, decoding: DecodeSettings) -> list[Any]:
         """Gives all that `settle` depends on, beside the spec and the listing."""
-        spec, scratch = self._spec, self._inputs.scratch
+        spec, scratch = self.spec, self._inputs.scratch
         for like in spec.likes:
             from prep_ops.steps.plan.benchmarks import read_benchmark
 
@@ -98,26 +91,26 @@ class CurationPlanner:
             path = write_table(scratch / "not-duplicates.parquet", table)
             self._pairs = as_blob("tables", path)
             self.tables[self._pairs] = path
-        return [each and each.model_dump() for each in (*self._signals, *self._benchmarks, self._pairs)]
+        signals = (*(each.as_signal() for each in self._declared), *self._inherited)
+        return [each and each.model_dump() for each in (*signals, *self._benchmarks, self._pairs)]
 
     def settle(self, listing: Relation, facts: ListingFacts) -> Curation:
-        spec = self._spec
-        if not facts.traits.has_text and (name := next((each.name for each in self._signals if each.reads_text), None)):
+        spec = self.spec
+        needs_names = self._declared or self._inherited or spec.filters.where or (spec.captions and spec.captions.mix)
+        bound = self._bound(listing, facts) if needs_names else Curation(captions=self._inherited_captions())
+        if not facts.traits.has_text and (name := next((each.name for each in bound.signals if each.reads_text), None)):
             self.warnings.append(f"signals.{name} reads captions, and no row has one")
         self.warnings += [
             f"signals.{name} hides the rows' own column of that name; rules reach that one as meta.{name}"
             for name in spec.signals
             if name in facts.columns.meta
         ]
-        conditions = list(self._conditions(listing, facts)) if spec.filters.where else []
-        self._warn_of_unreadable_cells(listing, conditions)
+        self._warn_of_unreadable_cells(listing, bound)
         self.warnings += [warning for record in self.records for warning in record.facts]
         if self._pairs:
             self._warn_of_unknown_items(listing, self.tables[self._pairs])
         has_splits, split_by = self._has_several_splits(listing), self._split_by(listing, facts)
-        return Curation(
-            conditions=conditions,
-            signals=self._signals,
+        return bound.but(
             benchmarks=self._benchmarks,
             drops_near_copies=spec.near is not None,
             is_benchmark=self._is_benchmark,
@@ -129,13 +122,13 @@ class CurationPlanner:
 
     def _has_several_splits(self, listing: Relation) -> bool:
         splits = set(self._db.column(f"SELECT DISTINCT coalesce(split, 'train') FROM {listing} WHERE reason IS NULL"))
-        ratios = {name for name, ratio in (self._spec.splits or {}).items() if ratio}
+        ratios = {name for name, ratio in (self.spec.splits or {}).items() if ratio}
         if ratios and splits and "train" not in splits:
             self.warnings.append("`splits` divides only the source's `train` rows, and the source has none")
         return len(splits - {"train"} | ratios if ratios and "train" in splits else splits) > 1
 
     def _split_by(self, listing: Relation, facts: ListingFacts) -> Condition | None:
-        if not (sql := self._spec.split_by):
+        if not (sql := self.spec.split_by):
             return None
         if canonical(sql) in map(canonical, facts.columns.meta):  # A bare name need not be valid SQL.
             sql = quoted(sql)
@@ -145,25 +138,56 @@ class CurationPlanner:
                 return Condition(name="split_by", sql=sql, operands=binder.bind(sql, "text"))
             return Condition(name="split_by", sql=(sql := f"({sql})::VARCHAR"), operands=binder.bind(sql, "text"))
 
-    def _conditions(self, listing: Relation, facts: ListingFacts) -> Iterator[Condition]:
-        stored = StoredValues(self._corpus, list(self._signals))
-        signals = [signal.but(shape=stored.shape(signal)) for signal in self._signals]
+    def _bound(self, listing: Relation, facts: ListingFacts) -> Curation:
+        """All that names columns: the functions, the captions and the conditions."""
+        spec = self.spec
         with sandbox() as box:
-            binder = Binder(self._db, box, listing, facts.columns, facts.traits.classes, signals)
-            for name, sql in self._spec.filters.where.items():
-                sql = without_secrets(sql) if "://" in sql else sql  # As the rows spell their URLs.
-                with faults_named(f"filters.where.{name}", sql):
-                    yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
 
-    def _warn_of_unreadable_cells(self, listing: Relation, conditions: list[Condition]) -> None:
-        operands = (each for condition in conditions for each in condition.operands)
-        typed = {each.key: each for each in operands if each.origin == "meta" and each.type != "text"}
-        for key, operand in typed.items():
+            def binder(signals: list[Signal]) -> Binder:
+                signals = [each for each in signals if each.kind == "signal"]
+                return Binder(self._db, box, listing, facts.columns, facts.traits.classes, signals)
+
+            names = binder([*(each.as_signal() for each in self._declared), *self._inherited])
+            functions = [*(settled(each, spec, self._levels, names) for each in self._declared), *self._inherited]
+            stored = StoredValues(self._corpus, list(functions))
+            shaped = binder([each.but(shape=stored.shape(each)) for each in functions])
+            captions = list(self._captions(shaped)) or self._inherited_captions()
+            return Curation(
+                signals=list(for_each_caption([each for each in functions if each.kind == "signal"], len(captions))),
+                edit=next((each for each in functions if each.kind == "edit"), None),
+                captions=captions,
+                conditions=list(self._conditions(shaped)),
+            )
+
+    def _inherited_captions(self) -> list[Caption]:
+        is_own = self.spec.captions and self.spec.captions.source
+        return self._parents.captions() if self._parents and not is_own else []
+
+    def _captions(self, binder: Binder) -> Iterator[Caption]:
+        mix = self.spec.captions.mix if self.spec.captions else {}
+        for name, weight in sorted(mix.items(), key=lambda each: -each[1]):
+            sql = quoted(name) if name in binder.parameter_names else name  # A bare name need not be valid SQL.
+            with faults_named("captions", sql):
+                caption = Caption(name=name, sql=sql, operands=binder.bind(sql, "text"), weight=weight)
+                if caption.uses("picture"):
+                    raise ExpressionError("a caption can read only the list's columns and signals")
+            yield caption
+
+    def _conditions(self, binder: Binder) -> Iterator[Condition]:
+        for name, sql in self.spec.filters.where.items():
+            sql = without_secrets(sql) if "://" in sql else sql  # As the rows spell their URLs.
+            with faults_named(f"filters.where.{name}", sql):
+                yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
+
+    def _warn_of_unreadable_cells(self, listing: Relation, curation: Curation) -> None:
+        uses = [("filters.where", each) for condition in curation.conditions for each in condition.operands]
+        uses += [(key_in_the_spec(function), each) for function in curation.functions for each in function.inputs]
+        typed = {each.key: (what, each) for what, each in uses if each.origin == "meta" and each.type != "text"}
+        for key, (what, operand) in typed.items():
             count, example = unreadable_cells(self._db, listing, operand)
             if count:
                 self.warnings.append(
-                    f"filters.where: {count:,} cells of {key} are unlike the rest, such as {example!r}, "
-                    "and count as null"
+                    f"{what}: {count:,} cells of {key} are unlike the rest, such as {example!r}, and count as null"
                 )
 
     def _warn_of_unknown_items(self, listing: Relation, path: Path) -> None:

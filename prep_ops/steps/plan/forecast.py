@@ -1,33 +1,38 @@
 """A dry run: what a build would do, worked out by the build's own rules and gates from what the store has."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from prep_ops.columns.decoding import WANTED_VALUES
 from prep_ops.columns.estimates import USUAL_IMAGE_BYTES, resized_bytes
-from prep_ops.corpus.columns import IMAGE_COLUMN, VIEWS_COLUMN
+from prep_ops.corpus.columns import IMAGE_COLUMN, INHERITED, VIEWS_COLUMN, Column, key_in_the_spec
 from prep_ops.corpus.curation_summary import rule_counts
 from prep_ops.corpus.diff import Difference, Side
 from prep_ops.corpus.index_stats import IndexStats, Slices, index_stats
 from prep_ops.corpus.records import Selection
-from prep_ops.corpus.summary import annotated_rows, label_counts
+from prep_ops.corpus.run import Run
+from prep_ops.corpus.summary import annotated_rows, label_counts, with_training_text
 from prep_ops.corpus.turn import turn_of_another
+from prep_ops.curation.conditions import signals_in
 from prep_ops.curation.fates import decide_fates
+from prep_ops.curation.judging import Judging
 from prep_ops.curation.rules import UNFETCHED
 from prep_ops.errors import DELIBERATE_REASONS
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.formats.tables import INDEX, place_column
 from prep_ops.progress import counted
+from prep_ops.spec.levels import Stage
 from prep_ops.spec.model import Spec
 from prep_ops.steps.order import OUTPUT_STEPS
 from prep_ops.steps.outputs import missing_outputs, wanted_outputs
 from prep_ops.steps.plan.disk import disk_forecast
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.planner import Plan, open_planner
-from prep_ops.steps.plan.retries import failures_to_decode_again
 from prep_ops.steps.select.index import IndexWriter
 from prep_ops.steps.validate.decision import PublishDecision, decide_publish
 from prep_ops.steps.validate.gates import ROW_COUNT_GATES, fewest_rows, gate_name
+from prep_ops.steps.wanted_values import missing_of
 from prep_ops.store.repository import Repository, as_blob
 
 _NEW_PART = "new"
@@ -38,7 +43,7 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
     with open_planner(corpus, spec, options, is_dry=True) as planner:
         drawn, db, scratch = planner.draw_up(), planner.db, planner.inputs.scratch
         run, known = drawn.run, drawn.judging.parts
-        paths, undecided, to_measure, to_resize = _best_case(drawn, options)
+        paths, undecided, to_measure, to_resize = _best_case(drawn)
         index = db.attach(paths, INDEX)
         selection = _selection(db, index, stats := index_stats(db, index), drawn)
         decision = decide_publish(corpus, run, selection)
@@ -75,7 +80,8 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         "parts": {"new": len(new_parts), "reused": len(known)},
         "images_to_fetch": sum(part.images for part in new_parts),
         "pictures_to_resize": sum(part.pictures for part in new_parts) + to_resize if resizing else 0,
-        "rows_to_measure": to_measure,
+        "rows_to_measure": max(to_measure.values(), default=0),
+        "values_to_compute": to_measure,
         "bytes_to_write": sum(part.output_bytes for part in new_parts)
         + round(to_resize * resized_bytes(resizing, USUAL_IMAGE_BYTES))
         + rewritten,
@@ -95,41 +101,58 @@ class _BestCase(NamedTuple):
 
     segments: list[Path]
     undecided: int
-    to_measure: int
+    to_measure: dict[str, int]  # By signal, at most.
     to_resize: int  # Stored pictures.
 
 
-def _best_case(drawn: Plan, options: Options) -> _BestCase:
-    db, judging = drawn.judging.db, drawn.judging
-    judged = decide_fates(judging)
-    unmeasured = f"(SELECT position FROM {judging.signals} WHERE missing NOTNULL)" if judging.signals else "(SELECT -1)"
-    may_fail = any(each.uses("signal") for each in drawn.run.curation.conditions)
-    ((to_measure, waiting),) = db.rows(
-        f"SELECT count(*), count(*) FILTER (fate = 'kept' AND {may_fail}) FROM {judged} WHERE position IN {unmeasured}"
+def _best_case(drawn: Plan) -> _BestCase:
+    db, judging, run = drawn.judging.db, drawn.judging, drawn.run
+    judged, found = decide_fates(judging), judging.row_values.found
+    pending = (
+        f"position IN (SELECT position FROM {found[name]} WHERE is_pending)"
+        for name in signals_in(run.curation.conditions)
     )
-    again = f"SELECT item FROM {judging.values.failures(IMAGE_COLUMN)} WHERE {failures_to_decode_again(options)}"
-    undecided = db.value(
-        f"""UPDATE {judged} SET fate = 'kept', rule = NULL, detail = NULL, part = {len(judging.parts)},
-                                sha256 = unhex(sha256(picture::BLOB))
+    waiting = db.value(f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND ({' OR '.join(['false', *pending])})")
+    again = f"SELECT item FROM {judging.values.failures(IMAGE_COLUMN)} WHERE {run.failures_to_try_again}"
+    undecided = db.table(
+        f"""SELECT position, picture FROM {judged}
             WHERE fate = '{UNFETCHED}' OR (NOT {among("fate", ("kept", *DELIBERATE_REASONS))} AND (
                 item IN ({again}) OR picture IN (SELECT picture FROM {drawn.listed} WHERE is_wanted)))"""
     )
-    writer = IndexWriter(judging, judged, [*(pack.key for pack in judging.parts), _NEW_PART])
-    sizes = judging.values.stored.of_kind("size")
-    to_resize = 0
-    if writer.sizes and sizes[0].runs_on == "kept":
-        to_resize = db.value(f"SELECT count(DISTINCT item_false) FROM {writer.sizes} WHERE missing NOTNULL")
+    count = db.value(
+        f"""UPDATE {judged} SET fate = 'kept', rule = NULL, detail = NULL, part = {len(judging.parts)},
+                                sha256 = unhex(sha256(picture::BLOB))
+            WHERE position IN (SELECT position FROM {undecided})"""
+    )
+    to_measure = Counter[str]()
+    for column in (each for each in run.curation.functions if each.runs_on != INHERITED):
+        to_measure[key_in_the_spec(column).removeprefix("signals.")] += _values_to_compute(judging, column, undecided)
+    to_resize, sizes = 0, judging.values.stored.of_kind("size")
+    if sizes and sizes[0].runs_on == "sizes":
+        to_resize = max(_values_to_compute(judging, each, db.view(f"FROM {undecided} LIMIT 0")) for each in sizes)
     elif sizes:
         tables = (drawn.tables[each.wanted] for each in drawn.parts if each.wanted and each.task == "convert")
         wanted, identities = db.attach(list(tables), WANTED_VALUES), [each.identity for each in sizes]
         to_resize = db.value(f"SELECT count(*) FROM {wanted} WHERE list_has_any(identities, {identities})")
-    to_measure = to_measure + undecided if judging.signals else 0
-    return _BestCase(list(writer.write().values()), undecided + waiting, to_measure, to_resize)
+    writer = IndexWriter(judging, judged, [*(pack.key for pack in judging.parts), _NEW_PART])
+    return _BestCase(list(writer.write().values()), count + waiting, dict(to_measure), to_resize)
+
+
+def _values_to_compute(judging: Judging, column: Column, undecided: Relation) -> int:
+    """At most: a row whose picture or inputs are yet to come may be dropped, or have the same inputs as another."""
+    missing = missing_of(judging, [column], cast(Run, judging.build).failures_to_try_again)
+    each = "position" if column.reads_text or column.inputs else "DISTINCT picture"
+    counts = (
+        f"count(*) FROM {missing}",
+        f"count(*) FROM {judging.row_values.found[column.name]} WHERE is_pending AND key IS NULL",
+        f"count({each}) FROM {undecided} WHERE {column.stage != Stage.BEFORE}",
+    )
+    return sum(judging.db.value(f"SELECT {count}") for count in counts)
 
 
 def _selection(db: Database, index: Relation, stats: IndexStats, drawn: Plan) -> Selection:
     summary = {
-        "annotated": annotated_rows(db, index),
+        "annotated": annotated_rows(db, with_training_text(db, index, drawn.run)),
         "labels": label_counts(db, index),
         "rules": rule_counts(db, index, drawn.run),
     }
@@ -173,6 +196,10 @@ def _unknowns(
         if needed > 0 and not certain and not run.is_forced:
             unknown.append(f"whether the gates pass: they need at least {needed:,} of those {undecided:,}")
     unknown += [f"whether this gate still fails: {each}" for each in decision.failed_checks if each not in certain]
+    if drawn.new_parts and run.levels(Stage.BEFORE):
+        unknown.append(
+            "how many of the images need not be fetched: the build first applies the rules on signals of the text"
+        )
     if options.refetch:
         unknown.append("which images have changed behind their URLs")
     has_unconverted = any(part.task == "convert" for part in drawn.parts)

@@ -31,7 +31,9 @@ from prep_ops.fetch.inputs.inputs import Inputs, open_inputs
 from prep_ops.formats.sql import Database, Relation, database
 from prep_ops.formats.tables import LISTING, write_table
 from prep_ops.redaction import settings_without_secrets, without_secrets
+from prep_ops.sources.lists.reader import NO_CAPTION_COLUMN
 from prep_ops.sources.registry import ready_settings
+from prep_ops.spec.levels import EDITS, SIZES, levels_of
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import CorporaSource
 from prep_ops.steps.listing.listing import Listing
@@ -40,7 +42,7 @@ from prep_ops.steps.plan.curation import CurationPlanner
 from prep_ops.steps.plan.exclusions import Exclusions
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.parts import cut_parts
-from prep_ops.steps.plan.retries import failures_to_decode_again, listed_pictures
+from prep_ops.steps.plan.retries import listed_pictures
 from prep_ops.steps.plan.shrunk import require_what_is_asked, shrinking_warnings
 from prep_ops.steps.quiet import inputs_digest, packs_digest, run_to_repeat
 from prep_ops.steps.wanted_values import unconverted
@@ -78,14 +80,14 @@ class Planner:
         self.inputs = inputs
         self._corpus = corpus
         self._spec = options.applied_to(spec)
-        self._options = options
+        self._options, self._levels = options, levels_of(self._spec)
         self.parents = None
         settings = ready_settings(self._spec, inputs, options.as_of)
         if isinstance(settings, CorporaSource):
             self.parents = Parents(corpus, settings, inputs)
             self._spec = self.parents.settled(self._spec)
-        self.curation = CurationPlanner(corpus, db, self._spec, inputs, self.parents)
-        self.listing = Listing(corpus, db, self._spec, settings, inputs, self.parents)
+        self.curation = CurationPlanner(corpus, db, self._spec, self._levels, inputs, self.parents)
+        self.listing = Listing(corpus, db, self.curation.spec, settings, inputs, self.parents)
         self._exclusions = None
         if lists := [each for each in spec.exclude if isinstance(each, str)]:
             self._exclusions = Exclusions(db, list(map(inputs.file, lists)))
@@ -107,7 +109,9 @@ class Planner:
             "date": self.inputs.date,
             "is_forced": self._options.force,
             "spec_folder": self._spec._folder,
-            "signal_settings": self._spec.storable()["signals"],
+            "signal_settings": (settings := self._spec.storable())["signals"] | {EDITS: settings["edits"]},
+            "retry_reasons": self._options.retry_reasons,
+            "retries_transient": self._options.retry_failed or self._options.refetch,
             "containers": self.listing.source.containers,
             "inputs": [*self.inputs.records, *(record.path for record in self.curation.records)],
         }
@@ -125,7 +129,8 @@ class Planner:
     def _bare_run(self, listing: Relation) -> Run:
         given, facts = self._given, self.listing.facts
         curation = self.curation.settle(listing, facts)
-        warnings = facts.warnings + self.curation.warnings + (self.parents.warnings if self.parents else [])
+        listed = [each for each in facts.warnings if not (curation.captions and each == NO_CAPTION_COLUMN)]
+        warnings = listed + self.curation.warnings + (self.parents.warnings if self.parents else [])
         return Run(
             **self._particulars(),
             is_trial=self._options.is_trial,
@@ -133,7 +138,7 @@ class Planner:
             outputs=given.outputs,
             curation=curation,
             joins=facts.joins,
-            traits=facts.traits,
+            traits=facts.traits.but(has_text=facts.traits.has_text or bool(curation.captions)),
             warnings=list(map(without_secrets, warnings)),
             lineage=self.parents.lineage if self.parents else Lineage(),
             listing=self.listing.key,
@@ -153,7 +158,8 @@ class Planner:
         lengths = sorted({*takedowns.hash_lengths, *exclusions.hash_lengths})
         unknown = self._exclusions.check(listing) if self._exclusions else []
         run = run.but(tombstones=names, hash_lengths=lengths, warnings=run.warnings + unknown)
-        columns = list(self.parents.columns(run, self._spec.has_own_sizes)) if self.parents else columns_of(run)
+        built_in = self.parents.columns(run) if self.parents else columns_of(run)
+        columns = [each.at(self._levels[SIZES]) if each.kind == "size" else each for each in built_in]
         run, new_tables = run.but(columns=columns), dict(self.curation.tables)
         identities = {each for column in all_columns(run) for each in column.identities}
         lenders = self.parents.corpora if self.parents else []
@@ -202,7 +208,7 @@ class Planner:
 
     def _to_convert(self, judging: Judging, pictures: str, tables: dict[Blob, Path]) -> Iterator[RunPart]:
         """For the stored pictures that lack a value. It adds their tables to `tables`."""
-        lines = unconverted(judging, pictures, failures_to_decode_again(self._options))
+        lines = unconverted(judging, pictures, cast(Run, judging.build).failures_to_try_again)
         for number, table in enumerate(cut_by_image(lines, judging.build.outputs.part_size)):
             path = write_table(judging.db.scratch / f"unconverted-{number}.parquet", table)
             tables[wanted := as_blob("tables", path)] = path

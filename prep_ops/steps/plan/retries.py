@@ -64,9 +64,3 @@ def listed_pictures(
                   FROM {screened} WHERE row_drop_reason IS NULL GROUP BY picture)
             LEFT JOIN ({verdicts}) USING (picture)"""
     )
-
-
-def failures_to_decode_again(options: Options) -> str:
-    """SQL over a column's failures. They are tried on the stored bytes, since their links may have died."""
-    conditions = [among("reason", options.retry_reasons)] * bool(options.retry_reasons)
-    return " OR ".join(conditions + ["is_transient"] * (options.retry_failed or options.refetch)) or "false"

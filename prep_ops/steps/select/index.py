@@ -6,9 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep_ops.columns.stored import index_schema, size_places
+from prep_ops.columns.row_values import cell
+from prep_ops.columns.stored import index_schema
 from prep_ops.concurrency import read_ahead
 from prep_ops.corpus.blanking import blanked_rows
+from prep_ops.corpus.columns import size_column
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.rules import NEAR
 from prep_ops.errors import CheckError
@@ -18,11 +20,13 @@ from prep_ops.formats.tables import (
     ROW_ID,
     RowStream,
     conform,
+    place_column,
     read_batches,
     regrouped,
     write_stream,
 )
 from prep_ops.progress import Advance
+from prep_ops.spec.levels import CAPTIONS, EDITS
 from prep_ops.store.documents import Blob, digest
 
 _WIDE_COLUMNS = ["position", "ref", "crop", "text", "label", "attributes", "meta"]
@@ -39,7 +43,32 @@ def _later_occurrences(db: Database, judged: Relation, key: str, condition: str)
     )
 
 
-def _numbered_rows(judging: Judging, judged: Relation, sizes: Relation | None) -> Relation:
+def _with_values(judging: Judging, rows: str) -> tuple[str, dict[str, str]]:
+    """The rows, joined to their values; and SQL for the index's columns that follow from those."""
+    values, build = judging.row_values, judging.build
+    cells = {name: name for name in (*_OF_A_DECODED_PICTURE, "converted_sha256")} | {"edited": "NULL::UUID"}
+    if not (names := [name for name in (*values.tables.stored.columns, CAPTIONS) if name in values.found]):
+        return rows, cells
+    cells |= {
+        place_column(size): f"if(fate = 'kept', {cell(size_column(size), 'place')}, NULL)"
+        for size in build.outputs.sizes
+    }
+    cells |= {"signals": "signals"} if build.curation.signals else {}
+    cells |= {"captions": "captions"} if build.curation.captions else {}
+    if build.curation.edit:
+        edit, place = cell(EDITS, "value"), cell(EDITS, "place")
+        # A row that was not edited has no place, so nothing can give out its original.
+        is_done = (
+            f"position IN (SELECT position FROM {values.found[EDITS]} WHERE file_number NOTNULL AND reason IS NULL)"
+        )
+        cells |= {name: f"coalesce({edit}.{name}, {name})" for name in ("stored_width", "stored_height")}
+        cells |= {"edited": "edited", "converted_sha256": f"coalesce({edit}.sha256, converted_sha256)"}
+        cells["place"] = f"CASE WHEN {place} IS NOT NULL THEN {place} WHEN {is_done} THEN place END"
+    together = values.together(next(iter(values.found.values())), names)  # Later levels have fewer rows.
+    return f"{rows} LEFT JOIN {together} USING (position)", cells
+
+
+def _numbered_rows(judging: Judging, judged: Relation) -> Relation:
     """The judged rows, with all else that the index says of them and the listing does not."""
     db = judging.db
     numbered = f"{judged} LEFT JOIN {_later_occurrences(db, judged, 'content', 'true')} USING (position)"
@@ -48,17 +77,14 @@ def _numbered_rows(judging: Judging, judged: Relation, sizes: Relation | None) -
             WHERE position IN (SELECT copy_of FROM {judged})"""
     )
     repeats = _later_occurrences(db, judged, "picture, split", "fate = 'kept'")
-    places = size_places(judging.build, judging.values.stored)
-    more = f"LEFT JOIN (SELECT position, signals FROM {judging.signals}) USING (position)" if judging.signals else ""
-    if sizes:
-        cells = ", ".join(f"{cell} AS {name}" for name, cell in places.items())
-        more += f" LEFT JOIN (SELECT position, {cells} FROM {sizes}) USING (position)"
+    rows = f"""{numbered} LEFT JOIN (SELECT position, true AS is_repeat FROM {repeats}) USING (position)
+               LEFT JOIN {originals} USING (copy_of)"""
+    rows, cells = _with_values(judging, rows)
     return db.view(
         f"""SELECT segment, position, content, occurrence, fate, rule, detail, original, leaked, sha256, width, height,
-                   split, label != their_label AS is_at_odds, item, converted_sha256, is_repeat, was_null,
-                   {", ".join([*_OF_A_DECODED_PICTURE, *places, *["signals"] * bool(judging.signals)])}
-            FROM {numbered} LEFT JOIN (SELECT position, true AS is_repeat FROM {repeats}) USING (position)
-            LEFT JOIN {originals} USING (copy_of) {more}"""
+                   split, label != their_label AS is_at_odds, item, is_repeat, was_null,
+                   {", ".join(f"{sql} AS {name}" for name, sql in cells.items())}
+            FROM {rows}"""
     )
 
 
@@ -67,9 +93,7 @@ class IndexWriter:
 
     def __init__(self, judging: Judging, judged: Relation, parts: list[str]) -> None:
         self._judging, self._parts = judging, parts
-        kept, columns = judging.db.view(f"FROM {judged} WHERE fate = 'kept'"), judging.values.stored.of_kind("size")
-        self.sizes = judging.values.of_rows(kept, columns) if columns else None  # Of each kept row.
-        self._rows = _numbered_rows(judging, judged, self.sizes)
+        self._rows = _numbered_rows(judging, judged)
         self._schema = index_schema(judging.build, judging.values.stored.shapes())
 
     def keys(self, listing: list[Blob], first: int) -> dict[int, str]:
@@ -106,7 +130,7 @@ class IndexWriter:
         return f"""
             SELECT position, {ROW_ID} AS id, fate, rule, coalesce({copy} || original, detail) AS detail,
                    coalesce(original, lower(hex(leaked))) AS copy_of, CASE WHEN fate = 'kept' THEN split END AS split,
-                   lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, {decoded},
+                   lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, edited::BLOB AS edited, {decoded},
                    lower(hex(converted_sha256)) AS converted_sha256, fate = 'kept' AND is_repeat IS NULL AS "first"
                    {"".join(f", {name}" for name in self._schema.names[len(INDEX) :])}
             FROM {self._rows} WHERE {among("segment", segments)} ORDER BY position"""

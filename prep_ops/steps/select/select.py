@@ -7,15 +7,16 @@ from functools import partial
 import pyarrow.parquet as pq
 
 from prep_ops.columns.kinds import all_columns, output_digest
-from prep_ops.columns.stored import StoredValues, cell
+from prep_ops.columns.stored import StoredValues
 from prep_ops.concurrency import thread_map
-from prep_ops.corpus.columns import IMAGE_COLUMN, Shape
+from prep_ops.corpus.columns import IMAGE_COLUMN
 from prep_ops.corpus.curation_summary import summarise_curation
 from prep_ops.corpus.files import FileLine, lines_of
 from prep_ops.corpus.index_stats import TallyLine, added_up, tally
 from prep_ops.corpus.lists import load_list, save_list
 from prep_ops.corpus.manifest import BuildInputs, Segment
 from prep_ops.corpus.records import ListingRecord, PackRecord, SelectInputs, Selection, SelectRecord
+from prep_ops.corpus.shapes import Shape
 from prep_ops.corpus.shortfall import falls_short
 from prep_ops.corpus.summary import summarise
 from prep_ops.curation.fates import decide_fates
@@ -23,10 +24,10 @@ from prep_ops.curation.judging import Judging, open_judging
 from prep_ops.curation.placeholders import placeholders
 from prep_ops.curation.rules import UNFETCHED, rules_identity
 from prep_ops.errors import CheckError
-from prep_ops.formats.sql import Database, Relation, literal
+from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import INDEX
 from prep_ops.progress import counted, progress
-from prep_ops.steps.order import VALUE_STEPS
+from prep_ops.steps.order import steps_of_level
 from prep_ops.steps.select.earlier import IndexSegment, earlier_segments, latest_record
 from prep_ops.steps.select.untouched import from_segment, looks_only_back, untouched_segments
 from prep_ops.store.documents import Blob, Record, digest
@@ -69,10 +70,11 @@ def select_anew(judging: Judging, listing: list[Blob], key: str, unfetched_are_l
         judged = decide_fates(judging)
         if unfetched_are_lost:
             _count_as_lost(judging, judged)
+        else:
+            _require_every_value(judging, judged)
         writer = IndexWriter(judging, judged, [pack.key for pack in judging.parts])
-        _require_every_value(judging, judged, writer.sizes, may_lack_signals=unfetched_are_lost)
         first_use = {line.key: at for line in earlier_files if (at := line.first_use or 0) < first}
-        files = _files_in_use(judging, judged, writer.sizes, first_use)
+        files = _files_in_use(judging, judged, first_use)
         names = {at: digest(_REVISION, each) for at, each in writer.keys(listing, first).items()}
         segments |= earlier_segments(corpus, earlier, names, judging.db.scratch)
         advance(sum(pq.read_metadata(each.path).num_rows for each in segments.values()))
@@ -96,40 +98,39 @@ def _inputs(judging: Judging, listing: list[Blob]) -> SelectInputs | None:
 
 
 def _count_as_lost(judging: Judging, judged: Relation) -> None:
-    is_missing = f"fate = '{UNFETCHED}'"
-    if judging.signals:
-        is_missing += f" OR position IN (SELECT position FROM {judging.signals} WHERE missing IS NOT NULL)"
+    pending = (
+        f"position IN (SELECT position FROM {each} WHERE is_pending)" for each in judging.row_values.found.values()
+    )
+    is_missing = " OR ".join([f"fate = '{UNFETCHED}'", *pending])
     judging.db.run(f"UPDATE {judged} SET fate = 'lost', rule = NULL, detail = NULL, copy_of = NULL WHERE {is_missing}")
 
 
-def _require_every_value(judging: Judging, judged: Relation, sizes: Relation | None, may_lack_signals: bool) -> None:
-    unfetched = f"(SELECT {literal(IMAGE_COLUMN)} AS missing FROM {judged} WHERE fate = '{UNFETCHED}')"
-    for rows in filter(None, (unfetched, None if may_lack_signals else judging.signals, sizes)):
-        for name, count in judging.db.rows(f"SELECT missing, count(*) FROM {rows} WHERE missing NOTNULL GROUP BY 1"):
-            tasks = VALUE_STEPS.get(judging.values.stored.columns[name].runs_on, ("convert",))
+def _require_every_value(judging: Judging, judged: Relation) -> None:
+    columns, found = judging.values.stored.columns, judging.row_values.found
+    lacking = {name: f"{rows} WHERE is_pending" for name, rows in found.items() if name in columns}
+    for name, rows in ({IMAGE_COLUMN: f"{judged} WHERE fate = '{UNFETCHED}'"} | lacking).items():
+        if count := judging.db.value(f"SELECT count(*) FROM {rows}"):
+            level = columns[name].runs_on
+            tasks = "convert" if level == "convert" else " and then ".join(steps_of_level(level))
             raise CheckError(
                 f"the store lacks the {name} of {counted(count, 'row')}. That needs the task "
-                f"{' and then '.join(tasks)} before `select`; if the DAG has that, run it again from `plan`"
+                f"{tasks} before `select`; if the DAG has that, run it again from `plan`"
             )
 
 
-def _files_in_use(
-    judging: Judging, judged: Relation, sizes: Relation | None, first_use: dict[str, int]
-) -> list[FileLine]:
+def _files_in_use(judging: Judging, judged: Relation, first_use: dict[str, int]) -> list[FileLine]:
     """Also the parts that give only failures. `first_use` has what the segments that were not judged rely on."""
     stored, files = judging.values.stored, []
     users: list[tuple[str | None, Sequence[Record], Relation | None, str]] = [
         (None, judging.parts, judged, "part"),
         (IMAGE_COLUMN, stored.chunks[IMAGE_COLUMN], judged, "image_chunk"),
     ]
-    for rows, kind in ((sizes, "size"), (judging.signals, "signal")):
-        users += [
-            (each.name, stored.chunks[each.name], rows, cell(each, "file_number")) for each in stored.of_kind(kind)
-        ]
+    found = judging.row_values.found
+    users += [(name, chunks, found[name], "file_number") for name, chunks in stored.chunks.items() if name in found]
     for name, records, rows, number in users:
-        found = dict(judging.db.rows(f"SELECT {number}, min(segment) FROM {rows} GROUP BY 1"))
+        first = dict(judging.db.rows(f"SELECT {number}, min(segment) FROM {rows} GROUP BY 1"))
         for at, record in enumerate(records):
-            if (segment := first_use.get(record.key, found.get(at))) is not None:
+            if (segment := first_use.get(record.key, first.get(at))) is not None:
                 files += lines_of(record, name=name, first_use=segment)
     return files
 
@@ -161,7 +162,7 @@ def commit_selection(
     uncounted = db.some_files(index, (at for at, each in enumerate(segments) if not each.tally))
     stats = added_up(counts := sorted([*counted_before, *tally(db, uncounted)], key=lambda line: line.segment))
     tables = {"files": save_list(corpus, FileLine, lines), "tally": save_list(corpus, TallyLine, counts)}
-    summary = summarise(db, index, stats.rows, len(stats.splits) if build.curation.is_benchmark else 1)
+    summary = summarise(db, index, build, stats.rows, len(stats.splits) if build.curation.is_benchmark else 1)
     summary["warnings"] += warnings
     summary |= summarise_curation(db, index, build, shapes)
     counted_files = zip(files, stats.segments, strict=True)

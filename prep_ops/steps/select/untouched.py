@@ -23,7 +23,8 @@ def looks_only_back(judging: Judging) -> bool:
     build = judging.build
     return not (
         build.lineage.parents
-        or build.curation.signals  # New values can change the types of a whole column.
+        or build.curation.captions
+        or build.curation.functions  # New values can change the types of a whole column.
         or any(operand.key == "caption_repeats" for each in build.curation.conditions for operand in each.operands)
         or falls_short(judging.parts, build.outputs.decoding, "part")
     ) and all(rule.looks_only_back(judging) for rule in active_rules(build, Phase.ACROSS))

@@ -1,40 +1,27 @@
 """Which lines of which chunks are still needed, and which chunks are worth writing again."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeVar
 
 from prep_ops.columns.chunks import attach_chunks
-from prep_ops.columns.estimates import PART_BYTES
+from prep_ops.columns.erasing import keys_in_use
+from prep_ops.columns.estimates import PART_BYTES, in_groups
 from prep_ops.columns.kinds import all_columns
-from prep_ops.columns.stored import winning_lines
+from prep_ops.columns.stored import key_sql, winning_lines
 from prep_ops.corpus.ledger import attach_packs
-from prep_ops.corpus.manifest import BuildInputs
-from prep_ops.corpus.records import ChunkRecord, PackRecord
+from prep_ops.corpus.manifest import BuildInputs, Manifest
+from prep_ops.corpus.records import ChunkRecord, ListingRecord, PackRecord
 from prep_ops.formats.sql import Database, Relation, among
-from prep_ops.formats.tables import BENCHMARK
+from prep_ops.formats.tables import BENCHMARK, LISTING
 from prep_ops.store.repository import Repository
 
 SMALL = 0.25  # A part or a chunk is small while what is needed of it fills less than this share of both caps.
 
-Thing = TypeVar("Thing")
-
-
-def in_groups(small: Iterable[tuple[float, Thing]]) -> list[list[Thing]]:
-    """Each comes with the share of one part that it fills, and each group fits one part."""
-    groups: list[list[Thing]] = []
-    room = -1.0
-    for fill, thing in small:
-        if fill > room:
-            groups.append([])
-            room = 1
-        groups[-1].append(thing)
-        room -= fill
-    return groups
-
 
 class ChunkUsage:
-    """A value is needed while one of the builds has its column, it wins over any other, and its picture is stored."""
+    """A value is needed while one of the builds has its column, it wins over any other, and its picture is stored.
+
+    One that no picture went into is needed while a row has it, or while the build that made it awaits acceptance.
+    """
 
     def __init__(
         self,
@@ -43,6 +30,7 @@ class ChunkUsage:
         builds: list[BuildInputs],
         chunks: list[ChunkRecord],
         packs: list[PackRecord],
+        accepted: str,
     ) -> None:
         self._db = db
         self._needed: dict[str, tuple[Relation, int]] = {}
@@ -58,13 +46,15 @@ class ChunkUsage:
         benchmarks = db.attach_stored(corpus, sound, BENCHMARK)
         pictures = f"""SELECT item, sha256 FROM {attach_packs(corpus, db, packs)} WHERE item IS NOT NULL
                        UNION ALL SELECT hex(sha256)[:32]::UUID, sha256 FROM {benchmarks}"""
+        of_rows, has_edits = _keys_of_rows(corpus, db, builds), any(each.curation.edit for each in builds)
         for identity, some in self._by_identity.items():
-            key = "sha256" if columns[identity].reads_text else "item"
+            column = columns[identity]
+            key = "sha256" if column.reads_text or column.inputs or (column.follows_edits and has_edits) else "item"
+            is_new = among("file_number", (at for at, each in enumerate(some) if each.created > accepted))
+            is_needed = f"""if(sha256 IS NULL, {is_new} OR item IN (FROM {of_rows}),
+                               hash({key}) IN (SELECT hash({key}) FROM ({pictures})))"""
             lines = db.view(f"SELECT item, sha256, reason, file_number, line FROM {attach_chunks(corpus, db, some)}")
-            needed = db.table(
-                f"""SELECT file_number, line FROM {winning_lines(db, lines)}
-                    WHERE hash({key}) IN (SELECT hash({key}) FROM ({pictures}))"""
-            )
+            needed = db.table(f"SELECT file_number, line FROM {winning_lines(db, lines)} WHERE {is_needed}")
             for number, count in db.rows(f"SELECT file_number, count(*) FROM {needed} GROUP BY 1"):
                 self.lines[some[number].key], self._needed[some[number].key] = count, (needed, number)
 
@@ -91,3 +81,20 @@ class ChunkUsage:
 
 def _bytes_for_a_line(chunk: ChunkRecord) -> float:
     return sum(each.size for each in chunk.files.values()) / chunk.counts["lines"]
+
+
+def _keys_of_rows(corpus: Repository, db: Database, builds: list[BuildInputs]) -> Relation:
+    """A night whose new rows were all dropped makes no release, so the runs' own lists count too."""
+    keys = keys_in_use(corpus, db, (each for each in builds if isinstance(each, Manifest)))
+    for run in (each for each in builds if not isinstance(each, Manifest)):
+        columns = [
+            each
+            for each in run.curation.signals
+            if not each.reads_picture and all(one.origin in ("row", "meta") for one in each.inputs)
+        ]
+        if columns and (listing := corpus.record(ListingRecord, run.listing)):
+            rows = db.attach_stored(corpus, listing.files.values(), LISTING)
+            db.run(
+                f"INSERT INTO {keys} SELECT unnest([{', '.join(key_sql(each, {}) for each in columns)}]) FROM {rows}"
+            )
+    return keys

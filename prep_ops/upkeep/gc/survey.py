@@ -76,7 +76,7 @@ class GarbageSurvey:
         wanted = self._wanted_records(runs, records)
         staying = [pack for pack in self.packs if pack.path in wanted or pack.key in named]
         chunks = ChunkRecord.among(records.values())
-        self.chunks = ChunkUsage(corpus, db, [*self.releases, *runs], chunks, staying)
+        self.chunks = ChunkUsage(corpus, db, [*self.releases, *runs], chunks, staying, self._accepted)
         wanted |= {chunk.path for chunk in chunks if chunk.key in self.chunks.lines}
         refusals = [each for each in corpus.load_all(Manifest, "refused") if not self._is_settled(each.id)]
         self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going, refusals)

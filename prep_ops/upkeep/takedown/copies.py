@@ -103,7 +103,7 @@ class CopyFinder:
                     known = db.attach_stored(self._corpus, (each["values"] for each in taken.values()), CHUNK)
                     ledgers = attach_packs(member, db, packs := _unseen_packs(member, seen))
                     missing = db.table(
-                        f"""SELECT DISTINCT '' AS identity, item AS key, item, NULL::BIGINT AS position
+                        f"""SELECT DISTINCT '' AS identity, item AS key, item, '' AS name, NULL::VARCHAR AS inputs
                             FROM {ledgers} ANTI JOIN {known} USING (item) WHERE item IS NOT NULL"""
                     )
                     for table in cut_by_image(wanted_lines(db, missing, packs, ledgers), _IMAGES_AT_ONCE):

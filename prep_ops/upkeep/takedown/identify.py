@@ -106,8 +106,8 @@ def _stored_bytes_with(corpus: Repository, db: Database, hashes: set[str], searc
         return {}
     found: dict[str, set[str]] = defaultdict(set)
     packs = corpus.records(PackRecord)
-    chunks = [each for each in load_chunks(corpus) if each.facts.kind in ("image", "size")]
-    images = [chunk.files["values"] for chunk in chunks if chunk.facts.kind == "image"]
+    chunks = [each for each in load_chunks(corpus) if each.facts.kind in ("image", "edit", "size")]
+    images = [chunk.files["values"] for chunk in chunks if chunk.facts.kind != "size"]
     converted = db.attach_stored(corpus, images, chunk_schema("image"))
     ledgers = attach_packs(corpus, db, packs)
     noted = f"""SELECT value.sha256 AS hash, sha256 FROM {converted}

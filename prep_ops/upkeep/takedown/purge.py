@@ -1,8 +1,8 @@
 """Erasing taken-down images: their bytes, all that was made from them, and their rows' captions and metadata."""
 
-from prep_ops.columns.erasing import chunks_that_hold, erase_values
+from prep_ops.columns.erasing import chunks_that_hold, erase_values, keys_in_use
 from prep_ops.corpus.attempts import current_attempts
-from prep_ops.corpus.barred import Items, tombstone_items
+from prep_ops.corpus.barred import Items, matches, tombstone_items
 from prep_ops.corpus.barred_packs import attach_ledgers, lines_with_bytes, pack_without
 from prep_ops.corpus.family import borrowed_pack
 from prep_ops.corpus.history import load_pointer, manifest_path, refusal_path
@@ -43,7 +43,9 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         rows = matching_rows(corpus, db, manifests, barred)
         retired = [release for release, (kept, _) in rows.items() if kept]
         staying = [manifest for manifest in manifests if manifest.id not in retired]
-        erase_values(corpus, db, _images_that_go(corpus, db, tombstone))
+        erase_values(
+            corpus, db, _images_that_go(corpus, db, tombstone), keys_in_use(corpus, db, staying, matches(barred))
+        )
         replaced = _replacements(corpus, db, barred)
         listings = corpus.records(ListingRecord)
         segments = {blob for each in staying for blob in each.listing_files}

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.corpus.curation_settings import Operand
+from prep_ops.corpus.columns import Operand
 from prep_ops.formats.sql import Database, Relation, among, literal, quoted
 
 # What every row has. `{classes}` is the list of class names.
@@ -32,7 +32,7 @@ _OTHER_FORMS = {
     "kept_split": "split",
 }
 PICTURE_COLUMNS = {"width": "BIGINT", "height": "BIGINT", "file_bytes": "BIGINT", "sha256": "VARCHAR"}
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _READERS = {
     "text": "{}",
     "integer": "try_cast({} AS BIGINT)",
@@ -61,7 +61,7 @@ def possible_types(db: Database, listing: Relation, key: str) -> tuple[list[Any]
                    bool_or(regexp_full_match(cell, '-?(\\d+,(\\d\\d?|\\d{{4,}})|0,\\d+)')),
                    count(try_cast(cell AS BOOLEAN)), count(*) FILTER (regexp_matches(cell, '^\\d{{4}}-\\d\\d-\\d\\d')),
                    count(*) FILTER (cell[1] IN ('[', '{{') AND json_valid(cell)), min(cell[:60])
-            FROM (SELECT trim({meta_text(key)}) AS cell FROM {listing}) WHERE NOT {among("lower(cell)", _BLANKS)}"""
+            FROM (SELECT trim({meta_text(key)}) AS cell FROM {listing}) WHERE NOT {among("lower(cell)", BLANKS)}"""
     )
     types: list[Any] = []
     if 2 * nested > given:
@@ -78,7 +78,7 @@ def possible_types(db: Database, listing: Relation, key: str) -> tuple[list[Any]
 def unreadable_cells(db: Database, listing: Relation, operand: Operand) -> tuple[int, str | None]:
     """How many filled cells are null when read as the operand's type, and one of them."""
     cell = f"trim({meta_text(operand.key)})"
-    is_stray = f"{operand_sql(operand, [])} IS NULL AND NOT {among(f'lower({cell})', _BLANKS)}"
+    is_stray = f"{operand_sql(operand, [])} IS NULL AND NOT {among(f'lower({cell})', BLANKS)}"
     ((count, example),) = db.rows(f"SELECT count(*), min({cell}[:60]) FROM {listing} WHERE {is_stray}")
     return count, example
 
@@ -91,6 +91,8 @@ def operand_sql(operand: Operand, classes: list[str]) -> str:
         return _READERS[operand.type].format(meta_text(operand.key))
     if operand.origin == "signal":
         return f"struct_extract(signals, {literal(operand.key)})"
+    if operand.origin == "caption":
+        return f"captions[{int(operand.key) + 1}]"
     if operand.origin == "picture":
         value = "lower(hex(sha256))" if operand.key == "sha256" else quoted(operand.key)
         return f"{value}::{PICTURE_COLUMNS[operand.key]}"

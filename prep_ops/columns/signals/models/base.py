@@ -1,0 +1,135 @@
+"""What all models share: loading their weights, their device and their precision."""
+
+import logging
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from prep_ops.columns.signals.devices import Machine
+from prep_ops.columns.signals.models.files import cannot_load, model_files
+from prep_ops.columns.signals.runner import Inputs, Runner
+from prep_ops.errors import InputError
+from prep_ops.formats.npy import array_bytes
+from prep_ops.imaging.settings import Value
+
+log = logging.getLogger(__name__)
+
+DIGITS = 6
+Tensors = dict[str, torch.Tensor]
+
+
+def _device(gpu: str | None) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    uuids = [f"GPU-{torch.cuda.get_device_properties(at).uuid}" for at in range(torch.cuda.device_count())]
+    return torch.device("cuda", uuids.index(gpu) if gpu in uuids else 0)
+
+
+class Model(Runner):
+    """A subclass loads, makes `tensors` of a batch on the CPU, runs `forward`, and turns its outputs into `values`.
+
+    `source` is a folder or a name on the Hub. The signals of one task share their weights.
+    """
+
+    batch_sizes = 32, 128  # On the CPU, and on a GPU.
+    may_halve_precision = True
+
+    def __init__(self, settings: Any, source: str, revision: str | None, machine: Machine) -> None:
+        self.settings, self._loaded, self.device = settings, machine.models, _device(machine.gpu)
+        self.batch_size = self.batch_sizes[self.device.type == "cuda"]
+        transformers.logging.disable_progress_bar()
+        top = source if os.path.isdir(source) else model_files(source, revision, settings._folders)
+        self.model_commit = None if top == source else Path(top).name  # The cache names a folder after its commit.
+        self.folder, self.tokenizer_folder = (os.path.join(top, settings._folders[at]) for at in (0, -1))
+        try:
+            self.model = self.load()
+        except (OSError, ValueError, ImportError) as error:
+            raise InputError(cannot_load(settings.model, error)) from None
+        self.is_halved = self.may_halve_precision and self.device.type == "cuda" and self.model.dtype == torch.float32
+
+    def load(self) -> Any:
+        raise NotImplementedError
+
+    def tensors(self, inputs: Inputs) -> Tensors:
+        raise NotImplementedError
+
+    def forward(self, tensors: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def values(self, outputs: Tensors) -> list[Value]:
+        raise NotImplementedError
+
+    def weights(self, kind: Any) -> Any:
+        """On a GPU, they keep the precision that they were saved in."""
+        if (key := (kind, self.folder)) not in self._loaded:
+            log.info("Loading the model %s on %s", self.settings.model, self.device)
+            dtype = "auto" if self.device.type == "cuda" else torch.float32
+            model, found = kind.from_pretrained(
+                self.folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
+            )
+            self._loaded[key] = self.trained(model, found["missing_keys"])
+        return self._loaded[key]
+
+    def trained(self, model: Any, missing_keys: list[str]) -> Any:
+        """What a checkpoint lacks is filled in at random, and the values would mean nothing."""
+        missing = {name for name in missing_keys if not name.endswith(("num_batches_tracked", "mask_token"))}
+        if missing and all(name.startswith("pooler.") for name in missing):
+            model.pooler = None
+        elif missing:
+            raise InputError(
+                f"{self.settings.model} is no model for `{self.settings.kind}`: it has no weights for {min(missing)}"
+            )
+        if hasattr(model.config, "mask_ratio"):  # ViT-MAE hides patches at random, also when it is not training.
+            model.config.mask_ratio = 0.0
+        return model.to(self.device).eval()
+
+    def prepare(self, inputs: Inputs) -> Tensors:
+        tensors = self.tensors(inputs)
+        if self.device.type != "cuda":
+            return tensors
+        with torch.cuda.device(self.device):
+            return {name: tensor.pin_memory() for name, tensor in tensors.items()}
+
+    def on_the_device(self, prepared: Tensors) -> Tensors:
+        moved = {name: each.to(self.device, non_blocking=True) for name, each in prepared.items()}
+        return {name: each.to(self.model.dtype) if each.is_floating_point() else each for name, each in moved.items()}
+
+    @torch.inference_mode()
+    def outputs(self, tensors: Tensors) -> Tensors:
+        with torch.autocast("cuda", torch.float16) if self.is_halved else nullcontext():
+            return self.forward(tensors)
+
+    def run(self, prepared: Tensors) -> list[Value]:
+        """Half precision counts as safe until it overflows. That batch, and all later ones, then run in full."""
+        outputs = self.outputs(self.on_the_device(prepared))
+        if not all(each.isfinite().all() for each in outputs.values()):
+            if not self.is_halved:
+                raise ArithmeticError("the model gave numbers that are not finite")
+            log.info("The model %s overflows in half precision; going on in full", self.settings.model)
+            self.is_halved = False
+            return self.run(prepared)
+        return self.values({name: each.cpu() for name, each in outputs.items()})
+
+    def close(self) -> None:
+        """The command goes on to later levels in the same process."""
+        self._loaded.clear()
+        del self.model
+        torch.cuda.empty_cache()
+
+
+def as_arrays(outputs: Tensors, **shared: np.ndarray) -> list[Value]:
+    """A mapping for each row. Floats are stored in 16 bits, where they fit."""
+
+    def small(tensor: torch.Tensor) -> np.ndarray:
+        if not tensor.is_floating_point():
+            return tensor.numpy()
+        return (half if (half := tensor.half()).isfinite().all() else tensor.float()).numpy()
+
+    arrays = {name: small(each) for name, each in outputs.items()}
+    rows = zip(*arrays.values(), strict=True)
+    return [Value(data=array_bytes(dict(zip(arrays, row, strict=True)) | shared)) for row in rows]
