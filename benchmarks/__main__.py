@@ -32,6 +32,8 @@ CASES = {
     "copies-cost": "copies:cost",
     "copies-search": "search:search",
     "limits": "limits:limits",
+    "models": "models:on_the_cpu",
+    "models-gpu": "models:on_a_gpu",
 }
 
 
@@ -56,8 +58,8 @@ def main() -> None:
     usual = dict(os.environ)
     for case in cases:
         os.environ.clear()
-        # Only `copies` needs the network: for its peers, and for a model.
-        os.environ |= usual | ({} if case == "copies" else {"HF_HUB_OFFLINE": "1", "no_proxy": "*"})
+        # Only these two need the network: for models, and for the peers of `copies`.
+        os.environ |= usual | ({} if case in ("copies", "models") else {"HF_HUB_OFFLINE": "1", "no_proxy": "*"})
         module, function = CASES[case].split(":")
         shutil.rmtree(folder := top / f"case-{case}", ignore_errors=True)
         folder.mkdir(parents=True)

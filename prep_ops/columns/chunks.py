@@ -66,6 +66,10 @@ class ChunkWriter:
     def __exit__(self, *failure: Any) -> None:
         self._pack.close()
 
+    @property
+    def size(self) -> int:
+        return self._pack.size
+
     def add(self, item: bytes, sha256: bytes | None, crop: str | None, value: Value) -> None:
         line: Line = value._asdict() | {"item": item, "sha256": sha256, "crop": crop}
         if data := line.pop("data"):

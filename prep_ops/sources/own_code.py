@@ -50,6 +50,7 @@ def users_code(what: str) -> Iterator[None]:
         shown = traceback.TracebackException.from_exception(error)
         ours = (_PACKAGE + os.sep, "<frozen", os.path.dirname(importlib.__file__), pkgutil.__file__)
         shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(ours)]
+        traceback.clear_frames(error.__traceback__)  # Their tensors would fill the GPU while a smaller batch is tried.
         raise UsersCodeError(
             f"{what} failed:\n{''.join(shown.format()).rstrip()}",
             may_pass=isinstance(error, ConnectionError | TimeoutError) or is_out_of_memory(error),

@@ -77,7 +77,7 @@ def test_a_model_with_no_class_token_is_averaged_over_the_picture(tmp_path, conf
 
     with torch.inference_mode():
         mean = network(**model.tensors({"images": [scene(1)]})).last_hidden_state.mean(places)
-    assert np.allclose(vector, torch.nn.functional.normalize(mean)[0], atol=1e-5)
+    assert np.allclose(vector, torch.nn.functional.normalize(mean)[0], atol=5e-4)  # It is stored in 16 bits.
 
 
 def test_a_thin_strip_is_cut_before_the_processor_enlarges_it(tmp_path):

@@ -53,7 +53,7 @@ def test_values_are_those_of_the_models_own_forward_pass(project, listed, snapsh
     index, pictures = project.index(), [Image.open(io.BytesIO(data)) for data in images]
     assert said.count("Loading the model") == 3
     commits = {record.facts.model_commit for record in project.corpus.records(ChunkRecord)} - {None}
-    assert commits == {folder.name for folder in snapshots.values()}
+    assert commits == {snapshots[name].name for name in (SIGLIP, DINO, RESNET)}
     with torch.inference_mode():
         inputs = transformers.AutoProcessor.from_pretrained(SIGLIP)(
             text=texts[:3], images=pictures[:3], padding="max_length", truncation=True, return_tensors="pt"

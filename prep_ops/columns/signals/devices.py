@@ -6,9 +6,10 @@ import logging
 import os
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,9 @@ class Machine:
 
     gpu: str | None = None  # Its UUID.
     models: dict[object, Any] = field(default_factory=dict)
+    turn: AbstractContextManager[Any] = field(
+        default_factory=threading.Lock
+    )  # Held while a batch is given to the device.
 
     @property
     def environment(self) -> dict[str, str]:

@@ -23,8 +23,7 @@ from prep_ops.imaging.settings import PILLOW, DecodeSettings, Recipe
 from prep_ops.imaging.worker import run_job
 from prep_ops.store.pieces import Piece, stream_pieces
 
-# In batches that are still filling; and again in those that are being prepared.
-_PIXELS_HELD = 100_000_000
+_PIXELS_HELD = 100_000_000  # In all the batches that are still filling.
 
 
 Opener = Callable[[bytes], Any]
@@ -137,7 +136,7 @@ def prepared_ahead(
         for batch in all_batches:
             pending.append((batch, pool.submit(runners[batch.identity].prepare, inputs_of(batch.rows))))
             pixels += sum(row.pixels for row in batch.rows)
-            while len(pending) > threads or pixels > _PIXELS_HELD / 2:
+            while len(pending) > threads or pixels > max(each.pixels_ahead for each in runners.values()):
                 pixels -= sum(row.pixels for row in pending[0][0].rows)
                 yield pending.popleft()
         yield from pending

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import cache, partial
 
@@ -19,11 +20,12 @@ from prep_ops.columns.signals.own_process import OwnProcess, Setup
 from prep_ops.columns.signals.quality import Quality
 from prep_ops.columns.signals.runner import Runner
 from prep_ops.columns.stored import StoredValues
+from prep_ops.concurrency import in_background
 from prep_ops.corpus.columns import Signal, key_in_the_spec
 from prep_ops.corpus.damage import checked_or_refused
 from prep_ops.corpus.records import ChunkFacts
 from prep_ops.corpus.run import Run
-from prep_ops.corpus.shapes import common_shape, shape_of
+from prep_ops.corpus.shapes import Shape, common_shape, shape_of
 from prep_ops.errors import InputError
 from prep_ops.fetch.access import using
 from prep_ops.formats.tables import read_table, to_lines
@@ -37,6 +39,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
 _SECONDS_BETWEEN_SAVES = 300  # What a kill can cost.
+_BYTES_BETWEEN_SAVES = 2**29
 
 
 def _runner(run: Run, signal: Signal, stored: StoredValues, folder: str, machine: Machine) -> Runner:
@@ -62,13 +65,13 @@ def _runner(run: Run, signal: Signal, stored: StoredValues, folder: str, machine
 
 
 class _Results:
-    """One column's new values. They are stored from time to time, and when the task fails."""
+    """One column's new values. They are stored from time to time while the work goes on, and when the task fails."""
 
     def __init__(self, stored: StoredValues, trial: Trial, table: str) -> None:
         self._corpus, self._trial, self._table = stored.corpus, trial, table
         self._shape = stored.shape(trial.signal)
-        self._stack, self._since = ExitStack(), time.monotonic()
         self._writer: ChunkWriter | None = None
+        self._saving: Future[None] | None = None
 
     def add(self, row: Row, value: Value) -> None:
         signal = self._trial.signal
@@ -78,22 +81,33 @@ class _Results:
             except ValueError as error:
                 raise InputError(f"{key_in_the_spec(signal)}: {error}") from None
         if not self._writer:
-            self._writer = self._stack.enter_context(ChunkWriter(self._stack.enter_context(scratch_folder())))
+            self._files, self._since = ExitStack(), time.monotonic()
+            self._writer = self._files.enter_context(ChunkWriter(self._files.enter_context(scratch_folder())))
         self._writer.add(row.line.item, row.line.sha256, row.line.crop, value)
-        if time.monotonic() - self._since > _SECONDS_BETWEEN_SAVES:
-            self.save()
+        if time.monotonic() - self._since > _SECONDS_BETWEEN_SAVES or self._writer.size > _BYTES_BETWEEN_SAVES:
+            self._save()
 
-    def save(self) -> None:
-        signal, writer, self._writer = self._trial.signal, self._writer, None
-        with self._stack:
-            if writer:
-                commit = self._trial.runner.model_commit
-                facts = ChunkFacts(kind=signal.kind, identity=signal.identity, shape=self._shape, model_commit=commit)
-                self._corpus.commit(
-                    writer.store(self._corpus, chunk_key(signal.identity, self._table) + digest(new_id()), facts)
-                )
-                self._corpus.count(measured=len(writer.lines))
-        self._since = time.monotonic()
+    def _save(self) -> None:
+        """It waits for the save before this one."""
+        earlier, writer, self._writer = self._saving, self._writer, None
+        self._saving = in_background(partial(self._store, writer, self._files, self._shape)) if writer else None
+        if earlier:
+            earlier.result()
+
+    def _store(self, writer: ChunkWriter, files: ExitStack, shape: Shape) -> None:
+        signal, commit = self._trial.signal, self._trial.runner.model_commit
+        facts = ChunkFacts(kind=signal.kind, identity=signal.identity, shape=shape, model_commit=commit)
+        with files:
+            key = chunk_key(signal.identity, self._table) + digest(new_id())
+            self._corpus.commit(writer.store(self._corpus, key, facts))
+        self._corpus.count(measured=len(writer.lines))
+
+    def close(self) -> None:
+        try:
+            self._save()
+        finally:
+            if self._saving:
+                self._saving.result()
 
 
 def _not_yet_stored(stored: StoredValues, table: str, lines: list[Wanted]) -> list[Wanted]:
@@ -160,7 +174,7 @@ def _measured(
     results = {identity: _Results(stored, trial, table) for identity, trial in trials.items()}
     with ExitStack() as stack:
         for each in results.values():
-            stack.callback(each.save)
+            stack.callback(each.close)
         for batch, prepared in stack.enter_context(closing(prepared_ahead(batches(rows, runners), runners, threads))):
             for row, value in trials[batch.identity].values(batch.rows, prepared.result):
                 results[batch.identity].add(row, value)

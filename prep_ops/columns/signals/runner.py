@@ -19,6 +19,7 @@ class Runner:
 
     batch_size = 32
     batch_pixels = 32_000_000
+    pixels_ahead = 50_000_000  # In all the batches that are being prepared.
     model_commit: str | None = None
 
     def group(self, image: Image) -> Hashable:

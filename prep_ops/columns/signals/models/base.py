@@ -16,6 +16,7 @@ from prep_ops.columns.signals.runner import Inputs, Runner
 from prep_ops.errors import InputError
 from prep_ops.formats.npy import array_bytes
 from prep_ops.imaging.settings import Value
+from prep_ops.sources.own_code import users_code
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,10 @@ class Model(Runner):
     def __init__(self, settings: Any, source: str, revision: str | None, machine: Machine) -> None:
         self.settings, self._loaded, self.device = settings, machine.models, _device(machine.gpu)
         self.batch_size = self.batch_sizes[self.device.type == "cuda"]
+        self._turn = machine.turn
+        if self.device.type == "cuda":  # Batches are prepared side by side, so each needs only one core.
+            torch.set_num_threads(1)
+            self.pixels_ahead = 8 * self.batch_pixels
         transformers.logging.disable_progress_bar()
         top = source if os.path.isdir(source) else model_files(source, revision, settings._folders)
         self.model_commit = None if top == source else Path(top).name  # The cache names a folder after its commit.
@@ -88,12 +93,15 @@ class Model(Runner):
             model.config.mask_ratio = 0.0
         return model.to(self.device).eval()
 
-    def prepare(self, inputs: Inputs) -> Tensors:
-        tensors = self.tensors(inputs)
+    def prepare(self, inputs: Inputs) -> Tensors | list[Value]:
+        """On a GPU this does it all, so that one batch runs while other threads work on those before and after it."""
         if self.device.type != "cuda":
-            return tensors
+            return self.tensors(inputs)
         with torch.cuda.device(self.device):
-            return {name: tensor.pin_memory() for name, tensor in tensors.items()}
+            return self._results({name: tensor.pin_memory() for name, tensor in self.tensors(inputs).items()})
+
+    def run(self, prepared: Tensors | list[Value]) -> list[Value]:
+        return prepared if isinstance(prepared, list) else self._results(prepared)
 
     def on_the_device(self, prepared: Tensors) -> Tensors:
         moved = {name: each.to(self.device, non_blocking=True) for name, each in prepared.items()}
@@ -104,16 +112,24 @@ class Model(Runner):
         with torch.autocast("cuda", torch.float16) if self.is_halved else nullcontext():
             return self.forward(tensors)
 
-    def run(self, prepared: Tensors) -> list[Value]:
+    def _results(self, tensors: Tensors) -> list[Value]:
         """Half precision counts as safe until it overflows. That batch, and all later ones, then run in full."""
-        outputs = self.outputs(self.on_the_device(prepared))
-        if not all(each.isfinite().all() for each in outputs.values()):
-            if not self.is_halved:
-                raise ArithmeticError("the model gave numbers that are not finite")
-            log.info("The model %s overflows in half precision; going on in full", self.settings.model)
-            self.is_halved = False
-            return self.run(prepared)
-        return self.values({name: each.cpu() for name, each in outputs.items()})
+        is_queued = self.device.type == "cuda"
+        with self._turn, users_code(f"the model {self.settings.model}"):
+            was_halved, outputs = self.is_halved, self.outputs(self.on_the_device(tensors))
+            outputs["are_finite"] = torch.stack([each.isfinite().all() for each in outputs.values()]).all()
+            outputs = {name: each.to("cpu", non_blocking=is_queued) for name, each in outputs.items()}
+            if is_queued:
+                (arrival := torch.cuda.Event(blocking=True)).record()
+        if is_queued:
+            arrival.synchronize()
+        if outputs.pop("are_finite"):
+            return self.values(outputs)
+        if not was_halved:
+            raise ArithmeticError("the model gave numbers that are not finite")
+        log.info("The model %s overflows in half precision; going on in full", self.settings.model)
+        self.is_halved = False
+        return self._results(tensors)
 
     def close(self) -> None:
         """The command goes on to later levels in the same process."""
