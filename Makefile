@@ -30,7 +30,7 @@ test-slow: .venv/.dev
 test-scheduler: .venv/.dev
 	$(PYTEST) -m scheduler tests/airflow
 
-# Real models, from the Hugging Face Hub: about 1 GB.
+# Real models, from the Hugging Face Hub: about 2.5 GB.
 test-models: .venv/.dev
 	$(PYTEST) -m models tests/models
 

@@ -78,7 +78,7 @@ def test_cheap_work_comes_first_and_a_looser_rule_computes_just_the_rows_that_re
     assert (functions.calls(), site.take_requests()) == ({"cheap": [40]}, ["/0.jpg"])
 
     # What the store happens to hold makes no difference to a release.
-    project.configure(filters={"where": WHERE}).build()
+    project.configure(filters={"where": WHERE}, shards=None).build()
     project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
     project.build()
     assert (signals(project), functions.calls()) == (first, {})

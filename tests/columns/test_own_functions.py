@@ -100,7 +100,9 @@ def test_lists_and_arrays_reach_rules_other_functions_loaders_and_exports(any_st
     project.configure(
         signals={"total": own("total"), "pixels": own("pixels", size=16), "tags": own("tags")},
         filters={"where": {"tagged": "len(tags) > 0"}},
-        exports=[{"format": each, "out": each} for each in ("parquet", "webdataset", "lmdb", "imagefolder")],
+        exports=[
+            {"format": each, "out": f"arrays-{each}"} for each in ("parquet", "webdataset", "lmdb", "imagefolder")
+        ],
         part_size=1,
     ).build()
     expected = [np.asarray(Image.open(io.BytesIO(data))) for data in project.images(16)]
@@ -119,8 +121,8 @@ def test_lists_and_arrays_reach_rules_other_functions_loaders_and_exports(any_st
         "id",
     }
     assert project.release().to_datasets()["train"][1]["tags"][1] == {"name": "x", "at": [0, 1]}
-    exported = datasets.load_dataset(str(project.folder / "parquet"))["train"][0]["pixels"]
-    with tarfile.open(project.folder / "webdataset/train-00000.tar") as tar:
+    exported = datasets.load_dataset(str(project.folder / "arrays-parquet"))["train"][0]["pixels"]
+    with tarfile.open(project.folder / "arrays-webdataset/train-00000.tar") as tar:
         assert next(tar.extractfile(each).read() for each in tar if each.name.endswith(".pixels.npy")) == exported
     assert np.array_equal(np.load(io.BytesIO(exported))["all"], expected[0])
 

@@ -11,7 +11,7 @@ from tests.support.pictures import encoded, scene
 SETTINGS = {
     "source": {"kind": "urls", "label_column": "kind"},
     "signals": {"looks": {"kind": "quality"}},
-    "filters": {"where": {"safe": "punsafe < 0.5", "wide": "width > 100"}},
+    "filters": {"where": {"safe": "punsafe < 0.5", "wide": "width > 100 OR looks IS NULL"}},
     "dedupe": "near",
     "exclude": ["blocked.txt", {"like": "benchmarks/"}],
     "resized": {"sizes": [16, 64]},

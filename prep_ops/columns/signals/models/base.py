@@ -93,18 +93,23 @@ class Model(Runner):
             model.config.mask_ratio = 0.0
         return model.to(self.device).eval()
 
-    def prepare(self, inputs: Inputs) -> Tensors | list[Value]:
-        """On a GPU this does it all, so that one batch runs while other threads work on those before and after it."""
+    def prepare(self, inputs: Inputs) -> Inputs | list[Value]:
+        """On a GPU this does it all, so that one batch runs while other threads work on those before and after it.
+
+        On the CPU it does nothing: the model already has every core, and torch's threads would get in each other's way.
+        """
+        if self.device.type == "cpu":
+            return inputs
         if self.device.type != "cuda":
-            return self.tensors(inputs)
+            return self._results(self.tensors(inputs))
         with torch.cuda.device(self.device):
             return self._results({name: tensor.pin_memory() for name, tensor in self.tensors(inputs).items()})
 
-    def run(self, prepared: Tensors | list[Value]) -> list[Value]:
-        return prepared if isinstance(prepared, list) else self._results(prepared)
+    def run(self, prepared: Inputs | list[Value]) -> list[Value]:
+        return prepared if isinstance(prepared, list) else self._results(self.tensors(prepared))
 
-    def on_the_device(self, prepared: Tensors) -> Tensors:
-        moved = {name: each.to(self.device, non_blocking=True) for name, each in prepared.items()}
+    def on_the_device(self, tensors: Tensors) -> Tensors:
+        moved = {name: each.to(self.device, non_blocking=self.device.type == "cuda") for name, each in tensors.items()}
         return {name: each.to(self.model.dtype) if each.is_floating_point() else each for name, each in moved.items()}
 
     @torch.inference_mode()

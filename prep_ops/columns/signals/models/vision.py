@@ -18,6 +18,7 @@ from prep_ops.imaging.likeness.hashing import hash_words, vector_hashes
 from prep_ops.imaging.settings import Value
 
 _MOST_RATIO = 16
+_PICTURES_AT_ONCE = 4
 
 
 def _unit(features: Any, has_class_token: bool = False) -> torch.Tensor:
@@ -46,7 +47,16 @@ class _OfPictures(Model):
         return model
 
     def tensors(self, inputs: Inputs) -> Tensors:
-        return dict(self.processor(images=list(map(within_ratio, inputs["images"])), return_tensors="pt"))
+        """A few at a time: the processor copies its whole batch several times, and large buffers are slow to get."""
+        images, batch = inputs["images"], Tensors()
+        for start in range(0, len(images), _PICTURES_AT_ONCE):
+            some = list(map(within_ratio, images[start : start + _PICTURES_AT_ONCE]))
+            for name, tensor in self.processor(images=some, return_tensors="pt").items():
+                if name not in batch:
+                    shape = len(images), *tensor.shape[1:]
+                    batch[name] = torch.empty(shape, dtype=tensor.dtype, pin_memory=self.device.type == "cuda")
+                batch[name][start : start + len(some)] = tensor
+        return batch
 
     def label_numbers(self, model: Any, label: str) -> list[int]:
         names = model.config.id2label
