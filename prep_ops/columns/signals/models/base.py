@@ -2,7 +2,9 @@
 
 import logging
 import os
-from contextlib import nullcontext
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,6 @@ from prep_ops.columns.signals.runner import Inputs, Runner
 from prep_ops.errors import InputError
 from prep_ops.formats.npy import array_bytes
 from prep_ops.imaging.settings import Value
-from prep_ops.sources.own_code import users_code
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,16 @@ def _device(gpu: str | None) -> torch.device:
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     uuids = [f"GPU-{torch.cuda.get_device_properties(at).uuid}" for at in range(torch.cuda.device_count())]
     return torch.device("cuda", uuids.index(gpu) if gpu in uuids else 0)
+
+
+@contextmanager
+def _frames_cleared() -> Iterator[None]:
+    """An error may wait for its turn to be seen, and its frames' tensors would fill the GPU meanwhile."""
+    try:
+        yield
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 class Model(Runner):
@@ -120,7 +131,7 @@ class Model(Runner):
     def _results(self, tensors: Tensors) -> list[Value]:
         """Half precision counts as safe until it overflows. That batch, and all later ones, then run in full."""
         is_queued = self.device.type == "cuda"
-        with self._turn, users_code(f"the model {self.settings.model}"):
+        with self._turn, _frames_cleared():
             was_halved, outputs = self.is_halved, self.outputs(self.on_the_device(tensors))
             outputs["are_finite"] = torch.stack([each.isfinite().all() for each in outputs.values()]).all()
             outputs = {name: each.to("cpu", non_blocking=is_queued) for name, each in outputs.items()}
