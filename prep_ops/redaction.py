@@ -52,7 +52,7 @@ def without_secrets(text: str) -> str:
 def settings_without_secrets(settings: Any, is_for_code: bool = False) -> Any:
     """A spec as it may be handed on. In the arguments of users' code, a name such as `token` marks a secret too."""
     if isinstance(settings, dict):
-        is_for_code = is_for_code or "kind" in settings
+        is_for_code = is_for_code or "kind" in settings or "call" in settings
         return {
             name: ""
             if is_for_code and isinstance(value, str | list | dict) and _SETTING.fullmatch(name)

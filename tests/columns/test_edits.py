@@ -12,7 +12,7 @@ from PIL import Image
 from prep_ops.columns.chunks import load_chunks
 from prep_ops.columns.signals.edits import boxes_in
 from prep_ops.torch import ImageDataset, dataloaders
-from tests.support.damage import flip
+from tests.support.damage import all_text, flip
 from tests.support.functions import Functions, own
 from tests.support.pictures import encoded
 from tests.support.project import Project, files_in
@@ -174,3 +174,12 @@ def test_boxes_are_read_however_they_are_written(spelling):
 def test_what_is_no_box_is_never_passed_over(spelling):
     with pytest.raises(ValueError, match="is no box"):
         boxes_in(spelling)
+
+
+def test_a_secret_among_an_edit_s_arguments_reaches_it_and_no_release(project, listed):
+    Functions(project, "def edit(images, token):\n    assert token == 'hunter2'\n    return images")
+    listed([encoded(noise(0), "png")])
+
+    project.configure(edits=[{"call": "own:edit", "arguments": {"token": "hunter2"}}]).build()
+
+    assert "hunter2" not in all_text(Path(project.store, "cats", "releases"))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from prep_ops.imaging.geometry import nearest_shape
+from prep_ops.imaging.geometry import nearest_shape, place
 from prep_ops.imaging.pipeline import process
 from prep_ops.imaging.settings import STORED_IMAGE, DecodeSettings, Recipe, ResizeSettings
 from tests.support.imaging import run
@@ -67,6 +67,24 @@ def test_the_bucket_table():
 
     assert {size: nearest_shape(*size, 512) for size in examples} == examples
     assert len({nearest_shape(1000, height, 512) for height in range(100, 5000, 3)}) == 40
+
+
+@pytest.mark.parametrize(("size", "step"), [(512, 64), (1024, 64), (500, 32), (64, 64)])
+def test_buckets_in_steps_fit_their_area_and_follow_the_picture(size, step):
+    chance = random.Random(size)
+    for _ in range(200):
+        width, height = chance.randint(100, 3000), chance.randint(100, 3000)
+        settings = ResizeSettings((size,), shape="bucket", step=step, upscale=chance.random() < 0.5)
+
+        across, down = place(width, height, size, settings).canvas
+
+        assert (across % step, down % step, across * down <= size * size) == (0, 0, True)
+        assert (across - down) * (width - height) >= 0
+        if settings.upscale:
+            assert (max(across, down) + step) * min(across, down) > size * size or across == down
+        else:
+            assert across <= width and down <= height
+    assert nearest_shape(640, 480, 512, 64) == (576, 448)
 
 
 def test_crops_are_clipped_and_never_padded():
