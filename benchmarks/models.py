@@ -1,5 +1,6 @@
 """The step that runs a model, from when the model is loaded until its values are stored."""
 
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -7,6 +8,7 @@ import string
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -22,6 +24,7 @@ from benchmarks.timing import require
 from prep_ops.columns.signals import kinds
 from prep_ops.reading.release import open_release
 from prep_ops.spec.loading import load_spec
+from prep_ops.startup import prepare_own_process
 from prep_ops.steps.build import build, planned
 from prep_ops.steps.driver import Driver
 from prep_ops.steps.plan.options import Options
@@ -93,8 +96,8 @@ class _Corpus(NamedTuple):
 
 
 @torch.inference_mode()
-def _loop_rate(step: Callable[[list[Path], list[str]], Any], paths: list[Path], batch: int) -> float:
-    step(paths[:1], [caption(0)])
+def _loop_rate(kind: str, settings: dict[str, Any], paths: list[Path], batch: int) -> float:
+    (step := LOOPS[kind](settings))(paths[:1], [caption(0)])
     start = time.perf_counter()
     for first in range(0, len(paths), batch):
         step(some := paths[first : first + batch], [caption(first + at) for at in range(len(some))])
@@ -110,12 +113,20 @@ def on_the_cpu(bench: Bench) -> Figures:
     """Each kind with a real model, against a plain loop."""
     if torch.cuda.is_available():
         sys.exit("hide the GPU from this case, with CUDA_VISIBLE_DEVICES=")
-    figures = {}
-    for kind, (settings, rows, batch) in _ON_THE_CPU.items():
-        corpus, step = _Corpus.built(bench, bench.count(rows), 256), LOOPS[kind](settings)
-        paths = corpus.resized_files(256) if kind == "latent" else corpus.paths
-        pairs = [(corpus.rate({"kind": kind, **settings}), _loop_rate(step, paths, batch)) for _ in range(bench.runs)]
-        figures[kind] = _figures(pairs, "a plain loop")
+    figures, fresh = {}, multiprocessing.get_context("spawn")
+    # Each side has a process of its own, and ours is set up as the command and the tasks are.
+    with ProcessPoolExecutor(1, fresh, prepare_own_process) as ours, ProcessPoolExecutor(1, fresh) as theirs:
+        for kind, (settings, rows, batch) in _ON_THE_CPU.items():
+            corpus = _Corpus.built(bench, bench.count(rows), 256)
+            paths = corpus.resized_files(256) if kind == "latent" else corpus.paths
+            pairs = [
+                (
+                    ours.submit(corpus.rate, {"kind": kind, **settings}).result(),
+                    theirs.submit(_loop_rate, kind, settings, paths, batch).result(),
+                )
+                for _ in range(bench.runs)
+            ]
+            figures[kind] = _figures(pairs, "a plain loop")
     return figures
 
 
@@ -158,6 +169,7 @@ def on_a_gpu(bench: Bench) -> Figures:
     """It downloads nothing."""
     if not torch.cuda.is_available():
         return {"skipped": "this machine has no GPU"}
+    prepare_own_process()
     figures, rates = {"GPU": torch.cuda.get_device_name()}, list[float]()
     for kind, rows in (("latent", 2_000), ("embedding", 10_000), ("text_embedding", 10_000)):
         signal = {"kind": kind, "model": str(bench.folder / kind), **_untrained(kind, bench.folder / kind)}
