@@ -22,7 +22,7 @@ from prep_ops.store.scratch import scratch_folder
 Relation = NewType("Relation", str)
 _ROWS_AT_ONCE = 2_048  # As many as DuckDB works on at once anyway.
 # Opening one takes longer than hashing a short list, so threads share it. A fork gets its own.
-_hashing_database: Once[int, duckdb.DuckDBPyConnection] = Once(lambda _pid: duckdb.connect(config={"threads": 1}), 8)
+_small_database: Once[int, duckdb.DuckDBPyConnection] = Once(lambda _pid: duckdb.connect(config={"threads": 1}), 8)
 
 
 def literal(text: str) -> str:
@@ -47,9 +47,15 @@ def class_name_sql(classes: Sequence[str]) -> str:
 
 def sha256_of_each(texts: pa.ChunkedArray) -> pa.Array:
     """`hashlib` is as fast on one core, but holds Python's lock for short texts."""
-    with _hashing_database(os.getpid()).cursor() as connection:
+    with _small_database(os.getpid()).cursor() as connection:
         rows = connection.from_arrow(pa.table({"text": texts}))
         return pa.table(rows.select("unhex(sha256(text))").arrow()).column(0).combine_chunks()
+
+
+def applied(function: str, text: str) -> str:
+    """One of DuckDB's functions, on one text."""
+    with _small_database(os.getpid()).cursor() as connection:
+        return str(connection.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
 
 def _scan(paths: str, number: str) -> str:
