@@ -2,15 +2,17 @@
 
 import hashlib
 import io
+from contextlib import suppress
 from typing import NamedTuple
 
+from prep_ops.corpus.history import resolve
 from prep_ops.corpus.tombstones import load_tombstones, tombstone_names
 from prep_ops.errors import InputError, PrepOpsError
 from prep_ops.fetch.locations import ranged
 from prep_ops.formats.sql import among
 from prep_ops.formats.tables import BENCHMARK, place_column
 from prep_ops.imaging.settings import DecodeSettings, Recipe, ResizeSettings, size_outputs
-from prep_ops.lookup.index import Index, Line
+from prep_ops.lookup.index import Index, Line, open_index
 from prep_ops.reading.contents import Contents
 from prep_ops.store.repository import Repository
 
@@ -79,10 +81,20 @@ def read_leaked(corpus: Repository, leaked: Leaked) -> bytes:
         else:
             data = ranged(leaked.location, leaked.offset + leaked.length).read(leaked.offset, leaked.length)
     except (OSError, PrepOpsError):
+        if leaked.corpus and (moved := _in_its_latest_release(owners[-1], leaked.sha256)):
+            return moved
         raise InputError(f"this machine cannot read {leaked.location}") from None
     if hashlib.sha256(data).digest() != leaked.sha256:
         raise InputError(f"{leaked.location} has changed since the build")
     return data
+
+
+def _in_its_latest_release(corpus: Repository, sha256: bytes) -> bytes | None:
+    """A purge or a `gc` moves the pictures that it leaves."""
+    with suppress(PrepOpsError), open_index(Contents(*resolve(corpus.name, corpus.store))) as index:
+        for line in index.lines(f"FROM {index.rows()} WHERE fate = 'kept' AND sha256 = '{sha256.hex()}' LIMIT 1"):
+            return index.contents.image(line)
+    return None
 
 
 def picture_at(contents: Contents, line: Line, size: int | str | None) -> bytes:
