@@ -31,6 +31,7 @@ CASES = {
     "copies-varied": "copies:found_among_varied",
     "copies-cost": "copies:cost",
     "copies-search": "search:search",
+    "meaning": "meaning:million_vectors",
     "limits": "limits:limits",
     "models": "models:on_the_cpu",
     "models-gpu": "models:on_a_gpu",

@@ -43,6 +43,7 @@ _PAGES: dict[str, Callable[..., Response]] = {
     f"{_BUILD}/gallery": views.gallery,
     f"{_BUILD}/copies": views.copies,
     f"{_BUILD}/leaks": views.leaks,
+    f"{_BUILD}/clusters": views.clusters,
     f"{_BUILD}/threshold": views.threshold,
     f"{_BUILD}/rows/{{position}}": views.row,
 }
@@ -125,7 +126,7 @@ def _position(text: str) -> int:
 
 async def _refused(request: Request, error: Any) -> Response:
     """A person who is not logged in is sent to Airflow's login, and from there back. A program gets the status."""
-    if error.status_code in (401, 403) and "text/html" in request.headers.get("Accept", ""):
+    if _root(request) and error.status_code in (401, 403) and "text/html" in request.headers.get("Accept", ""):
         here = request.url.path + f"?{request.url.query}" * bool(request.url.query)
         login = f"{_root(request).rpartition('/')[0]}/api/v2/auth/login?{urlencode({'next': here})}"
         return RedirectResponse(login, 303, _HEADERS)

@@ -15,7 +15,7 @@ from prep_ops.corpus.tombstones import load_tombstones
 from prep_ops.errors import InputError, StoreError
 from prep_ops.lookup.builds import load_build, require_rows
 from prep_ops.lookup.corpora import Health, health
-from prep_ops.lookup.index import Index, Line, open_index
+from prep_ops.lookup.index import Index, Line, line_at, open_index
 from prep_ops.lookup.pictures import require_place, why_no_picture
 from prep_ops.reading.contents import Contents
 from prep_ops.reading.withdrawn import later_takedowns
@@ -109,9 +109,3 @@ class CorpusCache:
             return line
         with self.index(build) as index:
             return require_place(index, line_at(index, position))
-
-
-def line_at(index: Index, position: int) -> Line:
-    if found := index.at([position]):
-        return found[0]
-    raise InputError(f"{index.contents.ref} has no row {position + 1:,}")

@@ -93,8 +93,8 @@ class Threshold(NamedTuple):
     stretch: Stretch
 
 
-def threshold(index: Index, measure: Measure, query: Query) -> Threshold:
-    """Over every row that has a value, kept or not, so that a rule can be loosened as well as tightened."""
+def threshold(index: Index, measure: Measure, query: Query) -> Threshold | None:
+    """Over every row that has a value, kept or not, so that a rule can be loosened too. None if no row has one."""
     if measure.shape != "number":
         raise InputError(f"{measure.name} is not a number, so it has no threshold")
     db, stretch = index.db, stretch_from(index, max(query.start, 0))
@@ -106,7 +106,7 @@ def threshold(index: Index, measure: Measure, query: Query) -> Threshold:
     values = db.view(f"FROM {everything} WHERE isfinite(value)")
     ((low, middle, high),) = db.rows(f"SELECT min(value), median(value), max(value) FROM {values}")
     if low is None:
-        raise InputError(f"no row has a value of {measure.name}")
+        return None
     at = float(f"{middle:.3g}") if query.at is None else query.at
     step = (high / _BINS - low / _BINS) or 1 / _BINS
     bin_of = f"least(floor(value / '{step!r}'::DOUBLE - '{low / step!r}'::DOUBLE), {_BINS - 1})::INTEGER"

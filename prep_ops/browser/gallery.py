@@ -4,14 +4,20 @@ from collections import defaultdict
 from itertools import accumulate
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from prep_ops.browser.measures import measure_named
 from prep_ops.browser.query import Query
 from prep_ops.browser.tables import Stretch, stretch_from
+from prep_ops.errors import InputError
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import CHANGES
-from prep_ops.lookup.index import Index, Line
+from prep_ops.lookup.index import Index, Line, line_at
+from prep_ops.lookup.nearest import embedding_of, nearest, query_vector
 
 PAGE_CARDS = 24
+NEAREST = 10 * PAGE_CARDS
+_SCORES = pa.schema({"position": pa.int64(), "similarity": pa.float64()})
 _CAPTIONS_ON_A_CARD = 5
 PICTURE = "hash(ref, crop, split, fate, if(ref = '', position, 0))"
 
@@ -67,14 +73,31 @@ def find_page(index: Index, query: Query, changes: Relation | None) -> Page:
         return page
     stretch = stretch_from(index, min(max(query.start, 0), manifest.rows.source - query.back), query.back)
     shown = measure_named(manifest, name) if (name := query.sort.removeprefix("-") or query.by) else None
-    matches = _matches(index, stretch.rows, marks, shown.sql if shown else "NULL", _condition(index, query, marks))
+    found, value = stretch.rows, shown.sql if shown else "NULL"
+    if is_by_meaning := bool(query.about.strip()) or query.like is not None:
+        found, value = _nearest_rows(index, query), value if query.sort else "similarity"
+    matches = _matches(index, found, marks, value, _condition(index, query, marks))
     ((rows, pictures),) = db.rows(f"SELECT count(*), count(DISTINCT picture) FROM {matches}")
     number = min(query.page, pages := page_count(pictures, PAGE_CARDS))
     order = "min(position) DESC" if query.back else "min(position)"
     if query.sort:
         order = f"{'max(value) DESC' if query.sort.startswith('-') else 'min(value)'} NULLS LAST, {order}"
+    elif is_by_meaning:
+        order = f"max(value) DESC, {order}"
     cards = cards_of(index, matches, f"ORDER BY {order} LIMIT {PAGE_CARDS} OFFSET {(number - 1) * PAGE_CARDS}")
-    return Page(cards[:: -1 if query.back else 1], number, pages, rows, pictures, stretch)
+    return Page(cards[:: -1 if query.back else 1], number, pages, rows, pictures, None if is_by_meaning else stretch)
+
+
+def _nearest_rows(index: Index, query: Query) -> Relation:
+    """The other controls then choose among these."""
+    if query.about.strip() and query.like is not None:
+        raise InputError("search by a phrase or by a picture, and not by both")
+    embedding = embedding_of(index.manifest, None)
+    vector = query_vector(index, embedding, query.about, None if query.like is None else line_at(index, query.like))
+    found = nearest(index.contents, embedding, vector, NEAREST)
+    segments = [at for at, held in enumerate(index.ranges) if any(position in held for position, _ in found)]
+    scores = f"SELECT position, similarity FROM {index.db.attach_rows(found, _SCORES)}"
+    return index.db.view(f"FROM {index.rows(segments)} JOIN ({scores}) USING (position)")
 
 
 def _matches(index: Index, rows: Relation, marks: str | None, value: str, condition: str) -> Relation:

@@ -1,8 +1,8 @@
-"""What rows can be sorted and filtered by: each signal's values, and three measures that every build has."""
+"""What rows can be sorted and filtered by: signals, the picture's size and shape, and the caption's length."""
 
 import json
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prep_ops.corpus.curation_summary import signal_fields
 from prep_ops.corpus.manifest import Manifest
@@ -10,6 +10,7 @@ from prep_ops.corpus.shapes import Shape
 from prep_ops.corpus.summary import HISTOGRAMS
 from prep_ops.errors import InputError, suggestion
 from prep_ops.formats.sql import quoted
+from prep_ops.spec.sections import Filters
 
 _TITLES = {
     "shorter_side": "Shorter side, in pixels",
@@ -25,10 +26,17 @@ class Measure(NamedTuple):
     in_a_rule: str  # As a spec writes it.
     shape: Shape
 
-    def spec_lines(self, threshold: float, keeps_higher: bool) -> str:
+    def spec_lines(self, threshold: float, keeps_higher: bool, filters: dict[str, Any]) -> str:
+        """The spec's whole `filters`, since YAML has no way to add to a key."""
         rule = re.sub(r"\W", "_", self.name, flags=re.ASCII)[:40] + ("_at_least" if keeps_higher else "_below")
         condition = f"{self.in_a_rule} {'>=' if keeps_higher else '<'} {exactly(threshold)}"
-        return f"filters:\n  where:\n    {rule}: {json.dumps(condition, ensure_ascii=False)}"
+        defaults, where = Filters().model_dump(mode="json"), filters.get("where", {}) | {rule: condition}
+        others = {key: value for key, value in filters.items() if key != "where" and value != defaults.get(key)}
+        return "\n".join(["filters:", *_yaml_lines(others, 2), "  where:", *_yaml_lines(where, 4)])
+
+
+def _yaml_lines(values: dict[str, Any], indent: int) -> list[str]:
+    return [f"{' ' * indent}{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
 
 
 def exactly(number: float) -> str:
@@ -37,6 +45,8 @@ def exactly(number: float) -> str:
 
 def measures_of(manifest: Manifest) -> dict[str, Measure]:
     found = {name: Measure(name, _TITLES[name], sql, sql, "number") for name, (sql, *_) in HISTOGRAMS.items()}
+    if not manifest.traits.has_text:
+        del found["caption_length"]
     for field in signal_fields(manifest.signals):
         path = (key if re.fullmatch(r"[A-Za-z_]\w*", key) else quoted(key) for key in field.path)
         found[field.name] = Measure(field.name, field.name, field.sql, ".".join(path), field.shape or "number")

@@ -1,11 +1,12 @@
 """What a page's address asks for, and the SQL that is true of those rows."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from prep_ops.browser.measures import measure_named
+from prep_ops.browser.measures import Measure, measure_named
 from prep_ops.browser.search import search_sql
 from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.summary import HOST
@@ -33,6 +34,8 @@ class Query(BaseModel):
     label: Whole | None = None
     host: str = ""
     q: str = ""
+    about: Annotated[str, Field(max_length=1_000)] = ""  # A phrase to search for by meaning,
+    like: Whole | None = None  # or the position of a picture.
     change: Literal["", "added", "changed", "removed"] = ""
     added: bool = False  # Added or changed.
     by: str = ""  # The measure that the next three, and a threshold, are of.
@@ -54,6 +57,16 @@ class Query(BaseModel):
     @property
     def is_plain(self) -> bool:
         return self.model_dump(exclude_defaults=True).keys() <= {"split", "size", "page"}
+
+    def ignored(self, measures: dict[str, Measure]) -> Iterator[str]:
+        """A sentence for each control that has no effect."""
+        has_range = self.low is not None or self.high is not None
+        if not self.by and (has_range or self.value is not None):
+            yield "From, Below and Equal to are ignored until you choose something under Filter by."
+        elif has_range and measures[self.by].shape != "number":
+            yield f"From and Below are ignored, since {self.by} is not a number."
+        if self.rule and "fate" in self.model_fields_set and self.fate not in ("filtered", "dropped", "all"):
+            yield f"These are the rows that the rule {self.rule} dropped, so the choice under Rows is ignored."
 
     def condition(self, manifest: Manifest) -> str:
         if self.fate not in FATES and self.fate not in DROP_REASONS:

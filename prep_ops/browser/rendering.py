@@ -56,6 +56,7 @@ _templates.filters |= {
     "exactly": exactly,
     "highlighted": highlighted,
     "why_no_picture": why_no_picture,
+    "origin": lambda line: json.loads(line["meta"] or "{}").get("corpus"),
     "segment": lambda text: quote(text, safe=""),
 }
 _templates.globals |= {
@@ -68,4 +69,4 @@ _templates.globals |= {
 
 def render(template: str, root: str | None, **values: Any) -> str:
     """`root` is the path that the browser is mounted at; None for a page that stands alone and has no links."""
-    return _templates.get_template(f"{template}.html").render(root=root, **values)
+    return _templates.get_template(f"{template}.html").render(root=root, template=template, **values)

@@ -7,15 +7,16 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from prep_ops.browser import curation, pages
-from prep_ops.browser.corpus_cache import Build, CorpusCache, line_at
-from prep_ops.browser.gallery import Card, changes_of, find_page
+from prep_ops.browser.clusters import clusters_page
+from prep_ops.browser.corpus_cache import Build, CorpusCache
+from prep_ops.browser.gallery import NEAREST, Card, changes_of, find_page
 from prep_ops.browser.measures import measure_named, measures_of
 from prep_ops.browser.pictures import ORIGINAL, Shown, at_size, picture_of
 from prep_ops.browser.query import FATES, Query
 from prep_ops.browser.rendering import render
 from prep_ops.browser.tables import STRETCH_ROWS, stretch_from
 from prep_ops.errors import InputError
-from prep_ops.lookup.index import Line
+from prep_ops.lookup.index import Line, line_at
 from prep_ops.lookup.pictures import leaked_picture, read_leaked
 from prep_ops.lookup.row import facts_of, flattened, relatives
 
@@ -72,6 +73,7 @@ def gallery(visit: Visit, build: str) -> Response:
         page=page,
         shown=shown.contents.manifest,
         sizes=asked.contents.sizes,
+        nearest=NEAREST,
         measures=measures_of(manifest),
         fates={name: words for name, (words, _) in FATES.items()},
     )
@@ -83,6 +85,13 @@ def copies(visit: Visit, build: str) -> Response:
         lines = (line for group in page.groups for line in (group.kept, *group.copies) if line)
         visit.cache.expect_requests(found, lines)
     return visit.page("copies", found, page=page)
+
+
+def clusters(visit: Visit, build: str) -> Response:
+    with visit.cache.index(found := visit.cache.build(build)) as index:
+        page = clusters_page(index, visit.query)
+        visit.cache.expect_requests(found, (line for each in page.clusters for line in each.typical))
+    return visit.page("clusters", found, page=page)
 
 
 def leaks(visit: Visit, build: str) -> Response:
@@ -98,8 +107,8 @@ def threshold(visit: Visit, build: str) -> Response:
     measure = measure_named(found.contents.manifest, query.by or next(iter(measures)))
     with visit.cache.index(found) as index:
         page = curation.threshold(index, measure, query)
-        visit.cache.expect_requests(found, _first_lines((*page.lower.cards, *page.higher.cards)))
-    lines = measure.spec_lines(page.at, query.keep == "higher")
+        visit.cache.expect_requests(found, _first_lines((*page.lower.cards, *page.higher.cards)) if page else [])
+    lines = page and measure.spec_lines(page.at, query.keep == "higher", found.contents.manifest.settings["filters"])
     return visit.page("threshold", found, page=page, measure=measure, measures=measures, spec_lines=lines)
 
 

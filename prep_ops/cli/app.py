@@ -47,6 +47,8 @@ for _command in (
     reading.releases,
     questions.rows,
     questions.show_,
+    questions.search,
+    questions.browse,
     questions.spec,
     questions.diff,
     reading.report,

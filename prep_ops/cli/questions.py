@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from prep_ops.cli import completion
-from prep_ops.cli.arguments import AsJson, BuildRef, StoreUrl
+from prep_ops.cli.arguments import AsJson, BuildRef, Ref, StoreUrl
 from prep_ops.cli.output import show, until_the_reader_leaves, written_whole
 from prep_ops.errors import InputError
 from prep_ops.progress import counted
@@ -103,6 +103,42 @@ def show_(
                 file.write(data)
     result["out"] = out and str(out)
     show(result, describe_row(result), as_json)
+
+
+def search(
+    ref: Ref,
+    text: Annotated[str | None, typer.Option(metavar="PHRASE", help="What the pictures should show.")] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="PICTURE", help="A picture's file, or a row's id, URL, file name or hash.")
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many pictures to list.")] = 20,
+    embedding: Annotated[str | None, typer.Option(metavar="SIGNAL", help="Default: the corpus's first.")] = None,
+    store: StoreUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the kept pictures that are nearest in meaning to a phrase or to a picture.
+
+    Example: prep-ops search cats --text "a cat asleep in the sun"
+    """
+    from prep_ops.cli.row_output import describe_nearest
+    from prep_ops.lookup.nearest import search
+
+    found = search(ref, text=text, like=like, count=count, embedding=embedding, store=store)
+    show({"rows": found}, describe_nearest(found), as_json)
+
+
+def browse(
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Default: any that is free.")] = 0,
+    store: StoreUrl = None,
+) -> None:
+    """Serve the corpus browser on this machine alone, with no Airflow, until it is interrupted.
+
+    Example: prep-ops browse --store corpora
+    """
+    from prep_ops.browser.alone import serve
+    from prep_ops.store.opening import open_store
+
+    serve(open_store(store), port, lambda address: print(f"Open {address}", flush=True))
 
 
 def spec(ref: BuildRef, store: StoreUrl = None, as_json: AsJson = False) -> None:

@@ -114,3 +114,7 @@ def _edits(then: dict[str, Any], now: dict[str, Any]) -> str:
     if then["sha256"] and now["sha256"] and then["sha256"] != now["sha256"]:
         return ", with another image"
     return ", with another caption, label or metadata" * (then["id"] not in (None, now["id"]))
+
+
+def describe_nearest(rows: list[dict[str, Any]]) -> list[str]:
+    return [f"{row['similarity']:.3f}  {row['ref']}  {_short(row['text']) or ''}".rstrip() for row in rows]

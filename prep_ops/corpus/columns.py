@@ -1,6 +1,6 @@
 """How a build describes its derived columns."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from prep_ops.corpus.shapes import Shape
 from prep_ops.spec.levels import Level, Stage
@@ -55,6 +55,10 @@ class Column(Data):
 class Signal(Column):
     definition: str = ""  # Its identity, less how the pictures are stored.
     model_is_folder: bool = False
+    function: str = ""  # The `kind` that the spec gives it.
+    # Of an embedding, so that a phrase or an example can be embedded in the same way.
+    model_settings: dict[str, Any] | None = None
+    fitted_for: str = ""  # Of clusters: the `facts` of their centres' record.
     follows_captions: bool = False  # Whether it is stored for each caption that training can get.
 
 

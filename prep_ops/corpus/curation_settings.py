@@ -36,6 +36,7 @@ class Curation(Data):
     is_benchmark: bool = False  # Such as MNIST, whose rows and splits stay as they were published.
     separates_splits: bool = False  # Whether it may have several splits, between which copies are kept apart.
     split_by: Condition | None = None
+    groupings: list[Condition] = []  # Of `sample`, each under the name that the spec gives it.
     bars_copies: bool = False  # Whether a takedown has left marks, by which copies are known.
     not_duplicates: Blob | None = None
     copy_embedding: str | None = None  # The name of the signal that finds crops.

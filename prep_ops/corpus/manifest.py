@@ -113,7 +113,6 @@ class Outputs(Data):
         """From a spec with every default filled in."""
         source = settings["source"]
         label = {"pmd": source.get("subset"), "corpora": ""}.get(source["kind"], settings["name"])
-        sample = source["sample"] if source["kind"] == "corpora" else None
         resized, lmdb = settings["resized"], settings["lmdb"]
         return cls.model_validate(
             {
@@ -124,7 +123,7 @@ class Outputs(Data):
                 "resizing": resized and {**resized, "keep_grey": is_grey},
                 "lmdb_sizes": [] if lmdb is None else lmdb.get("sizes") or resized["sizes"],
                 "shard_rows": settings["shards"] and settings["shards"]["max_rows"],
-                "choices": {**settings, "max_bytes": settings["download"]["max_bytes"], "sample": sample},
+                "choices": {**settings, "max_bytes": settings["download"]["max_bytes"]},
             }
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from prep_ops.corpus.columns import Operand
+from prep_ops.corpus.summary import HOST
 from prep_ops.formats.sql import Database, Relation, among, literal, quoted
 
 # What every row has. `{classes}` is the list of class names.
@@ -16,6 +17,7 @@ ROW_COLUMNS = {
     "label": "label",
     "split": "coalesce(split, 'train')",
     "crop": "crop",
+    "host": f"nullif({HOST}, '')",
     "meta": "meta::JSON",
     "caption_words": r"len(regexp_extract_all(coalesce(text, ''), '[^\s\pZ]+'))",
     "caption_repeats": "coalesce(caption_repeats, 0)",

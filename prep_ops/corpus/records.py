@@ -138,6 +138,13 @@ class BenchmarkRecord(Record):
     facts: list[str]  # Warnings.
 
 
+class CentresRecord(Record):
+    """The centres of a signal of the kind `cluster`. Its key is the identity of that signal's column."""
+
+    step: str = "centres"
+    facts: str  # A hash of all that they were fitted for.
+
+
 class PairsFacts(Data):
     method: str
 

@@ -1,10 +1,10 @@
-"""Applying the conditions of `filters.where`, and working out the captions of a mix."""
+"""Evaluating users' expressions on the rows: the conditions of `filters.where`, captions, and a sample's groups."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from prep_ops.corpus.curation_settings import Caption, Condition
+from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.operands import operand_batches, with_repeats
 from prep_ops.corpus.shapes import Shape
@@ -31,16 +31,40 @@ def listing_failures(judging: Judging) -> Relation:
     return _failures(judging, conditions, rows)
 
 
-def failures_of(judging: Judging, conditions: list[Condition], in_play: Relation, judged: Relation | None) -> Relation:
-    """The rows that fail one of the other conditions. One whose signals are yet to come fails none."""
-    rows = f"{in_play} JOIN {_listing(judging, conditions)} USING (position)"
-    if any(each.uses("picture") for each in conditions):
+def _with_operands(
+    judging: Judging, expressions: Sequence[Condition], in_play: Relation, judged: Relation | None
+) -> Relation:
+    rows = f"{in_play} JOIN {_listing(judging, expressions)} USING (position)"
+    if any(each.uses("picture") for each in expressions):
         rows += f" JOIN (SELECT position, sha256, width, height, part, slot FROM {judged}) USING (position)"
-    if any(each.origin == "picture" and each.key == "file_bytes" for some in conditions for each in some.operands):
+    if any(each.origin == "picture" and each.key == "file_bytes" for some in expressions for each in some.operands):
         sizes = "file_number AS part, line AS slot, coalesce(file_bytes, length) AS file_bytes"
         rows += f" JOIN (SELECT {sizes} FROM {judging.ledgers}) USING (part, slot)"
-    with_signals = judging.row_values.joined(f"FROM {rows}", signals_in(conditions))
-    return _failures(judging, conditions, judging.db.view(f"FROM {with_signals} WHERE NOT awaits"))
+    return judging.row_values.joined(f"FROM {rows}", signals_in(expressions))
+
+
+def failures_of(judging: Judging, conditions: list[Condition], in_play: Relation, judged: Relation | None) -> Relation:
+    """The rows that fail one of the other conditions. One whose signals are yet to come fails none."""
+    rows = _with_operands(judging, conditions, in_play, judged)
+    return _failures(judging, conditions, judging.db.view(f"FROM {rows} WHERE NOT awaits"))
+
+
+def texts_of(
+    judging: Judging, what: str, expressions: Sequence[Condition], in_play: Relation, judged: Relation | None = None
+) -> Relation:
+    """Each row's `position`, `text_0`, `text_1` and so on. A row whose signals are yet to come is left out."""
+    db, shapes, operands = judging.db, judging.values.stored.shapes(), [each.operands for each in expressions]
+    ready = db.view(f"FROM {_with_operands(judging, expressions, in_play, judged)} WHERE NOT awaits")
+    schema = pa.schema({"position": pa.int64()} | {f"text_{at}": pa.string() for at in range(len(expressions))})
+
+    def texts() -> Iterator[pa.Table]:
+        with sandbox() as box:
+            for positions, tables in operand_batches(db, ready, operands, judging.build.traits.classes):
+                pairs = zip(expressions, tables, strict=True)
+                results = (_results(box, what, each, table, shapes, "text") for each, table in pairs)
+                yield pa.table([positions, *(each.cast(pa.string()) for each in results)], schema=schema)
+
+    return db.view(f"SELECT * EXCLUDE (file_number, line) FROM {db.attach_stream(texts(), schema)}")
 
 
 def signals_in(expressions: Iterable[Condition]) -> list[str]:
@@ -49,24 +73,15 @@ def signals_in(expressions: Iterable[Condition]) -> list[str]:
 
 def mixed_captions(judging: Judging, in_play: Relation) -> Relation:
     """A table as in `RowValues.found`. An empty caption is null, but a row with none has empty text as its first."""
-    db, captions = judging.db, judging.build.curation.captions
-    listed = f"FROM {in_play} JOIN {_listing(judging, captions)} USING (position)"
-    rows, shapes = judging.row_values.joined(listed, signals_in(captions)), judging.values.stored.shapes()
-    schema = pa.schema({"position": pa.int64()} | {f"text_{at}": pa.string() for at in range(len(captions))})
-
-    def texts() -> Iterator[pa.Table]:
-        operands, ready = [each.operands for each in captions], db.view(f"FROM {rows} WHERE NOT awaits")
-        with sandbox() as box:
-            for positions, tables in operand_batches(db, ready, operands, judging.build.traits.classes):
-                results = (_results(box, each, table, shapes) for each, table in zip(captions, tables, strict=True))
-                yield pa.table([positions, *(each.cast(pa.string()) for each in results)], schema=schema)
-
-    first, *others = (f"CASE WHEN trim({name}) != '' THEN {name} END" for name in schema.names[1:])
+    captions = judging.build.curation.captions
+    first, *others = (f"CASE WHEN trim(text_{at}) != '' THEN text_{at} END" for at in range(len(captions)))
     first = f"coalesce({first}, CASE WHEN coalesce({', '.join([*others, 'NULL'])}) IS NULL THEN '' END)"
-    return db.table(
-        f"""SELECT position, segment, if(awaits, NULL, 0) AS file_number, awaits AS is_pending, NULL AS place,
-                   CASE WHEN NOT awaits THEN [{", ".join([first, *others])}] END AS value
-            FROM {rows} LEFT JOIN {db.attach_stream(texts(), schema)} USING (position)"""
+    texts = texts_of(judging, "captions", captions, in_play)
+    lists = f"SELECT position, [{', '.join([first, *others])}] AS value FROM {texts}"
+    return judging.db.table(
+        f"""SELECT position, segment, value, NULL AS place, value IS NULL AS is_pending,
+                   if(is_pending, NULL, 0) AS file_number
+            FROM {in_play} LEFT JOIN ({lists}) USING (position)"""
     )
 
 
@@ -87,21 +102,28 @@ def _first_failures(judging: Judging, conditions: list[Condition], rows: Relatio
         for positions, tables in operand_batches(judging.db, rows, operands, judging.build.traits.classes):
             left = pa.array(range(len(positions)), pa.int64())
             for condition, table in zip(conditions, tables, strict=True):
-                passes = _results(box, condition, table.take(left), shapes).cast(pa.bool_()).combine_chunks()
+                what = f"filters.where.{condition.name}"
+                passes = _results(box, what, condition, table.take(left), shapes).cast(pa.bool_()).combine_chunks()
                 fails = pc.invert(passes.fill_null(False))
                 failed, was_null = positions.take(left.filter(fails)), passes.filter(fails).is_null()
                 yield pa.table([failed, pa.repeat(condition.name, len(failed)), was_null], schema=_FAILURES)
                 left = left.filter(pc.invert(fails))
 
 
-def _results(box: Sandbox, expression: Condition, rows: pa.Table, shapes: dict[str, Shape]) -> pa.ChunkedArray:
+def _results(
+    box: Sandbox,
+    what: str,
+    expression: Condition,
+    rows: pa.Table,
+    shapes: dict[str, Shape],
+    wanted: str = "a condition",
+) -> pa.ChunkedArray:
     """What a user's function gives was not yet known when the plan tried the expression."""
     signals = {each.path[0].lower(): each.key for each in expression.operands if each.origin == "signal"}
-    is_caption = isinstance(expression, Caption)
-    with faults_named("captions" if is_caption else f"filters.where.{expression.name}", expression.sql):
+    with faults_named(what, expression.sql):
         try:
             results = box.evaluate(expression.sql, rows)
-            require_type(results.type, "text" if is_caption else "a condition")
+            require_type(results.type, wanted)
         except ExpressionError:
             if any(shapes[name] is None for name in signals.values()):  # Nothing but nulls, which have no type.
                 return pa.chunked_array([pa.nulls(len(rows))])

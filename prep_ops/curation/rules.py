@@ -14,6 +14,7 @@ from prep_ops.curation.copies.views import attach_views
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, stage_identity
 from prep_ops.curation.placeholders import placeholders
+from prep_ops.curation.sample import not_sampled, sample_identity
 from prep_ops.curation.splits import IS_HELD_OUT, rows_apart_from_their_group
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import CONTENT, ROW_ID
@@ -150,17 +151,6 @@ def _follows_copies(build: BuildInputs) -> Any:
     return (curation.separates_splits and not curation.split_by and build.outputs.choices.splits) or None
 
 
-def _not_sampled(judged: Relation, judging: Judging) -> str:
-    """By a hash of the image, so that its rows stay together, and their chances never change."""
-    sample = judging.build.outputs.choices.sample or {}
-    lots = f"""(SELECT position, content, md5_number_lower('{int(sample["seed"])} ' || hex(sha256)) / 2 ** 64 AS lot
-                FROM {judged} WHERE fate = 'kept')"""
-    if sample["share"]:
-        return f"SELECT position FROM {lots} WHERE lot > {float(sample['share'])}"
-    place = "row_number() OVER (ORDER BY lot, content, position)"
-    return f"SELECT position FROM {lots} QUALIFY {place} > {int(sample['count'])}"
-
-
 def _stage(name: str, stage: Stage) -> Rule:
     """The conditions that need signals or the picture, and the rows whose values could not be made."""
 
@@ -265,7 +255,7 @@ RULES = [
         lambda build: build.curation.separates_splits or None,
         _copies_across_splits,
     ),
-    Rule("sample", Phase.ACROSS, "'filtered'", lambda build: build.outputs.choices.sample, _not_sampled),
+    Rule("sample", Phase.ACROSS, "'filtered'", sample_identity, not_sampled),
     # Last, so that it changes nothing whether the rows that other rules drop ever got those values.
     _stage("values", Stage.KEPT),
 ]

@@ -8,6 +8,7 @@ from typing import Any
 from prep_ops.corpus.barred import blanked, matches, tombstone_items
 from prep_ops.corpus.manifest import Manifest, Tombstone
 from prep_ops.corpus.tombstones import load_tombstones
+from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation, among, database
 from prep_ops.formats.tables import INDEX
 from prep_ops.reading.contents import Contents
@@ -60,3 +61,9 @@ class Index:
 def open_index(contents: Contents, fetch: Fetch | None = None, barred: Tombstone | None = None) -> Iterator[Index]:
     with database() as db:
         yield Index(contents, db, fetch, barred)
+
+
+def line_at(index: Index, position: int) -> Line:
+    if found := index.at([position]):
+        return found[0]
+    raise InputError(f"{index.contents.ref} has no row {position + 1:,}")

@@ -62,7 +62,12 @@ def reseal(corpus: Repository, path: str, document: Old, version: int = FORMAT_V
 
 def build_inputs(corpus: Repository, old: Old) -> Old:
     """A run's or a manifest's fields, with what `BuildInputs` now has."""
-    settings = old["settings"] | {"resized": old["settings"]["lmdb"], "lmdb": None}
+    settings = old["settings"] | {
+        "resized": old["settings"]["lmdb"],
+        "lmdb": None,
+        "source": dict(old["settings"]["source"]),
+    }
+    settings["sample"] = settings["source"].pop("sample", None)
     outputs = old.get("outputs") or Outputs.of(settings, old["traits"]["is_grey"]).model_dump()
     curation = old.get("curation", {})
     if curation.get("benchmarks"):  # Their views were taken in another way.

@@ -1,12 +1,12 @@
 """The sections of a spec that add columns, choose captions, and drop copies."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from prep_ops.errors import InputError
-from prep_ops.spec.base import Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName, Sql
+from prep_ops.spec.base import Count, Delimiter, Encoding, ListFormat, Location, Pattern, Section, SplitName, Sql
 from prep_ops.spec.names import mentioned
 
 
@@ -62,3 +62,32 @@ class Like(Section):
     """One split of that release; all of them when left out."""
     store: Location | None = None
     """The store of that release, when it is not this corpus's."""
+
+
+class Sample(Section):
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of the pictures to keep. As the source grows, none that was kept is lost, unless it is balanced."""
+    count: Count | None = None
+    """The number of rows to keep. As the source grows, new rows take their fair share of the places."""
+    seed: int = 0
+    """Another seed gives another sample."""
+    cap: dict[Sql, Count] = {}
+    """The most rows to keep for each value of a column, a signal or an expression, as in `{host: 1000}`."""
+    balance: Sql | None = None
+    """A column, a signal or an expression. Rows are taken equally from each of its values, as far as those allow."""
+    weights: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """For a union: each parent's weight. Its rows are taken in those proportions."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.share and self.count:
+            raise ValueError("give either `share` or `count`")
+        if self.balance and self.weights:
+            raise ValueError("give either `balance` or `weights`")
+        if not (self.share or self.count or self.cap or self.balance or self.weights):
+            raise ValueError("give `share`, `count`, `cap`, `balance` or `weights`")
+        return self
+
+    @property
+    def groupings(self) -> list[str]:
+        return list(dict.fromkeys([*self.cap, *filter(None, [self.balance])]))

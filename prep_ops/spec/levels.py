@@ -100,7 +100,8 @@ def _stages(spec: Spec, nodes: dict[str, _Node]) -> dict[str, Stage]:
     except CycleError as error:
         first, *others = (name if name in spec.signals else f"the {name}" for name in reversed(error.args[1]))
         raise InputError(f"signals: a circle: {first} needs {', which needs '.join(others)}") from None
-    ruled = {*mentioned(spec.signals, spec.filters.where.values()), spec.copy_embedding}
+    rules = [*spec.filters.where.values(), *(spec.sample.groupings if spec.sample else ())]
+    ruled = {*mentioned(spec.signals, rules), spec.copy_embedding}
     for name in reversed(order):
         ruled |= nodes[name].inputs if name in ruled else set()
     ruled |= {stand_in(name, what) for name in ruled if name for what in ("model", "picture")}

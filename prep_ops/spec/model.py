@@ -24,7 +24,7 @@ from prep_ops.errors import suggestion
 from prep_ops.spec import signals, sources
 from prep_ops.spec.access import Bucket, BucketName
 from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName, Sql
-from prep_ops.spec.curation import Captions, Join, Like, NearDedupe
+from prep_ops.spec.curation import Captions, Join, Like, NearDedupe, Sample
 from prep_ops.spec.kinds import SIGNALS, SOURCES, settings_of_kind
 from prep_ops.spec.sections import (
     Airflow,
@@ -106,6 +106,8 @@ class Spec(Section):
     """Changes to the pixels, in order. Everything that a release gives out then has the edited pictures."""
     dedupe: Literal["exact", "near"] | NearDedupe | None = None
     """Keep one of the pictures that have the same bytes (`exact`), or that are copies of one another (`near`)."""
+    sample: Sample | None = None
+    """Keep only some of the rows that the rules leave. See [Samples](choosing.md#samples)."""
     exclude: list[Location | Like] = []
     """What to leave out: lists of URLs, file names, row ids or hashes, and pictures whose copies go too."""
     buckets: dict[BucketName, Bucket] = {}
@@ -172,6 +174,7 @@ class Spec(Section):
         if self.watch and self.watched_location is None:
             raise ValueError("watch: this source has no path or mirror to watch; give `watch: {path: ...}`")
         self._check_exports()
+        self._check_weights()
         if (name := self.copy_embedding) and name not in self._embeddings:
             hint = suggestion(name, self._embeddings)
             raise ValueError(f"dedupe.embedding: {name!r} is not a signal of the kind `embedding`{hint}")
@@ -217,6 +220,13 @@ class Spec(Section):
             if f"{location}/".startswith(f"{written}/"):
                 raise ValueError(f"exports: `source.{key}` lies in {written}, so a build would read its own export")
 
+    def _check_weights(self) -> None:
+        parents = {ref.partition("@")[0] for ref in getattr(self.source, "parents", ())}
+        if self.sample and self.sample.weights and self.sample.weights.keys() != parents:
+            raise ValueError(
+                f"sample.weights: it must name each parent of a union: {', '.join(sorted(parents)) or 'there is none'}"
+            )
+
     def _settle_as_a_child(self, source: sources.CorporaSource) -> None:
         if self.name in (ref.partition("@")[0] for ref in source.parents):
             raise ValueError(f"source.from: a cycle: {self.name} would be made from itself")
@@ -234,7 +244,9 @@ class Spec(Section):
         """Whether anything may read the list's own columns."""
         inputs = (each._inputs(self._folder) for each in self.signals.values())
         is_read = any(names is None or {*names} - {"images", "texts", *self.signals} for names in inputs)
-        return bool(self.join or self.captions or self.split_by or self.filters.where or self.edits or is_read)
+        return bool(
+            self.join or self.captions or self.split_by or self.filters.where or self.sample or self.edits or is_read
+        )
 
     @property
     def listed_captions(self) -> Captions | None:

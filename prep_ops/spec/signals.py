@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from prep_ops.errors import InputError
-from prep_ops.spec.base import Call, Count, Section, Share
+from prep_ops.spec.base import Call, Count, Location, Section, Share
 from prep_ops.spec.kinds import SIGNALS, installed_kinds
 from prep_ops.spec.names import written_parameters
 from prep_ops.spec.sections import Size
@@ -31,6 +31,10 @@ def _free_name(name: str) -> str:
 
 
 SignalName = Annotated[str, AfterValidator(_free_name)]
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
 
 
 class SignalSettings(Section):
@@ -205,6 +209,45 @@ class TextEmbeddingSignal(ModelSignal):
 
     def _inputs(self, folder: str) -> list[str]:
         return ["texts"]
+
+
+class OfAnEmbedding(SignalSettings):
+    embedding: Annotated[str, Field(min_length=1)]
+    """The name of a signal of the kind `embedding`."""
+
+    def _inputs(self, folder: str) -> list[str]:
+        return [self.embedding]
+
+
+class SimilaritySignal(OfAnEmbedding):
+    """The picture's cosine similarity to the nearest of some phrases or examples. It reads only stored embeddings."""
+
+    _shape = "number"
+
+    kind: Literal["similarity"]
+    runs_on: RunsOn | None = "model"
+    text: Annotated[
+        list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_listed, json_schema_input_type=str | list[str])
+    ] = []
+    """One phrase or several. The embedding must be that of a CLIP or SigLIP model."""
+    like: Annotated[list[Location], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = []
+    """One picture's file or several."""
+
+    @model_validator(mode="after")
+    def _of_one_sort(self) -> Self:
+        if bool(self.text) == bool(self.like):  # A phrase is never as near to a picture as another picture is.
+            raise ValueError("give either `text` or `like`")
+        return self
+
+
+class ClusterSignal(OfAnEmbedding):
+    """The `number` of the picture's group of like ones, and its `typicality` there. It needs the extra `[clusters]`."""
+
+    _shape: ClassVar[Any] = {"number": "number", "typicality": "number"}
+
+    kind: Literal["cluster"]
+    clusters: Annotated[int, Field(ge=2, le=10_000)] = 100
+    """How many groups to make. Their centres are fitted once; change `version` to fit them again."""
 
 
 class Blur(Section):

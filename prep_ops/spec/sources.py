@@ -14,7 +14,6 @@ from prep_ops.spec.base import (
     ListFormat,
     Location,
     Pattern,
-    Section,
     SplitName,
 )
 from prep_ops.spec.source_base import SourceSettings
@@ -221,21 +220,6 @@ class PmdSource(BuiltInSource):
     """For WIT: the Wikipedias to read, by their codes."""
 
 
-class Sample(Section):
-    share: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The share of the pictures to keep. As the parents grow, none that was kept is lost."""
-    count: Count | None = None
-    """The number of rows to keep. As the parents grow, new rows take their fair share of the places."""
-    seed: int = 0
-    """Another seed gives another sample."""
-
-    @model_validator(mode="after")
-    def _one_size(self) -> Self:
-        if (self.share is None) == (self.count is None):
-            raise ValueError("give either `share` or `count`")
-        return self
-
-
 class CorporaSource(BuiltInSource):
     """The kept rows of other corpora in the store, whose pictures it shares. See [Unions and subsets](unions.md)."""
 
@@ -246,8 +230,6 @@ class CorporaSource(BuiltInSource):
     """Its parents: names, which follow `latest`; or `name@date` and `name@release`, which are fixed."""
     skip_missing: bool = False
     """Leave out the parents that have no release yet, with a warning."""
-    sample: Sample | None = None
-    """Keep a seeded random sample of the rows that the rules leave."""
 
     def _reading(self) -> dict[str, Any]:
         return {"split": self.split}

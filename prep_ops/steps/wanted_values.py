@@ -17,6 +17,7 @@ from prep_ops.columns.missing import (
     wanted_lines,
 )
 from prep_ops.columns.sharing import take_from_others
+from prep_ops.columns.signals.clusters import fit_centres
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, Signal
 from prep_ops.corpus.lists import put_table
@@ -82,6 +83,10 @@ def _of_a_level(judging: Judging, columns: list[Column], again: str = "false") -
         decide_fates(judging, SIGNAL_RULES if columns[0].stage == Stage.RULES else None)
     if (signal := judging.build.curation.copy_signal) and signal in columns:
         yield from _of_benchmarks(judging, signal)
+    for each in (each for each in judging.build.curation.signals if each in columns and each.function == "cluster"):
+        values, settings = judging.row_values, judging.build.settings["signals"][each.name]
+        embeddings = f"FROM {values.found[each.inputs[0].key]} SEMI JOIN {values.asked[each.name]} USING (position)"
+        fit_centres(judging.values.stored, judging.db, each, settings["clusters"], judging.db.view(embeddings))
     yield from wanted_lines(judging.db, missing_of(judging, columns, again), judging.parts, judging.ledgers)
 
 

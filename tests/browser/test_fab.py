@@ -23,7 +23,7 @@ with get_application_builder() as builder:
     security = builder.sm
     security.sync_roles()
     role = security.add_role("cats only")
-    for resource in ("Website", "DAG:corpus_cats"):
+    for resource in ("Website", "Plugins", "DAG:corpus_cats"):
         security.add_permission_to_role(role, security.create_permission("can_read", resource))
     for name, role in (("catlover", role), ("viewer", security.find_role("Viewer"))):
         security.add_user(name, name, name, f"{name}@example.com", role, "password")
@@ -56,6 +56,8 @@ def test_a_role_with_one_dag_sees_that_corpus_and_no_other(tmp_path, site):
         assert statuses(None) == [{401}, {401}]
         assert statuses("catlover") == [{200}, {403}]
         assert statuses("viewer") == [{200}, {200}]
+        own = {"Authorization": f"Bearer {airflow.token('catlover', 'password')}"}
+        assert "Corpora" in requests.get(f"{airflow.url}/api/v2/plugins", headers=own, timeout=60).text
 
         page.goto(f"{airflow.url}/prep-ops/")
         page.locator("input[name=username]").fill("catlover")

@@ -86,6 +86,8 @@ def test_the_gallery_pages_filters_and_searches(project, history, monkeypatch):
         [list(range(7, 31)), list(range(7))],
     )
     assert "60 rows." in (last_page := text_of(client.get(f"{path}?page=99"))) and "Page 3 of 3" in last_page
+    jump = re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', client.get(f"{path}?q=picture&page=3").text)
+    assert shown(client.get(path, params=[*jump, ("page", 2)])) == walk("?q=picture")[0][1] != pages[1]
     assert walk("?q=%25")[0] == [[]]
     assert [at for page in walk("?split=test")[0] for at in page] == [
         at for at, line in enumerate(project.index()) if line["split"] == "test"
@@ -322,3 +324,35 @@ def test_a_card_is_a_picture_and_search_finds_whole_words_in_any_spelling(projec
     assert found("izmir café") == ([2], ["café", "İzmir"])
     assert found("猫") == ([4], ["猫"])
     assert (found("tabby")[0], found(urls[3])[0], found("\0'\\(")[0], found("http")[0]) == ([5], [3], [], [])
+
+
+def test_search_keeps_the_marks_that_are_letters_and_finds_phrases(project, site):
+    captions = [
+        "ガラス",
+        "カラス",
+        "काम",
+        "कम",
+        "कमी",
+        "ข้าว",
+        "ขาว",
+        "мой",
+        "мои",
+        "ΟΔΌΣ",
+        "a dog\u2019s red  car",
+        "car, red",
+    ]
+    project.write_list((site.add(f"/{at}.jpg", jpeg(at)), caption) for at, caption in enumerate(captions))
+    client, build = client_of(project), f"/corpora/cats/builds/{project.build()['release']}"
+    cases = {word: (at, word) for at, word in enumerate(captions[:9])}
+    cases |= {
+        "οδος": (9, "ΟΔΌΣ"),
+        "dog's": (10, "dog\u2019s"),
+        '"RED car"': (10, "red car"),
+        "\u201cred ca*\u201d": (10, "red ca"),
+    }
+
+    for words, (position, marked) in cases.items():
+        reply = client.get(f"{build}/gallery", params={"q": words})
+
+        assert shown(reply) == [position], words
+        assert [" ".join(each.split()) for each in re.findall("<mark>(.*?)</mark>", reply.text)] == [marked]

@@ -144,7 +144,7 @@ def test_a_row_that_returns_through_a_takedown_during_the_build_gets_its_values(
     urls = listed([wide(40), wide(41), wide(42)])
     project.build()
     child = Project(project.folder, "few")
-    child.configure(source={"kind": "corpora", "from": ["cats"], "sample": {"count": 2}}, signals={"n": own("cheap")})
+    child.configure(source={"kind": "corpora", "from": ["cats"]}, sample={"count": 2}, signals={"n": own("cheap")})
     child.build()
     gone = next(line["ref"] for line in child.index() if line["fate"] == "kept")
     child.configure(description="again", shards=None)

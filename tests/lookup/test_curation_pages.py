@@ -9,6 +9,7 @@ import yaml
 
 from tests.support import curated as at
 from tests.support.browsing import client_of, shown, text_of
+from tests.support.functions import Functions, own
 from tests.support.pictures import jpeg, pixels
 from tests.support.project import Project
 
@@ -74,14 +75,15 @@ def test_a_threshold_s_spec_line_drops_the_rows_that_its_page_says(curated, get,
     sharpness = sorted((line["looks"]["sharpness"], row) for row, line in enumerate(curated.index()[:8]))
     page = get(f"/threshold?by=looks.sharpness&at={sharpness[3][0]}")
     below, above = (re.findall(r'/rows/([0-7])">row', side) for side in page.text.split("At or just above"))
-    rule = yaml.safe_load(html.unescape(re.search("<pre>(.*?)</pre>", page.text, re.S)[1]))["filters"]["where"]
+    copied = yaml.safe_load(html.unescape(re.search("<pre>(.*?)</pre>", page.text, re.S)[1]))
     copy = Project(tmp_path)
     shutil.copytree(curated.folder, tmp_path, dirs_exist_ok=True)
 
-    copy.configure(**curated.settings | {"filters": {"where": curated.settings["filters"]["where"] | rule}})
+    copy.configure(**curated.settings | copied)
     copy.build("--force")
 
     assert list(map(int, below[::-1] + above)) == [row for _, row in sharpness]
+    assert "kept" not in copy.fates()[8:] and copy.index()[at.NARROW]["rule"] == curated.index()[at.NARROW]["rule"]
     assert "would drop 3 of the 8 rows now kept" in text_of(page)
     assert [row for row, fate in enumerate(copy.fates()[:8]) if fate == "filtered"] == sorted(map(int, below))
     assert '"least(width, height) < 100"' in text_of(get("/threshold?by=shorter_side&at=100&keep=lower"))
@@ -90,11 +92,36 @@ def test_a_threshold_s_spec_line_drops_the_rows_that_its_page_says(curated, get,
 def test_another_corpus_s_picture_needs_the_right_to_that_corpus_and_obeys_its_takedowns(project, site):
     exam = Project(project.folder, "exam").configure(source={"kind": "folder", "path": "papers"})
     exam.write("papers/1.jpg", jpeg(1))
+    exam.write("papers/9.jpg", jpeg(9))
     exam.build()
     project.configure(exclude=[{"like": "exam"}]).serve(site, range(3))
     picture = f"/corpora/cats/builds/{project.build()['release']}/leaks/1?size=original"
 
     assert client_of(project).get(picture).content == jpeg(1)
     assert "you may not read" in client_of(project, "guest", barred="exam").get(picture).text
+    exam.run("takedown", "exam", "9.jpg", "--purge")
+    assert client_of(project).get(picture).content == jpeg(1)
     exam.run("takedown", "exam", "1.jpg")
     assert "taken" in client_of(project).get(picture).text
+
+
+def test_a_page_marks_its_tab_and_names_each_control_that_it_ignores(get):
+    tabs = {"": "Summary", "/gallery": "Gallery", "/gallery?rule=safe": "Dropped", "/threshold": "Thresholds"}
+    for page, tab in tabs.items():
+        assert re.findall('aria-current="page">(.*?)<', get(page).text) == [tab]
+        assert "ignored" not in text_of(get(page))
+    assert "ignored until you choose something under Filter by" in text_of(get("/gallery?low=1"))
+    assert "the choice under Rows is ignored" in text_of(get("/gallery?fate=kept&rule=safe"))
+
+
+def test_a_union_s_cards_name_their_parent_and_a_threshold_without_values_says_so(project):
+    project.write("pictures/a.jpg", jpeg(1))
+    project.configure(source={"kind": "folder", "path": "pictures"}).build()
+    Functions(project, "def nothing(images):\n    return [None] * len(images)")
+    union = Project(project.folder, "all")
+    union.configure(source={"kind": "corpora", "from": ["cats"]}, signals={"score": own("nothing")})
+    client, build = client_of(union, name="all"), f"/corpora/all/builds/{union.build()['release']}"
+
+    assert "from cats · train" in text_of(client.get(f"{build}/gallery"))
+    page = text_of(client.get(f"{build}/threshold?by=score"))
+    assert "No row has a value of score" in page and "aspect_ratio" in page and "caption_length" not in page

@@ -112,7 +112,7 @@ def test_an_output_that_lacks_a_row_is_never_published(project, site, monkeypatc
 def test_a_subset_resizes_and_pulls_only_the_pictures_that_it_keeps(project, site):
     project.configure(part_size=10, signals={"looks": {"kind": "quality"}}).serve(site, range(30))
     project.build()
-    subset = child_of(project, "cats", source={"sample": {"count": 3}}, lmdb={"sizes": [24]}, shards=True)
+    subset = child_of(project, "cats", sample={"count": 3}, lmdb={"sizes": [24]}, shards=True)
 
     assert subset.build()["work"]["resized"] == 3
     (copy := Project(project.folder / "laptop", subset.name)).run(

@@ -176,7 +176,7 @@ def test_a_sample_is_stable_as_its_parent_grows(project, site):
     project.serve(site, range(60))
     project.build()
     share, other_seed, count = (
-        child_of(project, "cats", name=name, source={"sample": sample})
+        child_of(project, "cats", name=name, sample=sample)
         for name, sample in {"a": {"share": 0.3}, "b": {"share": 0.3, "seed": 1}, "c": {"count": 20}}.items()
     )
     before = [(each.build(), set(texts(each)))[1] for each in (share, other_seed, count)]

@@ -12,10 +12,12 @@ from prep_ops.columns.decoding import Wanted, read_wanted
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.signals import kinds
 from prep_ops.columns.signals.blame import Trial
+from prep_ops.columns.signals.clusters import Clusters
 from prep_ops.columns.signals.devices import Machine, free_device
 from prep_ops.columns.signals.edits import Edits, blur_step
 from prep_ops.columns.signals.feeding import Reader, Row, batches, prepared_ahead
 from prep_ops.columns.signals.language import Language
+from prep_ops.columns.signals.meaning import Encoder, Similarity
 from prep_ops.columns.signals.own_process import OwnProcess, Setup
 from prep_ops.columns.signals.quality import Quality
 from prep_ops.columns.signals.runner import Runner
@@ -33,7 +35,15 @@ from prep_ops.imaging.settings import Value
 from prep_ops.progress import progress
 from prep_ops.sources.own_code import importable_from, users_code
 from prep_ops.spec.levels import runs_models
-from prep_ops.spec.signals import CALL_SECONDS, Blur, ModelSignal, OwnEdit, PythonSignal
+from prep_ops.spec.signals import (
+    CALL_SECONDS,
+    Blur,
+    ClusterSignal,
+    ModelSignal,
+    OwnEdit,
+    PythonSignal,
+    SimilaritySignal,
+)
 from prep_ops.store.documents import Blob, digest, new_id
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
@@ -58,6 +68,14 @@ def _runner(run: Run, signal: Signal, stored: StoredValues, folder: str, machine
     elif isinstance(settings, ModelSignal):
         with users_code(key_in_the_spec(signal)):
             runner = kinds.model_runner(signal, settings, folder, stored.model_commit(signal), machine)
+    elif isinstance(settings, SimilaritySignal):
+        embedding = next(each for each in run.curation.signals if each.name == signal.inputs[0].key)
+        with users_code(key_in_the_spec(signal)):
+            runner = Similarity(
+                settings, Encoder(embedding, stored.model_commit(embedding), run.outputs.decoding, machine)
+            )
+    elif isinstance(settings, ClusterSignal):
+        runner = Clusters(stored.corpus, signal)
     else:
         runner = Quality() if settings.kind == "quality" else Language()
     runner.batch_size = settings.batch_size or runner.batch_size

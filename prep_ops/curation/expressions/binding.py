@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from prep_ops.corpus.columns import Operand, Signal
+from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.operands import (
     INDEX_COLUMNS,
     PICTURE_COLUMNS,
@@ -19,11 +21,11 @@ from prep_ops.corpus.records import ListingColumns
 from prep_ops.corpus.shapes import Shape, is_bytes, shape_name, sql_type
 from prep_ops.errors import suggestion
 from prep_ops.formats.expressions import ExpressionError, Sandbox
-from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.sql import Database, Relation, quoted
 from prep_ops.sources.lists.columns import canonical
 
 _MOST_TRIES = 64
-_ROW_INPUTS = ("ref", "text", "label")  # A listing and an index have them alike.
+_ROW_INPUTS = ("ref", "text", "label", "host")  # A listing and an index have them alike.
 _WANTED = {"a condition": ("bool",), "text": ("string", "large_string")}
 
 
@@ -43,7 +45,8 @@ class Binder:
         self._db, self._box, self._listing, self._columns, self._classes = db, box, listing, columns, classes
         self._shapes = {signal.name: signal.shape for signal in signals or ()}
         self._types: dict[str, tuple[list[Any], str | None]] = {}
-        self._own = {name: ("row", name) for name in ROW_COLUMNS}
+        # A list's own `host` may say more than its URLs do.
+        self._own = {name: ("row", name) for name in ROW_COLUMNS if name != "host" or name not in columns.meta}
         if is_index:
             self._own |= {name: ("row", key) for name, key in INDEX_COLUMNS.items()}
         if signals is not None:
@@ -91,6 +94,9 @@ class Binder:
         operand = Operand.model_validate({"path": [name], "origin": found[0][0], "key": found[0][1]})
         return self._readings(operand, [])[0][0] if operand.origin == "meta" else operand
 
+    def shape_of(self, signal: str) -> Shape:
+        return self._shapes.get(signal)
+
     @property
     def parameter_names(self) -> list[str]:
         return ["images", "texts", *self._shapes, *self._columns.meta, *_ROW_INPUTS]
@@ -118,6 +124,18 @@ class Binder:
         examples = ((key, *self._types[key]) for operand, _ in uses.values() if (key := operand.key) in self._types)
         notes = (f" ({key} holds text, such as {value!r})" for key, types, value in examples if types[0] == "text")
         raise ExpressionError(f"{faults[0]}{''.join(notes)}")
+
+    def bind_as_text(self, name: str, sql: str) -> Condition:
+        """An expression that puts rows in groups. A bare name need not be valid SQL."""
+        if canonical(sql) in map(canonical, (*self._columns.meta, *self._shapes)):
+            shape = self._shapes.get(sql)
+            field = next((each for each in ("label", "number") if isinstance(shape, dict) and each in shape), None)
+            sql = quoted(sql) + f".{field}" * bool(field)
+        with suppress(ExpressionError):  # As text if it can be: a column of numbers would lose its stray words.
+            operands = self.bind(sql, "text")
+            if not any(each.origin == "signal" for each in operands):
+                return Condition(name=name, sql=sql, operands=operands)
+        return Condition(name=name, sql=(sql := f"({sql})::VARCHAR"), operands=self.bind(sql, "text"))
 
     def _readings(self, operand: Operand, fields: list[list[str]]) -> list[tuple[Operand, str]]:
         """Each with SQL for a null of its type."""

@@ -26,6 +26,8 @@ from prep_ops.store.repository import Repository
 _CURATION_REVISION = 2
 # Raise it when the same rows of any source should give another listing.
 _REVISION = 2
+# Raise it when the same parents should give another.
+_UNION_REVISION = 2
 
 
 class Listing:
@@ -48,7 +50,11 @@ class Listing:
         for each in parents.releases if parents else ():
             manifest = each.manifest
             inputs.note(
-                each.corpus.name, manifest.content_digest, manifest.traits.model_dump(), manifest.outputs.license
+                _UNION_REVISION,
+                each.corpus.name,
+                manifest.content_digest,
+                manifest.traits.model_dump(),
+                manifest.outputs.license,
             )
         self._side_tables = [inputs.files(join.path.replace("{date}", inputs.date)) for join in spec.join]
         if spec.names_columns:

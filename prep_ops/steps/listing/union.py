@@ -70,6 +70,7 @@ def _rows(
     given = {
         **{column: column for column in ("ref", "text", "split", "crop")},
         "meta": origin,
+        "version": name,  # Its picture has no versions, so this is free to say which parent it is from.
         "label": "label" if numbers is None else f"({numbers}::BIGINT[])[label + 1]",
         "attributes": "attributes" if has_attributes else "NULL",
         "content": f"unhex(md5({name} || ' ' || id))",

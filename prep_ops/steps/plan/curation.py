@@ -2,15 +2,15 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from prep_ops.columns.signals.clusters import with_its_centres
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.barred import canonical_item
-from prep_ops.corpus.columns import Signal, key_in_the_spec
+from prep_ops.corpus.columns import INHERITED, Signal, key_in_the_spec
 from prep_ops.corpus.curation_settings import Benchmark, Caption, Condition, Curation
 from prep_ops.corpus.operands import unreadable_cells
 from prep_ops.corpus.records import BenchmarkRecord, ListingFacts
@@ -22,13 +22,12 @@ from prep_ops.formats.sql import Database, Relation, quoted
 from prep_ops.formats.tables import ITEM_PAIRS, write_table
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.redaction import without_secrets
-from prep_ops.sources.lists.columns import canonical
 from prep_ops.sources.lists.text import read_lines
 from prep_ops.spec.levels import Level
 from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.parents import Parents
 from prep_ops.steps.plan.functions import declared_in, for_each_caption, settled
-from prep_ops.store.documents import Blob
+from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository, as_blob
 
 
@@ -96,7 +95,13 @@ class CurationPlanner:
 
     def settle(self, listing: Relation, facts: ListingFacts) -> Curation:
         spec = self.spec
-        needs_names = self._declared or self._inherited or spec.filters.where or (spec.captions and spec.captions.mix)
+        needs_names = (
+            self._declared
+            or self._inherited
+            or spec.filters.where
+            or spec.sample
+            or (spec.captions and spec.captions.mix)
+        )
         bound = self._bound(listing, facts) if needs_names else Curation(captions=self._inherited_captions())
         if not facts.traits.has_text and (name := next((each.name for each in bound.signals if each.reads_text), None)):
             self.warnings.append(f"signals.{name} reads captions, and no row has one")
@@ -130,13 +135,8 @@ class CurationPlanner:
     def _split_by(self, listing: Relation, facts: ListingFacts) -> Condition | None:
         if not (sql := self.spec.split_by):
             return None
-        if canonical(sql) in map(canonical, facts.columns.meta):  # A bare name need not be valid SQL.
-            sql = quoted(sql)
         with sandbox() as box, faults_named("split_by", sql):
-            binder = Binder(self._db, box, listing, facts.columns, facts.traits.classes)
-            with suppress(ExpressionError):  # As text if it can be: a column of numbers would lose its stray words.
-                return Condition(name="split_by", sql=sql, operands=binder.bind(sql, "text"))
-            return Condition(name="split_by", sql=(sql := f"({sql})::VARCHAR"), operands=binder.bind(sql, "text"))
+            return Binder(self._db, box, listing, facts.columns, facts.traits.classes).bind_as_text("split_by", sql)
 
     def _bound(self, listing: Relation, facts: ListingFacts) -> Curation:
         """All that names columns: the functions, the captions and the conditions."""
@@ -149,6 +149,7 @@ class CurationPlanner:
 
             names = binder([*(each.as_signal() for each in self._declared), *self._inherited])
             functions = [*(settled(each, spec, self._levels, names) for each in self._declared), *self._inherited]
+            functions = [self._with_any_centres(each, functions) for each in functions]
             stored = StoredValues(self._corpus, list(functions))
             shaped = binder([each.but(shape=stored.shape(each)) for each in functions])
             captions = list(self._captions(shaped)) or self._inherited_captions()
@@ -157,7 +158,16 @@ class CurationPlanner:
                 edit=next((each for each in functions if each.kind == "edit"), None),
                 captions=captions,
                 conditions=list(self._conditions(shaped)),
+                groupings=list(self._groupings(shaped)),
             )
+
+    def _with_any_centres(self, signal: Signal, signals: list[Signal]) -> Signal:
+        """Those of a trial, which has seen only some rows, never serve another build."""
+        if signal.function != "cluster" or signal.runs_on == INHERITED:
+            return signal
+        embedding = next(each for each in signals if each.name == signal.inputs[0].key)
+        fitted_for = digest(signal.identity, embedding.definition, self.spec.limit, self.spec.source.split)
+        return with_its_centres(self._corpus, signal, fitted_for)
 
     def _inherited_captions(self) -> list[Caption]:
         is_own = self.spec.captions and self.spec.captions.source
@@ -178,6 +188,11 @@ class CurationPlanner:
             sql = without_secrets(sql) if "://" in sql else sql  # As the rows spell their URLs.
             with faults_named(f"filters.where.{name}", sql):
                 yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
+
+    def _groupings(self, binder: Binder) -> Iterator[Condition]:
+        for sql in self.spec.sample.groupings if self.spec.sample else ():
+            with faults_named("sample", sql):
+                yield binder.bind_as_text(sql, sql)
 
     def _warn_of_unreadable_cells(self, listing: Relation, curation: Curation) -> None:
         uses = [("filters.where", each) for condition in curation.conditions for each in condition.operands]

@@ -12,7 +12,15 @@ from prep_ops.errors import InputError, suggestion
 from prep_ops.sources.own_code import importable_from
 from prep_ops.spec.levels import EDITS, Level, stand_in
 from prep_ops.spec.model import Spec
-from prep_ops.spec.signals import Blur, LatentSignal, PythonSignal, SignalSettings, TextEmbeddingSignal
+from prep_ops.spec.signals import (
+    Blur,
+    EmbeddingSignal,
+    LatentSignal,
+    OfAnEmbedding,
+    PythonSignal,
+    SignalSettings,
+    TextEmbeddingSignal,
+)
 from prep_ops.store.documents import digest
 
 
@@ -40,6 +48,7 @@ class Declared(NamedTuple):
             shape=self.description.shape,
             model_is_folder=self.description.model_is_folder,
             follows_captions=isinstance(self.settings, TextEmbeddingSignal),
+            function=self.settings.kind if self.settings else "",
         )
 
 
@@ -98,6 +107,11 @@ def settled(declared: Declared, spec: Spec, levels: dict[str, Level], binder: Bi
     identity = digest(
         declared.description.depends_on, signal.reads_text, *(_of_the_picture(spec, signal) if reads_picture else ())
     )
+    if isinstance(settings := declared.settings, OfAnEmbedding) and binder.shape_of(settings.embedding) != "vector":
+        raise InputError(f"{declared.what}.embedding: {settings.embedding!r} is not a signal of the kind `embedding`")
+    if isinstance(settings, EmbeddingSignal):
+        model = kinds.model_folder(settings, spec._folder) if signal.model_is_folder else settings.model
+        signal = signal.but(model_settings=settings.model_dump() | {"model": model})
     return signal.but(identity=identity, reads_picture=reads_picture, inputs=list(inputs.values())).at(level)
 
 

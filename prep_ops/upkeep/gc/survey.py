@@ -131,6 +131,8 @@ class GarbageSurvey:
             wanted |= {record_path("listing", run.listing), record_path("chosen", run.id), *run.inputs}
             if run.planned > self._accepted:
                 wanted.update(path for path in records if path.startswith(f"records/wanted/{run.id}_"))
+        signals = (each for build in (*self.releases, *runs) for each in build.curation.signals)
+        wanted |= {record_path("centres", each.identity) for each in signals if each.fitted_for}
         if any(build.curation.pairs_copies for build in (*self.releases, *runs)):
             searches = PairsRecord.among(records.values())
             wanted.update({each.facts.method: each.path for each in searches}.values())

@@ -54,7 +54,8 @@ def mend_release(
     if not has_listing:
         curation = old.curation.but(benchmarks=[], not_duplicates=None, drops_near_copies=False)
         remade = {"listing_files": _listing_from_index(corpus, old, keys), "exclusions": None, "curation": curation}
-        base = old.but(**remade)
+        # Its rows carry their fates, so a sample is not drawn from them again.
+        base = old.but(**remade, outputs=old.outputs.but(choices=old.outputs.choices.but(sample=None)))
     manifest = revised(corpus, base, moved, files=files) if has_index else _selected_again(corpus, base, keys)
     if is_gone(old.added):
         previous = load_manifest(corpus, old.previous or "")

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Hashable
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
@@ -84,12 +86,25 @@ class Embedding(_OfPictures):
             self._is_proven = True
         return {"vectors": self._vectors(tensors)}
 
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        if not hasattr(self.model, "get_text_features"):
+            raise InputError(f"{self.settings.model} reads no text; a phrase needs a model such as CLIP or SigLIP")
+        return Tokenizer(self.folder, self.model.config)
+
+    @torch.inference_mode()
+    def of_phrases(self, phrases: list[str]) -> np.ndarray:
+        tokens = self.on_the_device(self._tokenizer(phrases))
+        return _unit(self.model.get_text_features(**tokens)).cpu().numpy()
+
     def values(self, outputs: Tensors) -> list[Value]:
         hashes = vector_hashes(vectors := outputs["vectors"].numpy())
         return [Value(hash_words(each), vector_bytes(vector)) for each, vector in zip(hashes, vectors, strict=True)]
 
 
 class TextMatch(_OfPictures):
+    batch_sizes = 8, 128  # On the CPU, larger batches are slower.
+
     def load(self) -> Any:
         if not hasattr(model := super().load(), "get_text_features"):
             raise InputError(f"{self.settings.model} reads no text; `text_match` needs a model such as CLIP or SigLIP")
