@@ -1,5 +1,6 @@
 """Evaluating users' expressions on the rows: the conditions of `filters.where`, captions, and a sample's groups."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -7,8 +8,8 @@ import pyarrow as pa
 from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.operands import operand_batches, with_repeats
-from prep_ops.corpus.shapes import Shape
-from prep_ops.curation.expressions.binding import require_fields, require_type
+from prep_ops.corpus.shapes import Shape, arrow_type
+from prep_ops.curation.expressions.binding import MOST_TRIES, possible_shapes, require_fields, require_type
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.expressions import ExpressionError, Sandbox, faults_named, sandbox
 from prep_ops.formats.sql import Relation
@@ -121,14 +122,31 @@ def _results(
     """What a user's function gives was not yet known when the plan tried the expression."""
     signals = {each.path[0].lower(): each.key for each in expression.operands if each.origin == "signal"}
     with faults_named(what, expression.sql):
-        try:
-            results = box.evaluate(expression.sql, rows)
-            require_type(results.type, wanted)
-        except ExpressionError:
-            if any(shapes[name] is None for name in signals.values()):  # Nothing but nulls, which have no type.
-                return pa.chunked_array([pa.nulls(len(rows))])
-            for first, *fields in box.names_in(expression.sql):
-                if name := signals.get(first.lower()):
-                    require_fields(name, shapes[name], fields)
-            raise
-    return results
+        faults = []
+        for typed in _with_types(box, expression, rows, shapes):
+            try:
+                results = box.evaluate(expression.sql, typed)
+                require_type(results.type, wanted)
+                return results
+            except ExpressionError as fault:
+                faults.append(fault)
+        for first, *fields in box.names_in(expression.sql):
+            if name := signals.get(first.lower()):
+                require_fields(name, shapes[name], fields)
+        raise faults[0]
+
+
+def _with_types(box: Sandbox, expression: Condition, rows: pa.Table, shapes: dict[str, Shape]) -> Iterator[pa.Table]:
+    """A signal that has given nothing but nulls has no type yet, so it takes each that it could have."""
+    ways = {
+        name: possible_shapes(
+            name, None, [path[1:] for path in box.names_in(expression.sql) if path[0].lower() == name.lower()]
+        )
+        for name in (
+            each.path[0] for each in expression.operands if each.origin == "signal" and shapes[each.key] is None
+        )
+    }
+    for choice in itertools.islice(itertools.product(*ways.values()), MOST_TRIES):
+        for name, shape in zip(ways, choice, strict=True):
+            rows = rows.set_column(rows.column_names.index(name), name, pa.nulls(len(rows), arrow_type(shape)))
+        yield rows

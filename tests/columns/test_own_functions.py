@@ -207,3 +207,21 @@ def test_batches_are_bounded_by_pixels_too(project):
     project.configure(signals={"score": own("score")}, shards=None).build()
 
     assert [widths for _, widths in functions.batches()] == [[4000, 4001], [4002, 40, 41]]
+
+
+@pytest.mark.parametrize(
+    ("rule", "fate"),
+    [
+        ("coalesce(faces.count, 0) = 0", "kept"),
+        ("coalesce(FACES.first.name, 'none') = 'none' AND width > 1", "kept"),
+        ("coalesce(len(faces), 0) = 0", "kept"),
+        ("faces.count = 0 OR width = 40", "filtered"),
+    ],
+)
+def test_a_rule_reads_a_signal_that_has_given_only_nulls_as_nulls(project, rule, fate):
+    Functions(project, "def faces(images):\n    return [None] * len(images)")
+    in_a_folder(project, [wide(40), wide(41)])
+
+    project.configure(signals={"faces": own("faces")}, filters={"where": {"rule": rule}}).build()
+
+    assert project.fates() == ["kept", fate]

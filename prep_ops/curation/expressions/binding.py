@@ -24,7 +24,7 @@ from prep_ops.formats.expressions import ExpressionError, Sandbox
 from prep_ops.formats.sql import Database, Relation, quoted
 from prep_ops.sources.lists.columns import canonical
 
-_MOST_TRIES = 64
+MOST_TRIES = 64
 _ROW_INPUTS = ("ref", "text", "label", "host")  # A listing and an index have them alike.
 _WANTED = {"a condition": ("bool",), "text": ("string", "large_string")}
 
@@ -115,7 +115,7 @@ class Binder:
             fields.append(path[len(operand.path) :])
         readings = [self._readings(operand, fields) for operand, fields in uses.values()]
         faults = []
-        for choice in itertools.islice(itertools.product(*readings), _MOST_TRIES):
+        for choice in itertools.islice(itertools.product(*readings), MOST_TRIES):
             try:
                 self._try(sql, choice, wanted)
                 return [operand for operand, _ in choice]
@@ -140,7 +140,7 @@ class Binder:
     def _readings(self, operand: Operand, fields: list[list[str]]) -> list[tuple[Operand, str]]:
         """Each with SQL for a null of its type."""
         if operand.origin == "signal":
-            shapes = _possible_shapes(operand.key, self._shapes[operand.key], fields)
+            shapes = possible_shapes(operand.key, self._shapes[operand.key], fields)
             return [(operand, f"NULL::{sql_type(shape)}") for shape in shapes]
         if operand.origin == "picture":
             return [(operand, f"NULL::{PICTURE_COLUMNS[operand.key]}")]
@@ -177,7 +177,7 @@ def require_fields(name: str, shape: Shape, fields: list[str]) -> None:
         name, shape = f"{name}.{key}", shape[key]
 
 
-def _possible_shapes(name: str, shape: Shape, fields: list[list[str]]) -> list[Shape]:
+def possible_shapes(name: str, shape: Shape, fields: list[list[str]]) -> list[Shape]:
     """Before a user's function has run, its values may have any shape that has the fields that are asked for."""
     if is_bytes(shape):
         raise ExpressionError(f"{name} is an {'embedding' if shape == 'vector' else 'array'}, which a rule cannot use")
@@ -188,7 +188,7 @@ def _possible_shapes(name: str, shape: Shape, fields: list[list[str]]) -> list[S
     if not (keys := list(dict.fromkeys(path[0].lower() for path in fields if path))):
         return ["number", "text", "boolean", ["number"], ["text"], [["number"]]]
     below = (
-        _possible_shapes(name, None, [path[1:] for path in fields if path[:1] and path[0].lower() == key])
+        possible_shapes(name, None, [path[1:] for path in fields if path[:1] and path[0].lower() == key])
         for key in keys
     )
-    return [dict(zip(keys, shapes, strict=True)) for shapes in itertools.islice(itertools.product(*below), _MOST_TRIES)]
+    return [dict(zip(keys, shapes, strict=True)) for shapes in itertools.islice(itertools.product(*below), MOST_TRIES)]
