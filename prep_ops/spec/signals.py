@@ -232,11 +232,14 @@ class SimilaritySignal(OfAnEmbedding):
     """One phrase or several. The embedding must be that of a CLIP or SigLIP model."""
     like: Annotated[list[Location], BeforeValidator(_listed, json_schema_input_type=str | list[str])] = []
     """One picture's file or several."""
+    labels: list[Annotated[str, Field(pattern=r"\S")]] = []
+    """Phrases to choose among. The value is then the nearest one, as `label`, with its `score`."""
 
     @model_validator(mode="after")
     def _of_one_sort(self) -> Self:
-        if bool(self.text) == bool(self.like):  # A phrase is never as near to a picture as another picture is.
-            raise ValueError("give either `text` or `like`")
+        # A phrase is never as near to a picture as another picture is.
+        if sum(map(bool, (self.text, self.like, self.labels))) != 1:
+            raise ValueError("give one of `text`, `like` and `labels`")
         return self
 
 

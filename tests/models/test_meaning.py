@@ -11,6 +11,7 @@ from PIL import Image
 from skimage import data as photographs
 
 import prep_ops
+from prep_ops.columns.signals.clusters import small_centres
 from prep_ops.corpus.records import CentresRecord
 from tests.models.conftest import DINO
 from tests.support.browsing import client_of, link_to, shown, text_of
@@ -40,7 +41,7 @@ def kept(project):
 
 
 def photos(project, **keys):
-    signals = SPEC["signals"] | {"subject": SPEC["signals"]["subject"] | {"clusters": 3}}
+    signals = SPEC["signals"] | {"subject": {"kind": "cluster", "embedding": "meaning", "clusters": 3}}
     settings = {"source": SPEC["source"], "signals": signals, "shards": None, "gates": {"max_shrink": 1}}
     return project.configure(**settings | keys)
 
@@ -69,7 +70,7 @@ def test_the_guide_searches_balances_and_keeps_its_centres(project):
     assert shown(client.get(link_to(found, "more like this")))[:2] == shown(found)[:2]
     assert re.findall(r": (\d+) kept", text_of(client.get(f"{home}/clusters"))) == ["20", "2", "2"]
 
-    assert project.configure(sample=BALANCE["sample"] | {"count": None}).build()["work"].get("measured", 0) == 0
+    assert project.configure(**BALANCE).build()["work"].get("measured", 0) == 0
     assert kept(project) == dict.fromkeys(SUBJECTS, 2)
     page = client.get(f"/corpora/cats/builds/{project.release().id}/clusters")
     assert "2 kept of 20 rows" in text_of(page) and len(shown(client.get(link_to(page, "20 rows")))) == 20
@@ -84,6 +85,11 @@ def test_the_guide_searches_balances_and_keeps_its_centres(project):
     project.settings["signals"]["subject"]["version"] = "2"
     assert project.configure().build()["work"]["measured"] == 26
     assert (kept(project), len(list(project.corpus.records(CentresRecord)))) == (dict.fromkeys(SUBJECTS, 3), 2)
+
+    labels = {"chelsea": "a cat", "coffee": "a cup of coffee", "rocket": "a rocket"}
+    project.settings["signals"]["subject"] = SPEC["signals"]["subject"] | {"labels": list(labels.values())}
+    assert (project.configure().build()["work"]["measured"], kept(project)) == (26, dict.fromkeys(SUBJECTS, 3))
+    assert {(subject_of(line), line["subject"]["label"]) for line in project.index()} == set(labels.items())
 
 
 def test_a_rule_keeps_by_a_phrase_or_an_example_on_s3_and_a_takedown_leaves_every_search(project, bucket):
@@ -125,3 +131,13 @@ def test_what_cannot_be_searched_says_why(project):
     signals = {"looks": {"kind": "quality"}, "subject": {"kind": "cluster", "embedding": "looks"}}
     other = photos(Project(project.folder, "other"), signals=signals)
     assert "not a signal of the kind `embedding`" in other.run("plan", other.spec, status=2).stderr
+
+
+@pytest.mark.parametrize(("count", "clusters"), [(1, 2), (2, 2), (5, 100), (40, 3), (300, 20)])
+def test_no_stored_centre_is_a_picture_s_own_embedding(count, clusters):
+    vectors = np.random.default_rng(count).standard_normal((count, 64), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    centres = small_centres(vectors, clusters)
+
+    assert np.allclose(np.linalg.norm(centres, axis=1), 1) and (centres @ vectors.T).max() < 0.9

@@ -36,18 +36,41 @@ def with_its_centres(corpus: Repository, signal: Signal, fitted_for: str) -> Sig
     return signal.but(identity=identity, definition=identity, fitted_for=fitted_for)
 
 
-def _kmeans(vectors: np.ndarray, count: int, tries: int) -> tuple[np.ndarray, np.ndarray]:
-    """The centres, and each vector's."""
+def _kmeans(vectors: np.ndarray, count: int, tries: int) -> np.ndarray:
+    """Each vector's group. They are numbered from 0, and none is empty."""
     import faiss
 
     if count >= len(vectors):
-        return vectors, np.arange(len(vectors))
+        return np.arange(len(vectors))
     start = faiss.ClusteringInitMethod_KMEANS_PLUS_PLUS  # A random start would miss the rare subjects.
     means = faiss.Kmeans(
         vectors.shape[1], count, nredo=tries, spherical=True, seed=1, min_points_per_centroid=1, init_method=start
     )
     means.train(vectors)
-    return np.asarray(means.centroids), means.assign(vectors)[1]
+    return np.unique(means.assign(vectors)[1], return_inverse=True)[1]
+
+
+def _sums(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.zeros((groups.max() + 1, vectors.shape[1]), np.float32)
+    np.add.at(sums, groups, vectors)
+    return sums
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+def small_centres(vectors: np.ndarray, clusters: int) -> np.ndarray:
+    """None is one picture's own embedding, which a purge must not leave: a lone picture is mixed with its nearest."""
+    if len(vectors) == 1:
+        return _unit(np.ones_like(vectors))
+    groups = _kmeans(vectors, min(_SMALL_FOR_EACH * clusters, max(clusters, len(vectors) // 2)), tries=1)
+    sums = _sums(vectors, groups)
+    for lone in np.flatnonzero(np.bincount(groups)[groups] == 1):
+        nearness = vectors @ vectors[lone]
+        nearness[lone] = -np.inf
+        sums[groups[lone]] += vectors[nearness.argmax()]
+    return _unit(sums)
 
 
 def fit_centres(stored: StoredValues, db: Database, signal: Signal, clusters: int, embeddings: Relation) -> None:
@@ -60,8 +83,8 @@ def fit_centres(stored: StoredValues, db: Database, signal: Signal, clusters: in
     pieces = ((None, [Piece(packs[at["file"]], at["offset"], at["length"], at["crc32"])]) for at in places)
     if not (vectors := [read_vector(data) for _, (data,) in stream_pieces(corpus, pieces)]):
         return
-    small, _ = _kmeans(np.stack(vectors), min(_SMALL_FOR_EACH * clusters, max(clusters, len(vectors) // 2)), tries=1)
-    numbers = np.unique(_kmeans(small, clusters, tries=10)[1], return_inverse=True)[1]
+    small = small_centres(np.stack(vectors), clusters)
+    numbers = _kmeans(small, clusters, tries=10)
     table = put_table(corpus, [pa.table([numbers, list(map(vector_bytes, small))], names=_CENTRES.names)], _CENTRES)
     corpus.commit(CentresRecord(key=signal.identity, files={"centres": table}, facts=signal.fitted_for))
 
@@ -78,9 +101,7 @@ class Clusters(Runner):
             )
         self._numbers = np.array(table["cluster"].to_pylist())
         self._small = np.stack(list(map(read_vector, table["vector"].to_pylist())))
-        centres = np.zeros((self._numbers.max() + 1, self._small.shape[1]), np.float32)
-        np.add.at(centres, self._numbers, self._small)
-        self._centres = centres / np.linalg.norm(centres, axis=1, keepdims=True)
+        self._centres = _unit(_sums(self._small, self._numbers))
 
     def prepare(self, inputs: Inputs) -> list[Value]:
         numbers = self._numbers[((vectors := vectors_in(inputs)) @ self._small.T).argmax(1)]

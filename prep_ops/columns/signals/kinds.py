@@ -136,6 +136,7 @@ def describe(name: str, settings: SignalSettings, folder: str) -> Description:
         del keys["embedding"]  # Its values' keys say which that is, whatever its name.
     if isinstance(settings, SimilaritySignal):
         keys["like"] = [hashlib.sha256(example_bytes(each)).hexdigest() for each in settings.like]
+        shape = {"label": "text", "score": "number"} if settings.labels else "number"
     if isinstance(settings, ClassifierSignal):
         shape = "number" if settings.label is not None else {"label": "text", "score": "number"}
     return Description([settings._revision, keys], [settings._inputs(folder) or []], shape, is_folder)

@@ -55,11 +55,16 @@ class Similarity(Runner):
     batch_size = 1_024
 
     def __init__(self, settings: SimilaritySignal, encoder: Encoder) -> None:
-        self._queries = encoder.of_phrases(settings.text) if settings.text else encoder.of_pictures(settings.like)
-        self._encoder = encoder
+        self._encoder, self._labels, phrases = encoder, settings.labels, settings.text or settings.labels
+        self._queries = encoder.of_phrases(phrases) if phrases else encoder.of_pictures(settings.like)
 
     def prepare(self, inputs: Inputs) -> list[Value]:
-        return [Value(round(each, _DIGITS)) for each in (vectors_in(inputs) @ self._queries.T).max(1).tolist()]
+        similarities = vectors_in(inputs) @ self._queries.T
+        scores = [round(each, _DIGITS) for each in similarities.max(1).tolist()]
+        if not self._labels:
+            return list(map(Value, scores))
+        nearest = zip(similarities.argmax(1), scores, strict=True)
+        return [Value({"label": self._labels[at], "score": score}) for at, score in nearest]
 
     def close(self) -> None:
         self._encoder.close()
