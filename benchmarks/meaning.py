@@ -36,7 +36,7 @@ def _invent_vectors(corpus: Repository) -> tuple[faiss.Index, list[str]]:
         stored = list(map(vector_bytes, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)))
         with scratch_folder() as scratch, ChunkWriter(scratch) as writer:
             for line, data in zip(lines, stored, strict=True):
-                writer.add(line["item"], line["sha256"], None, Value([0] * 4, data))
+                writer.add(line["item"], line["sha256"], None, Value(dict.fromkeys("abcd", 0), data))
             facts = ChunkFacts(kind=signal.kind, identity=signal.identity, shape=signal.shape)
             corpus.commit(writer.store(corpus, chunk_key(signal.identity, chunk.key), facts))
         peer.add(np.stack(list(map(read_vector, stored))))

@@ -10,13 +10,15 @@ from fastapi.responses import RedirectResponse, Response
 
 from prep_ops.browser.app import create_app
 from prep_ops.browser.corpus_cache import Place
-from prep_ops.corpus.history import corpus_names
+from prep_ops.corpus.history import corpus_names, require_current_format
 from prep_ops.errors import InputError
 from prep_ops.store.base import Store
+from prep_ops.store.repository import Repository
 
 
 def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
-    corpus_names(store)  # A store that cannot be read is refused now, and not on the first page.
+    for name in corpus_names(store):
+        require_current_format(Repository(store, name))
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

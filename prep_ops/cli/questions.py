@@ -1,5 +1,6 @@
 """Commands that say what is in a release or a refused build, and why."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -130,6 +131,7 @@ def search(
 def browse(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Default: any that is free.")] = 0,
     store: StoreUrl = None,
+    as_json: AsJson = False,
 ) -> None:
     """Serve the corpus browser on this machine alone, with no Airflow, until it is interrupted.
 
@@ -138,7 +140,11 @@ def browse(
     from prep_ops.browser.alone import serve
     from prep_ops.store.opening import open_store
 
-    serve(open_store(store), port, lambda address: print(f"Open {address}", flush=True))
+    def announce(address: str) -> None:
+        show({"address": address}, [f"Open {address}"], as_json)
+        sys.stdout.flush()
+
+    serve(open_store(store), port, announce)
 
 
 def spec(ref: BuildRef, store: StoreUrl = None, as_json: AsJson = False) -> None:

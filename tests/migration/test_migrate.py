@@ -142,6 +142,8 @@ def test_until_it_has_run_every_other_command_task_and_reader_names_it(project):
         "plan": [spec],
         "build": [spec],
         "list": [],
+        "browse": [],
+        "search": ["cats", "--text", "a cat"],
         "show": ["cats", 1],
         "diff": ["cats", "cats"],
         "rename": ["cats", "kittens"],
