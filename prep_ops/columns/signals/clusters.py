@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from prep_ops.columns.chunks import packs_by_number
-from prep_ops.columns.signals.meaning import vectors_in
 from prep_ops.columns.signals.runner import Inputs, Runner
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.columns import Signal
@@ -104,7 +103,8 @@ class Clusters(Runner):
         self._centres = _unit(_sums(self._small, self._numbers))
 
     def prepare(self, inputs: Inputs) -> list[Value]:
-        numbers = self._numbers[((vectors := vectors_in(inputs)) @ self._small.T).argmax(1)]
+        vectors = np.stack(*inputs.values())
+        numbers = self._numbers[(vectors @ self._small.T).argmax(1)]
         nearness = (vectors * self._centres[numbers]).sum(1).tolist()
         return [
             Value({"number": float(number), "typicality": round(each, 6)})

@@ -46,11 +46,6 @@ class Encoder:
         self._model.close()
 
 
-def vectors_in(inputs: Inputs) -> np.ndarray:
-    (vectors,) = inputs.values()
-    return np.stack(vectors)
-
-
 class Similarity(Runner):
     batch_size = 1_024
 
@@ -59,7 +54,7 @@ class Similarity(Runner):
         self._queries = encoder.of_phrases(phrases) if phrases else encoder.of_pictures(settings.like)
 
     def prepare(self, inputs: Inputs) -> list[Value]:
-        similarities = vectors_in(inputs) @ self._queries.T
+        similarities = np.stack(*inputs.values()) @ self._queries.T
         scores = [round(each, _DIGITS) for each in similarities.max(1).tolist()]
         if not self._labels:
             return list(map(Value, scores))
