@@ -103,7 +103,7 @@ class Clusters(Runner):
         self._centres = _unit(_sums(self._small, self._numbers))
 
     def prepare(self, inputs: Inputs) -> list[Value]:
-        vectors = np.stack(*inputs.values())
+        (vectors,) = map(np.stack, inputs.values())
         numbers = self._numbers[(vectors @ self._small.T).argmax(1)]
         nearness = (vectors * self._centres[numbers]).sum(1).tolist()
         return [

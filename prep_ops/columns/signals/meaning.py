@@ -54,7 +54,8 @@ class Similarity(Runner):
         self._queries = encoder.of_phrases(phrases) if phrases else encoder.of_pictures(settings.like)
 
     def prepare(self, inputs: Inputs) -> list[Value]:
-        similarities = np.stack(*inputs.values()) @ self._queries.T
+        (vectors,) = map(np.stack, inputs.values())
+        similarities = vectors @ self._queries.T
         scores = [round(each, _DIGITS) for each in similarities.max(1).tolist()]
         if not self._labels:
             return list(map(Value, scores))
