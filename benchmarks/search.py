@@ -11,7 +11,9 @@ from PIL import Image
 from benchmarks.bench import Bench, Figures, photographs
 from benchmarks.edits import EDITS
 from benchmarks.timing import timed
-from prep_ops.curation.copies.search import PICTURE_BANDS, close_looks
+from prep_ops.curation.copies.bands import PICTURE_BANDS
+from prep_ops.curation.copies.families import candidates
+from prep_ops.curation.copies.search import close_looks
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import LOOK_HASHES, read_table, write_stream, write_table
 from prep_ops.imaging.likeness.views import views_of
@@ -35,7 +37,7 @@ def _real(bench: Bench) -> tuple[np.ndarray, np.ndarray]:
             left, top, right, bottom = (chance.random() * 0.3 * side for side in photo.size * 2)
             hashes.append(_bits(photo.crop((left, top, photo.width - right, photo.height - bottom)))[0])
         ours = _bits(photo)
-        for edit in (EDITS["plain"] | EDITS["mirrored or framed"]).values():
+        for edit in (EDITS["plain"] | EDITS["mirrored or padded"]).values():
             distances.append(min((one != other).sum() for one in ours for other in _bits(edit(photo))))
     return np.array(hashes), np.array(distances)
 
@@ -125,9 +127,8 @@ def search(bench: Bench) -> Figures:
 def _search(folder: Path, old: int, end: int, out: Path) -> int:
     with scratch_folder() as scratch, database(scratch) as db:
         views = db.attach([path for path in sorted(folder.iterdir()) if int(path.stem) < end], LOOK_HASHES)
-        pairs = close_looks(
-            db, db.view(f"SELECT *, file_number < {old // _PART} AS is_old FROM {views}"), PICTURE_BANDS, True
-        )
+        hashed = db.view(f"SELECT *, file_number < {old // _PART} AS is_old FROM {views}")
+        pairs = candidates(db, close_looks(db, hashed, PICTURE_BANDS))
         numbers = (f"('0x' || hex({name}::BLOB)[17:])::BIGINT AS {name}" for name in _PAIRS.names)
         write_stream(out, db.batches(f"SELECT {', '.join(numbers)} FROM {pairs}"), _PAIRS)
         return int(db.value(f"SELECT count(*) FROM {pairs}"))

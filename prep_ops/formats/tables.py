@@ -69,8 +69,9 @@ CHUNK = pa.schema(
 
 # Where some bytes lie, in one of a release's files. Without a CRC-32, the row has their SHA-256.
 PLACE = pa.struct({"file": pa.int64(), "offset": pa.int64(), "length": pa.int64(), "crc32": pa.uint32()})
-# Two looks that are copies of one picture, or two references that the user says are not.
-LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY})
+# Two looks that are copies of one picture. With `is_model`, the first counts as the second.
+LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY, "is_model": pa.bool_()})
+# Two references or hashes that a person says are no copies.
 ITEM_PAIRS = pa.schema({"one": _TEXT, "other": _TEXT})
 # One line for each picture of a benchmark.
 BENCHMARK = pa.schema(

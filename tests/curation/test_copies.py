@@ -11,7 +11,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.edits import EDITS, lookalikes, with_an_object, with_words
 from prep_ops.columns.chunks import load_chunks
-from prep_ops.curation.copies import matching, search
+from prep_ops.curation.copies import families, matching, search
+from prep_ops.curation.copies.bands import PICTURE_BANDS, every_match
+from prep_ops.curation.copies.families import candidates
 from prep_ops.formats.sql import database
 from prep_ops.imaging.likeness.alignment import one_is_a_piece
 from prep_ops.imaging.likeness.compare import are_copies
@@ -301,16 +303,82 @@ def test_a_crop_fits_its_own_picture_and_no_other(edit):
     assert fits == np.eye(4, dtype=bool).tolist()
 
 
-def test_the_search_finds_what_brute_force_finds_in_blocks_of_any_size(tmp_path, monkeypatch):
+def hashes_in(db, hashes, old):
+    schema = pa.schema({"look": pa.int64(), "is_old": pa.bool_(), **dict.fromkeys("abcd", pa.uint64())})
+    return db.attach_rows(
+        ((at, at < old, *hash_words(each.to_bytes(32)).values()) for at, each in enumerate(hashes)), schema
+    )
+
+
+def flipped(chance, value, most):
+    return value ^ sum(1 << bit for bit in chance.sample(range(256), chance.randrange(most)))
+
+
+@pytest.mark.parametrize(("old", "pile"), [(0, 40), (170, 40), (170, 1000)])
+def test_the_search_finds_what_brute_force_finds_in_piles_of_any_size(tmp_path, monkeypatch, old, pile):
     chance = random.Random(1)
     hashes = [chance.getrandbits(256) for _ in range(150)]
-    hashes += [each ^ sum(1 << bit for bit in chance.sample(range(256), chance.randrange(24))) for each in hashes]
-    close = [(i, j) for i, j in itertools.combinations(range(300), 2) if (hashes[i] ^ hashes[j]).bit_count() <= 36]
-    schema = pa.schema({"look": pa.int64(), "is_old": pa.bool_(), **dict.fromkeys("abcd", pa.uint64())})
-    rows = ((at, at < 50, *hash_words(each.to_bytes(32)).values()) for at, each in enumerate(hashes))
-    monkeypatch.setattr(search, "_BLOCK", 120)
+    hashes += [flipped(chance, each, 24) for each in hashes]
+    close = [
+        (i, j, bits)
+        for i in range(old, 300)
+        for j in range(300)
+        if (bits := (hashes[i] ^ hashes[j]).bit_count()) <= 36 and i != j
+    ]
+    monkeypatch.setattr(search, "_FEWEST_IN_A_PILE", pile)
+    monkeypatch.setattr(search, "_FEWEST_IN_A_READ", 1)
 
     with database(tmp_path) as db:
-        found = db.rows(f"FROM {search.close_looks(db, db.attach_rows(rows, schema), search.PICTURE_BANDS, True)}")
+        found = db.rows(f"FROM {search.close_looks(db, hashes_in(db, hashes, old), PICTURE_BANDS)}")
 
-    assert (len(close), sorted(found)) == (150, close)
+    assert (len(close), sorted(found)) == (300 - old, close)
+
+
+def test_lookalikes_are_compared_with_a_few_each_but_a_takedown_with_all(tmp_path):
+    chance = random.Random(2)
+    model = chance.getrandbits(256)
+    hashes = [flipped(chance, model, 12) for _ in range(601)]
+
+    with database(tmp_path) as db:
+        pairs = db.rows(f"FROM {candidates(db, search.close_looks(db, hashes_in(db, hashes, 0), PICTURE_BANDS))}")
+        matches = db.rows(f"FROM {every_match(db, hashes_in(db, hashes, 600), PICTURE_BANDS)}")
+
+    assert len(pairs) <= 16 * 601 and {each for pair in pairs for each in pair} == set(range(601))
+    assert sorted(matches) == [(600, at) for at in range(600)]
+
+
+def sized(image, numbers):
+    return [encoded(image.resize((100 + number % 15, 80 + number // 15)), quality=90) for number in numbers]
+
+
+def test_one_of_a_large_family_stays_however_it_grew_and_each_is_compared_about_once(project, listed, monkeypatch):
+    compared = []
+    counting = lambda *pair, **options: compared.append(1) or are_copies(*pair, **options)  # noqa: E731
+    monkeypatch.setattr(families, "are_copies", counting)
+    monkeypatch.setattr(matching, "BY_VIEWS", matching.BY_VIEWS._replace(confirms=counting))
+    project.configure(dedupe="near", shards=None, resized=None)
+
+    for count in (10, 20, 150, 151, 160):
+        listed([photo(2), *sized(scene(1), range(count))])
+        assert project.build()["rows"]["kept"] == 2
+    assert len(compared) < 3 * 160
+    assert project.release().content_digest == project.clean_digest()
+
+
+def test_a_family_stays_together_when_its_model_has_gone(project, site):
+    urls = [site.add(f"/{at}", data) for at, data in enumerate(sized(scene(1), range(61)))]
+    project.configure(dedupe="near", shards=None, resized=None, part_size=10)
+
+    for start, end in ((0, 60), (30, 60), (55, 61)):
+        project.write_list((url, "a") for url in urls[start:end])
+        assert project.build("--force")["rows"]["kept"] == 1
+        project.run("gc", "cats", "--keep-last", 1, "--keep-days", 0)
+
+
+def test_the_many_versions_of_a_template_are_no_family():
+    ground = scene(3, (400, 300))
+    marked, grey = PLAIN_AND_FRAMED["watermark"](ground), ground.convert("L").convert("RGB")
+
+    for other, is_the_same in ((ground.resize((200, 150)), True), (marked, False), (grey, False)):
+        assert are_copies(sketch(ground), sketch(other))
+        assert are_copies(sketch(ground), sketch(other), is_strict=True) == is_the_same

@@ -1,1 +1,1 @@
-"""Finding the copies in a corpus, from the column of views. Start with `matching.py`."""
+"""Finding the copies in a corpus, from the column of views. Start with `pairs.py`."""

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from prep_ops.curation.copies.families import as_models
 from prep_ops.curation.copies.matching import Matcher, stored_views
-from prep_ops.curation.copies.pairs import pairs_of_copies
+from prep_ops.curation.copies.pairs import models_in, pairs_of_copies
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import ITEM_PAIRS, write_table
@@ -36,7 +37,11 @@ class Copies:
         self._judging, db, matcher = judging, judging.db, Matcher.of(judging, stored_views(judging))
         pairs = judging.pairs = judging.pairs or pairs_of_copies(judging, matcher)
         judged = db.view(f"SELECT * REPLACE (0 AS region) FROM {judged}") if by_image else judged
-        views = db.view(f"SELECT *, {0 if by_image else 'hash(crop)'} AS region FROM {matcher.views}")
+        pairs = as_models(db, pairs, models := models_in(db, pairs))
+        views = db.view(
+            f"""SELECT * REPLACE (coalesce(model, look) AS look), {0 if by_image else "hash(crop)"} AS region
+                FROM {matcher.views} LEFT JOIN {models} USING (look)"""
+        )
         links = db.table(
             f"""SELECT one AS look, other FROM {pairs} UNION SELECT other, one FROM {pairs}
                 UNION SELECT look, look FROM {views} WHERE hash(look) IN (
@@ -88,11 +93,14 @@ def _with_enlargements_marked(pictures: Relation, views: Relation, links: Relati
             SELECT sha256, region, pixels, columns, detail, is_sharp, own, near
             FROM {pictures} JOIN (FROM {views} WHERE is_whole) USING (sha256, region)
             JOIN {links} USING (sha256, region)),
-        sharp AS (SELECT own, pixels, columns, max(detail) AS detail FROM measured WHERE is_sharp GROUP BY ALL)
+        sharp AS (
+            SELECT own, columns,
+                   max({{'detail': detail, 'fewer': -pixels}}) OVER (PARTITION BY own ORDER BY columns) AS best
+            FROM measured WHERE is_sharp)
         SELECT *, (sha256, region) IN (
-            SELECT (sha256, region) FROM measured AS large JOIN sharp ON sharp.own = large.near
-            WHERE sharp.pixels < large.pixels AND sharp.columns < {_SMALLER} * large.columns
-                  AND large.detail < {_MORE_DETAIL} * sharp.detail) AS is_enlarged
+            SELECT (sha256, region) FROM measured AS large
+            ASOF JOIN sharp ON sharp.own = large.near AND sharp.columns < {_SMALLER} * large.columns
+            WHERE -best.fewer < large.pixels AND large.detail < {_MORE_DETAIL} * best.detail) AS is_enlarged
         FROM {pictures}"""
 
 

@@ -14,8 +14,7 @@ def leaks(judging: Judging, judged: Relation) -> str:
     links = [f"SELECT look, look AS other FROM {matcher.views} WHERE {theirs}"]
     for method in methods(judging):
         hashed = db.view(f"SELECT * REPLACE ({ours} AS is_old) FROM {matcher.hashed(method, set())}")
-        pairs = matcher.copies(method, hashed, among_new=False)
-        links += [f"SELECT one, other FROM {pairs}", f"SELECT other, one FROM {pairs}"]
+        links.append(f"SELECT one, other FROM {matcher.matches(method, hashed)}")
     pictures = db.attach(judging.files([each.files["pictures"] for each in benchmarks]), BENCHMARK)
     prefixes = ", ".join(literal(f"like {each.name}") for each in benchmarks)
     named = db.view(

@@ -5,7 +5,7 @@ import hashlib
 import pyarrow as pa
 
 from prep_ops.corpus.manifest import Tombstone
-from prep_ops.curation.copies.search import PICTURE_BANDS, close_looks
+from prep_ops.curation.copies.bands import PICTURE_BANDS, every_match
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import LOOK_HASHES
 from prep_ops.imaging.likeness.hashing import hash_words
@@ -34,7 +34,7 @@ def marked_images(db: Database, views: Relation, tombstone: Tombstone) -> list[s
             f"""SELECT look, a, b, c, d, file_number, false AS is_old FROM {marks}
                 UNION ALL SELECT look, a, b, c, d, file_number, true FROM {views}"""
         )
-        pairs = close_looks(db, hashed, PICTURE_BANDS._replace(most_differing_bits=bits), among_new=False)
-        looks = f"SELECT unnest([one, other]) FROM {pairs}"
+        pairs = every_match(db, hashed, PICTURE_BANDS._replace(most_differing_bits=bits))
+        looks = f"SELECT other FROM {pairs}"
         found.update(db.column(f"SELECT DISTINCT lower(hex(sha256)) FROM {views} WHERE look IN ({looks})"))
     return sorted(found.difference(tombstone.lookalikes))

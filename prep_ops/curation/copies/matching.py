@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from prep_ops.columns.stored import ValueTables
 from prep_ops.corpus.columns import VIEWS_COLUMN, Signal
-from prep_ops.curation.copies.search import PICTURE_BANDS, VECTOR_BANDS, Bands, close_looks
+from prep_ops.curation.copies.bands import PICTURE_BANDS, VECTOR_BANDS, Bands, every_match
 from prep_ops.curation.copies.views import ViewFiles, attach_views
 from prep_ops.curation.judging import Judging, local_tables
 from prep_ops.formats.sql import Database, Relation, among
@@ -23,7 +23,7 @@ from prep_ops.store.pieces import Piece, stream_pieces
 from prep_ops.store.repository import Repository
 
 # Raise it when the same views should give other pairs.
-REVISION = 2
+REVISION = 3
 _FILE_BYTES = 2**40  # More than any file has, so that one number gives a file and an offset.
 
 
@@ -83,18 +83,30 @@ class Matcher:
                 JOIN {method.values.winners(method.embedding.name)} AS vectors USING (item)"""
         )
 
-    def copies(self, method: Method, hashed: Relation, among_new: bool) -> Relation:
-        """The confirmed pairs of a new look and an old one, or with `among_new` any other."""
-        db = self._db
-        candidates = close_looks(db, hashed, method.bands, among_new)
-        return db.attach_stream(self._confirmed(method, candidates), LOOK_PAIRS)
+    def matches(self, method: Method, hashed: Relation) -> Relation:
+        """Every new look, `one`, with each old one that is a copy of it."""
+        return self.confirmed(method, every_match(self._db, hashed, method.bands))
+
+    def confirmed(self, method: Method, candidates: Relation) -> Relation:
+        return self._db.attach_stream(self._confirmed(method, candidates), LOOK_PAIRS)
+
+    def _places(self, looks: str) -> Relation:
+        return self._db.table(
+            f"""SELECT look, min(file_number * {_FILE_BYTES} + "offset") AS place, min(length) AS length
+                FROM {self.views} WHERE look IN ({looks}) GROUP BY look"""
+        )
+
+    def sketches(self, looks: Relation) -> Iterator[tuple[int, bytes]]:
+        """Each look's `number`, with its sketch."""
+        places = self._places(f"SELECT look FROM {looks}")
+        query = f"SELECT number, look::BLOB, [place, length] FROM {looks} JOIN {places} USING (look) ORDER BY place"
+        for batch in self._db.batches(query):
+            numbers, names, spans = (column.to_pylist() for column in batch.columns)
+            stored = self._sketches(dict(zip(names, spans, strict=True)))
+            yield from zip(numbers, map(stored.__getitem__, names), strict=True)
 
     def _confirmed(self, method: Method, candidates: Relation) -> Iterator[pa.Table]:
-        db = self._db
-        places = db.table(
-            f"""SELECT look, min(file_number * {_FILE_BYTES} + "offset") AS place, min(length) AS length
-                FROM {self.views} WHERE look IN (SELECT unnest([one, other]) FROM {candidates}) GROUP BY look"""
-        )
+        db, places = self._db, self._places(f"SELECT unnest([one, other]) FROM {candidates}")
         query = f"""SELECT one::BLOB, other::BLOB, [first.place, first.length], [second.place, second.length]
                     FROM {candidates}
                     JOIN {places} AS first ON first.look = one JOIN {places} AS second ON second.look = other
@@ -104,7 +116,7 @@ class Matcher:
                 ones, others, firsts, seconds = (column.to_pylist() for column in batch.columns)
                 stored = self._sketches(dict(zip(ones + others, firsts + seconds, strict=True)))
                 pairs = [
-                    {"one": one, "other": other}
+                    {"one": one, "other": other, "is_model": False}
                     for one, other in zip(ones, others, strict=True)
                     if method.confirms(Sketch.from_bytes(stored[one]), Sketch.from_bytes(stored[other]))
                 ]

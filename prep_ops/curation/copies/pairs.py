@@ -2,9 +2,11 @@
 
 from prep_ops.corpus.lists import load_list, save_list
 from prep_ops.corpus.records import PairsFacts, PairsRecord, SearchedTable
+from prep_ops.curation.copies.families import as_models, candidates, find_models
 from prep_ops.curation.copies.matching import REVISION, Matcher, Method, methods
+from prep_ops.curation.copies.search import close_looks
 from prep_ops.curation.judging import Judging
-from prep_ops.formats.sql import Relation
+from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import LOOK_PAIRS, conform, write_stream
 from prep_ops.store.documents import digest
 
@@ -14,7 +16,9 @@ _RECORDS_LOOKED_AT = 10
 def pairs_of_copies(judging: Judging, matcher: Matcher) -> Relation:
     """Of all the stored pictures, kept or not, so that a change of rules needs no search."""
     records = judging.corpus.records(PairsRecord)
-    found = (f"SELECT one, other FROM {_pairs(judging, matcher, method, records)}" for method in methods(judging))
+    found = (
+        f"SELECT one, other, is_model FROM {_pairs(judging, matcher, method, records)}" for method in methods(judging)
+    )
     return judging.db.view(" UNION ALL ".join(found))
 
 
@@ -32,12 +36,15 @@ def _pairs(judging: Judging, matcher: Matcher, method: Method, records: list[Pai
     if tables <= searched:
         return known
     hashed = matcher.hashed(method, searched)
-    found = matcher.copies(method, hashed, among_new=True)
-    involved = db.table(f"SELECT DISTINCT look FROM {hashed} WHERE look IN (SELECT unnest([one, other]) FROM {known})")
+    known, close = _still_stored(db, known, hashed), close_looks(db, hashed, method.bands)
+    models = models_in(db, known)
+    if not method.embedding:  # The search by views has found the models, and they hold for all pairs.
+        models = find_models(db, close, models, matcher.sketches)
+    found = matcher.confirmed(method, candidates(db, as_models(db, close, models)))
     batches = db.batches(
-        f"""SELECT one::BLOB AS one, other::BLOB AS other FROM (
-                SELECT one, other FROM {known} WHERE one IN (FROM {involved}) AND other IN (FROM {involved})
-                UNION SELECT one, other FROM {found}) ORDER BY ALL"""
+        f"""SELECT one::BLOB AS one, other::BLOB AS other, is_model FROM (
+                FROM {as_models(db, known, models)} UNION SELECT one, other, false FROM {found}
+                UNION SELECT look, model, true FROM {models}) ORDER BY ALL"""
     )
     tables_of_pairs = (conform(each, LOOK_PAIRS) for each in batches)
     path = write_stream(judging.db.scratch / f"pairs-{name}.parquet", tables_of_pairs, LOOK_PAIRS)
@@ -46,3 +53,20 @@ def _pairs(judging: Judging, matcher: Matcher, method: Method, records: list[Pai
         files = {"pairs": corpus.put("tables", path), "searched": listed}
         corpus.commit(PairsRecord(key=digest(name, sorted(tables)), files=files, facts=PairsFacts(method=name)))
     return db.attach([path], LOOK_PAIRS)
+
+
+def models_in(db: Database, pairs: Relation) -> Relation:
+    return db.table(f"SELECT one AS look, other AS model FROM {pairs} WHERE is_model")
+
+
+def _still_stored(db: Database, pairs: Relation, hashed: Relation) -> Relation:
+    """Where a model has gone, one of its family takes its place."""
+    there = db.table(f"SELECT DISTINCT look FROM {hashed} WHERE look IN (SELECT unnest([one, other]) FROM {pairs})")
+    heirs = db.table(
+        f"""SELECT other AS look, min(one) AS model FROM {pairs}
+            WHERE is_model AND one IN (FROM {there}) AND other NOT IN (FROM {there}) GROUP BY other"""
+    )
+    return db.table(
+        f"""SELECT one, other, is_model FROM {as_models(db, pairs, heirs)}
+            WHERE one IN (FROM {there}) AND other IN (FROM {there})"""
+    )

@@ -1,92 +1,152 @@
-"""Finding the hashes that lie close together, by joins in DuckDB.
+"""Finding the hashes of a corpus that lie close together, in a time that follows their number.
 
-Two hashes are compared if they agree on all the bits of at least one band. That depends on the two alone, so a search
-that is done piece by piece finds just what one search of everything finds.
+For each band, the hashes are sorted by that band's bits and then by further ones. Each is compared with the next few
+that agree on the band. So the more hashes share a band, the more bits its neighbours share, as if the band were wider.
 """
 
-import hashlib
-from typing import NamedTuple
+import itertools
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
+from prep_ops.concurrency import thread_map, usable_cores
+from prep_ops.curation.copies.bands import Bands
 from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.tables import as_numpy
 
-_WORDS = "abcd"
-_HASH = ", ".join(_WORDS)
-_BLOCK = 1_500_000  # New hashes in one join, which holds them in memory.
-
-
-class Bands(NamedTuple):
-    """More bands find more; wider ones compare fewer strangers."""
-
-    number: int
-    width: int
-    most_differing_bits: int  # Of all 256.
-
-    def each(self) -> list[str]:
-        """SQL for each band's bits. No two come from the same place in their words, so they fit in one number."""
-        keys = []
-        for band in range(self.number):
-            chances = hashlib.shake_256(b"band %d" % band).digest(128)
-            masks = dict.fromkeys(_WORDS, 0)
-            for place in sorted(range(64), key=chances.__getitem__)[: self.width]:
-                masks[_WORDS[chances[64 + place] % 4]] |= 1 << place
-            keys.append(" | ".join(f"({word} & {mask}::UBIGINT)" for word, mask in masks.items()))
-        return keys
+_NEIGHBOURS = 32
+_FEWEST_IN_A_PILE = 2**15  # So many stay in the processor's cache.
+_FEWEST_IN_A_READ = 512
+_MIXER = 0x9E3779B97F4A7C15
+# A hash is a line of five numbers: its four words, and its node. That stands for its look, and is odd if it is new.
+_NUMBERS, _NODE = 5, 4
+_LINE_BYTES = _NUMBERS * 8
+_BELOW_THE_BAND = 36  # Of the key that lines are sorted by. These bits are further ones, and then the line's number.
+_CLOSE = pa.schema({"one": pa.uint64(), "other": pa.uint64(), "distance": pa.uint16()})
 
 
-PICTURE_BANDS = Bands(52, 24, 36)
-VECTOR_BANDS = Bands(64, 18, 48)  # A crop's embedding differs in more bits than a copy's view does.
-_DISTANCE = " + ".join(f"bit_count(xor(one.{word}, other.{word}))::INTEGER" for word in _WORDS)
-
-
-def close_looks(db: Database, hashed: Relation, bands: Bands, among_new: bool) -> Relation:
-    """A table of pairs of looks, `one` and `other`: a new one with an old one, or with `among_new` any other.
+def close_looks(db: Database, hashed: Relation, bands: Bands) -> Relation:
+    """A table of looks, `one` and `other`, with their `distance`. Each new look is a `one` with all that are close.
 
     `hashed` has a `look`, its hash in `a` to `d`, and whether it `is_old`.
     """
-    new = f"SELECT look, {_HASH} FROM {hashed} WHERE NOT is_old"
-    old = f"SELECT look, {_HASH} FROM {hashed} WHERE is_old"
-    if among_new:
-        new += f" AND look NOT IN (SELECT look FROM ({old}) SEMI JOIN ({new}) USING (look))"
-    new_nodes = db.table(f"SELECT *, (row_number() OVER ())::INTEGER AS node FROM (SELECT DISTINCT * FROM ({new}))")
-    old_nodes = db.table(
-        f"SELECT *, (-row_number() OVER ())::INTEGER AS node FROM ({old}) WHERE EXISTS (FROM {new_nodes})"
+    new, old = (f"SELECT look, a, b, c, d FROM {hashed} WHERE is_old = {is_old}" for is_old in (False, True))
+    new = f"SELECT DISTINCT * FROM ({new}) WHERE look NOT IN (SELECT look FROM ({old}) SEMI JOIN ({new}) USING (look))"
+    with tempfile.TemporaryDirectory(dir=db.scratch) as folder:
+        search = _Search(Path(folder), bands, _lines(db, new, 1), _lines(db, old, 0))
+        numbers = range(bands.number if search.new else 0)
+        found = db.attach_stream(thread_map(search.in_band, numbers, min(4, usable_cores())), _CLOSE)
+    close = db.table(f"SELECT one, other, min(distance) AS distance FROM {found} GROUP BY ALL")
+    looks = db.table(
+        f"""SELECT DISTINCT look, hash(look) >> 1 AS number FROM {hashed}
+            WHERE number IN (SELECT unnest([one, other]) >> 1 FROM {close})"""
     )
-    close = _close_nodes(db, new_nodes, old_nodes, bands, among_new)
-    nodes = f"(FROM {new_nodes} UNION ALL FROM {old_nodes})"
-    pairs = db.table(
-        f"""SELECT DISTINCT least(first.look, second.look) AS one, greatest(first.look, second.look) AS other
-            FROM {close} JOIN {nodes} AS first ON first.node = one JOIN {nodes} AS second ON second.node = other
-            WHERE first.look != second.look"""
+    return db.view(
+        f"""SELECT first.look AS one, second.look AS other, distance
+            FROM (FROM {close} UNION ALL SELECT other, one, distance FROM {close})
+            JOIN {looks} AS first ON first.number = one >> 1 JOIN {looks} AS second ON second.number = other >> 1
+            WHERE one & 1 = 1"""
     )
-    for table in (new_nodes, old_nodes, close):
-        db.drop(table)
-    return pairs
 
 
-def _close_nodes(db: Database, new: Relation, old: Relation, bands: Bands, among_new: bool) -> Relation:
-    found = db.table("SELECT 0 AS one, 0 AS other LIMIT 0")
-    ((first, last),) = db.rows(f"SELECT coalesce(min(node), 0), coalesce(max(node), -1) FROM {new}")
-    columns, keys = f"node, {_HASH}", bands.each()
-    if (last + db.value(f"SELECT count(*) FROM {old}")) * bands.number <= _BLOCK:  # All bands fit in one join.
-        keys = [f"unnest([{', '.join(f'hash({band}, {key})' for band, key in enumerate(keys))}])"]
-    # One condition over both sides, or DuckDB would join on the order of the nodes too, which is slower.
-    is_wanted = f"{_DISTANCE} + {'(other.node >= one.node)::INTEGER * 256' if among_new else 0}"
-    for start in range(first, last + 1, _BLOCK):
-        block = db.table(f"SELECT {columns} FROM {new} WHERE node BETWEEN {start} AND {start + _BLOCK - 1}")
-        others = f"SELECT {columns} FROM {old}"
-        if among_new:
-            others += f" UNION ALL SELECT {columns} FROM {new} WHERE node < {start + _BLOCK}"
-        close = db.table(f"FROM {found} LIMIT 0")
-        for key in keys:
-            db.run(
-                f"""INSERT INTO {close} FROM (
-                        SELECT DISTINCT one.node AS one, other.node AS other
-                        FROM (SELECT *, {key} AS key FROM ({others})) AS other
-                        JOIN (SELECT *, {key} AS key FROM {block}) AS one USING (key)
-                        WHERE {is_wanted} <= {bands.most_differing_bits})
-                    ANTI JOIN {close} USING (one, other)"""
-            )
-        db.run(f"INSERT INTO {found} FROM {close}")
-        db.drop(close)
-        db.drop(block)
-    return found
+def _lines(db: Database, query: str, is_new: int) -> Iterator[np.ndarray]:
+    """In a fixed order, since that settles which of many equal hashes are neighbours."""
+    node = f"(hash(look) >> 1 << 1) | {is_new}::UBIGINT"
+    for batch in db.batches(f"SELECT a, b, c, d, {node} AS node FROM ({query}) ORDER BY node"):
+        yield np.stack([as_numpy(column) for column in pa.table(batch).columns], axis=1)
+
+
+def _band_keys(lines: np.ndarray, masks: list[int]) -> np.ndarray:
+    """Their bits are spread evenly."""
+    keys: np.ndarray = lines[:, 0] & masks[0]
+    for word in 1, 2, 3:
+        keys |= lines[:, word] & masks[word]
+    keys *= _MIXER
+    keys ^= keys >> 32
+    keys *= _MIXER
+    return keys
+
+
+class _Search:
+    """The hashes stay on disk. For each band they are dealt into piles, which are sorted one by one."""
+
+    def __init__(self, folder: Path, bands: Bands, new: Iterable[np.ndarray], old: Iterable[np.ndarray]) -> None:
+        self._folder, self._bands, self._masks = folder, bands, bands.masks()
+        self.new, self._old = self._stored("new", new), self._stored("old", old)
+        self._pile_size = max(_FEWEST_IN_A_PILE, math.isqrt((self.new + self._old) * _FEWEST_IN_A_READ))
+
+    def _stored(self, name: str, blocks: Iterable[np.ndarray]) -> int:
+        with (self._folder / name).open("wb") as file:
+            return sum(file.write(block.data) for block in blocks) // _LINE_BYTES
+
+    def _blocks(self, name: str) -> Iterator[np.ndarray]:
+        with (self._folder / name).open("rb") as file:
+            while data := file.read(self._pile_size * _LINE_BYTES):
+                yield np.frombuffer(data, np.uint64).reshape(-1, _NUMBERS)
+
+    def _in_play(self, masks: list[int]) -> Iterator[np.ndarray]:
+        """The new hashes, and the old ones that may share the band with one."""
+        bits = min(26, self.new.bit_length() + 5)
+        is_taken, held = np.zeros(2**bits, bool), []
+        for block in self._blocks("new"):
+            if self._old:
+                is_taken[_band_keys(block, masks) >> 64 - bits] = True
+            yield block
+        for block in self._blocks("old"):
+            held.append(block.compress(is_taken[(_band_keys(block, masks) >> 64 - bits).view(np.int64)], axis=0))
+            if sum(map(len, held)) >= self._pile_size:
+                yield np.concatenate(held)
+                held = []
+        yield from [np.concatenate(held)] if held else ()
+
+    def _piles(self, masks: list[int]) -> Iterator[np.ndarray]:
+        """Hashes that agree on the band are in one pile."""
+        count, starts = (self.new + self._old) // self._pile_size + 1, []
+        # To write over a file takes far less time than to make one.
+        (path := self._folder / f"piles-{threading.get_ident()}").touch()
+        with path.open("r+b", buffering=0) as file:
+            for block in self._in_play(masks):
+                piles = ((_band_keys(block, masks) & 2**32 - 1) * count >> 32).astype(np.min_scalar_type(count))
+                starts.append(file.tell() + np.r_[0, np.bincount(piles, minlength=count).cumsum()] * _LINE_BYTES)
+                block.take(piles.argsort(kind="stable"), axis=0).tofile(file)
+            for first, last in itertools.pairwise(np.transpose(starts)):
+                spans = zip((last - first).tolist(), first.tolist(), strict=True)
+                data = b"".join(os.pread(file.fileno(), *span) for span in spans)
+                yield np.frombuffer(data, np.uint64).reshape(-1, _NUMBERS)
+
+    def in_band(self, band: int) -> pa.Table:
+        found = (self._in_pile(pile, band) for pile in self._piles(self._masks[band]))
+        return pa.table(list(map(np.concatenate, zip(*found, strict=True))), schema=_CLOSE)
+
+    def _sorted(self, pile: np.ndarray, band: int) -> tuple[np.ndarray, np.ndarray]:
+        """The lines' numbers in order, and whether each agrees with the next on the band."""
+        keys, number_bits = _band_keys(pile, self._masks[band]) & 2**64 - 2**_BELOW_THE_BAND, len(pile).bit_length()
+        further = pile[:, band % 4] >> band * 5 % 48 << _BELOW_THE_BAND - 16
+        keys |= further & 2**_BELOW_THE_BAND - 2**number_bits
+        keys |= np.arange(len(pile), dtype=np.uint64)
+        keys.sort()
+        shared = keys >> _BELOW_THE_BAND
+        return (keys & 2**number_bits - 1).view(np.int64), np.append(shared[1:] == shared[:-1], False)
+
+    def _in_pile(self, pile: np.ndarray, band: int) -> list[np.ndarray]:
+        (order, goes_on), most = self._sorted(pile, band), self._bands.most_differing_bits
+        first, second, at, ones, others = pile[:, 0][order], pile[:, 1][order], np.flatnonzero(goes_on), [], []
+        for step in range(1, _NEIGHBOURS + 1):
+            # Half of the bits are enough to rule out most strangers.
+            bits = np.bitwise_count(first.take(at) ^ first[step:].take(at))
+            bits += np.bitwise_count(second.take(at) ^ second[step:].take(at))
+            ones.append(at.compress(bits <= most))
+            others.append(ones[-1] + step)
+            if not len(at := at.compress(goes_on[step:].take(at))):
+                break
+        one, other = (pile.take(order.take(np.concatenate(each)), axis=0) for each in (ones, others))
+        distance = np.bitwise_count(one ^ other)[:, :4] @ np.ones(4, np.uint16)
+        one, other = one[:, _NODE], other[:, _NODE]
+        wanted = np.flatnonzero((distance <= most) & ((one | other) & 1 == 1) & (one != other))
+        return [each[wanted] for each in (np.minimum(one, other), np.maximum(one, other), distance)]

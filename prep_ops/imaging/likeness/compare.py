@@ -16,19 +16,30 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float(first @ second / (np.sqrt((first @ first) * (second @ second)) + 1e-6))
 
 
-def are_copies(first: Sketch, second: Sketch) -> bool:
-    """Either may be mirrored, recompressed, resized, brighter, grey or watermarked."""
+def are_copies(first: Sketch, second: Sketch, is_strict: bool = False) -> bool:
+    """Either may be mirrored, recompressed or resized; and unless `is_strict`, brighter, grey or watermarked.
+
+    Only in the strict sense are two copies of one picture also copies of each other.
+    """
     if correlation(first.grey, second.grey[:, ::-1]) > correlation(first.grey, second.grey):
         second = second.mirrored()
-    if not textures_agree(first.grey, second.grey):
+    if not textures_agree(first.grey, second.grey) or (is_strict and not _are_of_one_kind(first, second)):
         return False
     if first.fine is None or second.fine is None:
-        return colours_agree(first.tint, second.tint) and _tones_agree(first.grey, second.grey)
+        return colours_agree(first.tint, second.tint) and _tones_agree(first.grey, second.grey, is_strict)
     one_is_grey = _is_grey(first.tint) != _is_grey(second.tint)
     return (
         colours_agree(first.tint, second.tint, most=0.25)
         and textures_agree(first.fine, second.fine, faintest=5)
-        and _details_agree(first.fine, second.fine, 1.05 if one_is_grey else _MOST_GAIN)
+        and _details_agree(first.fine, second.fine, 1.05 if one_is_grey else _MOST_GAIN, is_strict)
+    )
+
+
+def _are_of_one_kind(first: Sketch, second: Sketch) -> bool:
+    return bool(
+        (first.fine is None) == (second.fine is None)
+        and np.abs(first.tint - second.tint).max() <= _SAME_LEVELS
+        and abs(first.grey.mean() - second.grey.mean()) <= _SAME_LEVELS / 2
     )
 
 
@@ -53,7 +64,7 @@ def colours_agree(first: np.ndarray, second: np.ndarray, most: float = 0.4) -> b
     return bool(apart <= most * (strength + 1.5 * first.size**0.5))
 
 
-def _tones_agree(first: np.ndarray, second: np.ndarray) -> bool:
+def _tones_agree(first: np.ndarray, second: np.ndarray, is_strict: bool) -> bool:
     """Nothing may differ but the brightness, and a watermark."""
     darker, brighter = sorted((first, second), key=np.sum)
     curve, is_stray = np.vander(darker.ravel() / 255, 3), np.zeros(darker.size, bool)  # Brightening clips highlights.
@@ -72,7 +83,7 @@ def _tones_agree(first: np.ndarray, second: np.ndarray) -> bool:
     # A colour gains less where one of its channels is full.
     noise = _SAME_LEVELS + 6 * np.median(np.abs(left)) + 1.3 * np.mean(brighter - darker)
     differs = np.abs(left) > noise + (0.06 + np.abs(difference - left).mean() / 8) * np.hypot(*np.gradient(middle))
-    return int(differs.sum()) <= 1 or _is_a_watermark(differs, left)
+    return int(differs.sum()) <= 1 or (not is_strict and _is_a_watermark(differs, left))
 
 
 def _unexplained(difference: np.ndarray, picture: np.ndarray, where: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -94,7 +105,7 @@ def _is_a_watermark(differs: np.ndarray, left: np.ndarray) -> bool:
     return bool((is_a_line or is_in_a_corner) and abs(np.sign(left[differs]).mean()) > 0.9)
 
 
-def _details_agree(first: np.ndarray, second: np.ndarray, most_gain: float) -> bool:
+def _details_agree(first: np.ndarray, second: np.ndarray, most_gain: float, is_strict: bool) -> bool:
     """For pictures that are mostly background. Nothing may differ but the brightness, and one added line of text."""
     darker, brighter = sorted((first[2:-2, 2:-2], second[2:-2, 2:-2]), key=np.sum)
     is_telling = (darker > 16) & (brighter < 245)
@@ -105,7 +116,7 @@ def _details_agree(first: np.ndarray, second: np.ndarray, most_gain: float) -> b
     edges, bend = np.hypot(down, across), np.gradient(down, axis=0) + np.gradient(across, axis=1)
     left = _unexplained(brighter - darker, middle)
     differs = np.abs(left) > 14 + 0.4 * (edges + np.abs(bend))
-    return int(differs.sum()) <= 2 or _is_added_line(differs, left, edges)
+    return int(differs.sum()) <= 2 or (not is_strict and _is_added_line(differs, left, edges))
 
 
 def _is_added_line(differs: np.ndarray, left: np.ndarray, edges: np.ndarray) -> bool:

@@ -74,11 +74,11 @@ class CopyFinder:
             return tombstone
         matcher = Matcher(self._corpus, db, [*self._named, *self._stored_views()], self._unstored)
         views = db.view(f"SELECT *, file_number >= {len(self._named)} AS is_old FROM {matcher.views}")
-        pairs = matcher.copies(BY_VIEWS, views, among_new=False)
+        pairs = matcher.matches(BY_VIEWS, views)
         found = db.rows(
             f"""SELECT lower(hex(named.sha256)), lower(hex(copy.sha256)) FROM (FROM {views} WHERE NOT is_old) AS named
-                JOIN (SELECT one, other FROM {pairs} UNION SELECT other, one FROM {pairs}
-                      UNION SELECT look, look FROM {views} WHERE NOT is_old) AS links ON one = named.look
+                JOIN (SELECT one, other FROM {pairs} UNION SELECT look, look FROM {views} WHERE NOT is_old) AS links
+                    ON one = named.look
                 JOIN {views} AS copy ON copy.look = other"""
         )
         copies = defaultdict(list)
