@@ -48,7 +48,7 @@ def pages(bench: Bench) -> Figures:
 def _twice(bench: Bench, path: str) -> list[float]:
     bench.empty("../cache")
     corpora = {"bench": Place(lambda: open_store("s3://store"))}
-    client, seconds = TestClient(create_app(lambda: corpora, lambda: None, lambda *_: True)), []
+    client, seconds = TestClient(create_app(lambda: corpora, lambda: None, lambda *_: True, lambda *_: "me")), []
     for _ in range(2):
         start = time.perf_counter()
         reply = client.get(path)

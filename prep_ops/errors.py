@@ -62,6 +62,7 @@ class DiskFullError(StoreError):
 
 
 TRANSIENT_REASONS = ("timeout", "dns", "connection", "rate_limited", "server_error")
+REVIEW = "review"  # The rule of a row that a person has dropped.
 DELIBERATE_REASONS = ("filtered", "duplicate", "excluded", "taken_down")
 FINAL_REASONS = (
     "not_found", "forbidden", "http_error", "tls", "too_large", "robots", "opt_out", "private_host", "placeholder",

@@ -16,7 +16,7 @@ from prep_ops.store.base import Store
 from prep_ops.store.repository import Repository
 
 
-def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
+def serve(store: Store, port: int, author: str, announce: Callable[[str], None]) -> None:
     for name in corpus_names(store):
         require_current_format(Repository(store, name))
     try:
@@ -33,7 +33,10 @@ def serve(store: Store, port: int, announce: Callable[[str], None]) -> None:
     def current_user(request: Request) -> None:
         require_the_token(request.cookies.get(cookie, ""))
 
-    app = create_app(lambda: dict.fromkeys(corpus_names(store), Place(lambda: store)), current_user, lambda *_: True)
+    def corpora() -> dict[str, Place]:
+        return dict.fromkeys(corpus_names(store), Place(lambda: store))
+
+    app = create_app(corpora, current_user, may_read=lambda *_: True, author_of=lambda *_: author)
 
     @app.get("/enter")
     def enter(token: str = "") -> Response:

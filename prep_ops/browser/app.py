@@ -1,4 +1,4 @@
-"""The browser's routes. Whoever mounts it says who the user is, and which corpora they may read."""
+"""The browser's routes. Whoever mounts it says who the user is, and what they may read and decide."""
 
 import asyncio
 import functools
@@ -9,12 +9,13 @@ from urllib.parse import urlencode
 
 from cachetools import TTLCache, cached
 from fastapi import Depends, FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from prep_ops.browser import views
 from prep_ops.browser.corpus_cache import CorpusCache, Place
+from prep_ops.browser.decisions import Posted, carry_out
 from prep_ops.browser.pictures import Shown, placeholder
 from prep_ops.browser.query import Query
 from prep_ops.browser.rendering import CONTENT_POLICY, render
@@ -25,8 +26,10 @@ from prep_ops.store.repository import Repository
 
 Corpora = Callable[[], dict[str, Place]]
 MayRead = Callable[[Request, Any, str], bool]
+AuthorOf = Callable[[Request, Any, str], str | None]  # The user's name, if they may decide on that corpus.
 
 _PAGE_SECONDS = 60
+_OUR_HEADER = "X-Prep-Ops"
 _HEADERS = {
     "Content-Security-Policy": f"{CONTENT_POLICY}; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
@@ -45,6 +48,7 @@ _PAGES: dict[str, Callable[..., Response]] = {
     f"{_BUILD}/leaks": views.leaks,
     f"{_BUILD}/clusters": views.clusters,
     f"{_BUILD}/threshold": views.threshold,
+    f"{_BUILD}/decisions": views.decisions,
     f"{_BUILD}/rows/{{position}}": views.row,
 }
 
@@ -58,9 +62,9 @@ def _fault(request: Request, status: int, message: str) -> Response:
 
 
 class _Browser:
-    def __init__(self, corpora: Corpora, may_read: MayRead) -> None:
+    def __init__(self, corpora: Corpora, may_read: MayRead, author_of: AuthorOf) -> None:
         self._corpora = cached(TTLCache(1, ttl=5), lock=threading.Lock())(corpora)
-        self._may_read = may_read
+        self._may_read, self._author_of = may_read, author_of
         self._caches: TTLCache[tuple[str, str], CorpusCache] = TTLCache(1_000, ttl=1_800)
         self._lock = threading.Lock()
 
@@ -104,11 +108,10 @@ class _Browser:
         try:
             if "position" in arguments:
                 arguments["position"] = _position(arguments["position"])
-            if not (place := self._corpora().get(name)):
-                raise InputError(f"There is no corpus named {name}.")
-            may_read = functools.partial(self._may_read, request, user)
+            place, may_read = self._place(name), functools.partial(self._may_read, request, user)
+            author = None if view in _PICTURES.values() else self._author_of(request, user, name)
             with disk_errors_explained():
-                visit = views.Visit(_root(request), self._cache(name, place), place.spec_fault, query, may_read)
+                visit = views.Visit(_root(request), self._cache(name, place), place.spec_fault, query, may_read, author)
                 answer, status = view(visit, **arguments), 200
         except PrepOpsError as error:
             status = 404 if isinstance(error, InputError) else 502
@@ -116,6 +119,28 @@ class _Browser:
                 return _fault(request, status, str(error))
             answer = placeholder("The stored picture is damaged." if isinstance(error, CheckError) else str(error))
         return Response(answer.data, status, media_type=answer.media_type) if isinstance(answer, Shown) else answer
+
+    def _place(self, name: str) -> Place:
+        if place := self._corpora().get(name):
+            return place
+        raise InputError(f"There is no corpus named {name}.")
+
+    def decide(self, request: Request, user: Any, body: bytes) -> Response:
+        """Another site can make a browser send its cookies, but no header of its own without our leave."""
+        name, headers = request.path_params["name"], request.headers
+        if _OUR_HEADER not in headers or headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+            return PlainTextResponse("Only the corpus browser's own pages can decide.", 403)
+        if not (self._may_read(request, user, name) and (author := self._author_of(request, user, name))):
+            return PlainTextResponse(f"You may not edit the DAG corpus_{name}.", 403)
+        try:
+            posted = Posted.model_validate_json(body)
+            with disk_errors_explained():
+                carry_out(self._cache(name, self._place(name)), request.path_params["build"], posted, author)
+        except ValidationError as error:
+            return PlainTextResponse(error.errors()[0]["msg"], 400)
+        except PrepOpsError as error:
+            return PlainTextResponse(str(error), 400 if isinstance(error, InputError) else 502)
+        return Response(status_code=204)
 
 
 def _position(text: str) -> int:
@@ -133,25 +158,33 @@ async def _refused(request: Request, error: Any) -> Response:
     return _fault(request, error.status_code, "There is no such page." if error.status_code == 404 else error.detail)
 
 
-def create_app(corpora: Corpora, current_user: Callable[..., Any], may_read: MayRead) -> FastAPI:
+async def _in_our_own_thread(request: Request, respond: Callable[[], Response]) -> Response:
+    """A slow store must not use up the threads that Airflow's routes run in."""
+    try:
+        response = await asyncio.wait_for(asyncio.wrap_future(in_background(respond)), _PAGE_SECONDS)
+    except TimeoutError:
+        return _fault(request, 504, "The store is too slow to answer. What it has sent is kept; try again.")
+    response.headers.update(_HEADERS)
+    return response
+
+
+def create_app(corpora: Corpora, current_user: Callable[..., Any], may_read: MayRead, author_of: AuthorOf) -> FastAPI:
     """`current_user` is a dependency that refuses anonymous requests."""
     app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _refused})
-    browser = _Browser(corpora, may_read)
+    browser = _Browser(corpora, may_read, author_of)
 
     def route(path: str, respond: Callable[[Request, Any], Response]) -> None:
         @app.get(path)
         async def answer(request: Request, user: Annotated[Any, Depends(current_user)]) -> Response:
-            # A thread of our own: a slow store must not use up those that Airflow's routes run in.
-            reply = asyncio.wrap_future(in_background(lambda: respond(request, user)))
-            try:
-                response = await asyncio.wait_for(reply, _PAGE_SECONDS)
-            except TimeoutError:
-                return _fault(request, 504, "The store is too slow to answer. What it has sent is kept; try again.")
-            response.headers.update(_HEADERS)
-            return response
+            return await _in_our_own_thread(request, lambda: respond(request, user))
 
     route("/", browser.all_corpora)
     route("/runs/{dag}/{run:path}", browser.run)
     for path, view in (_PAGES | _PICTURES).items():
         route(path, functools.partial(browser.visit, view))
+
+    @app.post(f"{_BUILD}/decisions")
+    async def decide(request: Request, user: Annotated[Any, Depends(current_user)]) -> Response:
+        return await _in_our_own_thread(request, functools.partial(browser.decide, request, user, await request.body()))
+
     return app

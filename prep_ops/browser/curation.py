@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from prep_ops.browser.gallery import PICTURE, Card, cards_of, page_count
 from prep_ops.browser.measures import Measure
+from prep_ops.browser.prediction import Prediction, predict
 from prep_ops.browser.query import Query
 from prep_ops.browser.tables import Stretch, stretch_from
 from prep_ops.errors import InputError
@@ -89,7 +90,7 @@ class Threshold(NamedTuple):
     top: float  # Where the last bin ends.
     lower: Side
     higher: Side
-    kept_without_value: int  # A null fails a rule.
+    prediction: Prediction
     stretch: Stretch
 
 
@@ -123,6 +124,6 @@ def threshold(index: Index, measure: Measure, query: Query) -> Threshold | None:
         low + _BINS * step,
         side("<", "max(value) DESC"),
         side(">=", "min(value)"),
-        db.value(f"SELECT count(*) FROM {everything} WHERE is_kept AND value IS NULL"),
+        predict(index, stretch.rows, measure, at, query.keep == "higher"),
         stretch,
     )

@@ -17,6 +17,11 @@ _TITLES = {
     "aspect_ratio": "Width over height",
     "caption_length": "Caption length, in characters",
 }
+_FILTERS = {  # The built-in ones that set a threshold, by measure and by whether they keep the higher values.
+    ("shorter_side", True): "min_side",
+    ("caption_length", True): "min_text_length",
+    ("caption_length", False): "max_text_length",
+}
 
 
 class Measure(NamedTuple):
@@ -26,12 +31,24 @@ class Measure(NamedTuple):
     in_a_rule: str  # As a spec writes it.
     shape: Shape
 
+    def replaced_rules(self, keeps_higher: bool, filters: dict[str, Any]) -> list[str]:
+        """The names of the spec's rules that are a threshold on this measure, in the same direction."""
+        same = rf"\s*{re.escape(self.in_a_rule)}\s*{'>' if keeps_higher else '<'}=?\s*[-+.\de]+\s*"
+        names = [name for name, sql in filters.get("where", {}).items() if re.fullmatch(same, sql, re.IGNORECASE)]
+        built_in = _FILTERS.get((self.name, keeps_higher), "")
+        return names + [built_in] * bool(filters.get(built_in))
+
     def spec_lines(self, threshold: float, keeps_higher: bool, filters: dict[str, Any]) -> str:
         """The spec's whole `filters`, since YAML has no way to add to a key."""
         rule = re.sub(r"\W", "_", self.name, flags=re.ASCII)[:40] + ("_at_least" if keeps_higher else "_below")
         condition = f"{self.in_a_rule} {'>=' if keeps_higher else '<'} {exactly(threshold)}"
-        defaults, where = Filters().model_dump(mode="json"), filters.get("where", {}) | {rule: condition}
-        others = {key: value for key, value in filters.items() if key != "where" and value != defaults.get(key)}
+        gone, where = self.replaced_rules(keeps_higher, filters), filters.get("where", {})
+        rule = next((name for name in gone if name in where), rule)
+        where = {name: sql for name, sql in where.items() if name == rule or name not in gone} | {rule: condition}
+        defaults = Filters().model_dump(mode="json")
+        others = {
+            key: value for key, value in filters.items() if key not in ("where", *gone) and value != defaults.get(key)
+        }
         return "\n".join(["filters:", *_yaml_lines(others, 2), "  where:", *_yaml_lines(where, 4)])
 
 

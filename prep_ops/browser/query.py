@@ -33,6 +33,7 @@ class Query(BaseModel):
     split: str = ""
     label: Whole | None = None
     host: str = ""
+    picture: str = ""  # Its SHA-256.
     q: str = ""
     about: Annotated[str, Field(max_length=1_000)] = ""  # A phrase to search for by meaning,
     like: Whole | None = None  # or the position of a picture.
@@ -76,6 +77,7 @@ class Query(BaseModel):
             was_null = "was_null" if manifest.curation.conditions else "false"
             parts = ["fate = 'filtered'", f"rule = {literal(self.rule)}", *[was_null] * self.null]
         equal = {"split": self.split or None, "label": self.label, HOST: self.host or None}
+        equal["sha256"] = self.picture or None
         parts += [among(value, [wanted]) for value, wanted in equal.items() if wanted is not None]
         if self.by:
             parts += self._within(manifest)

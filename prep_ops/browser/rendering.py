@@ -19,9 +19,11 @@ from prep_ops.progress import counted, human_age, human_bytes
 from prep_ops.store.documents import id_age, id_time
 
 _STYLE, _SCRIPT = (
-    (files("prep_ops.browser") / "templates" / name).read_text("utf-8") for name in ("style.css", "page.js")
+    "".join((files("prep_ops.browser") / "templates" / name).read_text("utf-8") for name in names)
+    for names in (["style.css"], ["page.js", "deciding.js"])
 )
-CONTENT_POLICY = "default-src 'none'; img-src 'self' data:; form-action 'self'; base-uri 'none'; " + "; ".join(
+CONTENT_POLICY = "default-src 'none'; img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+CONTENT_POLICY += "; ".join(
     f"{kind}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
     for kind, text in (("style", _STYLE), ("script", _SCRIPT))
 )
@@ -64,6 +66,8 @@ _templates.globals |= {
     "script": Markup(_SCRIPT),
     "policy": CONTENT_POLICY,
     "ask": Query().address,
+    "author": None,
+    "pending": None,
 }
 
 

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from prep_ops.browser import curation, pages
 from prep_ops.browser.clusters import clusters_page
 from prep_ops.browser.corpus_cache import Build, CorpusCache
+from prep_ops.browser.decisions import Pending, decisions_page
 from prep_ops.browser.gallery import NEAREST, Card, changes_of, find_page
 from prep_ops.browser.measures import measure_named, measures_of
 from prep_ops.browser.pictures import ORIGINAL, Shown, at_size, picture_of
@@ -19,6 +20,7 @@ from prep_ops.errors import InputError
 from prep_ops.lookup.index import Line, line_at
 from prep_ops.lookup.pictures import leaked_picture, read_leaked
 from prep_ops.lookup.row import facts_of, flattened, relatives
+from prep_ops.review.history import History
 
 
 class Visit(NamedTuple):
@@ -27,10 +29,12 @@ class Visit(NamedTuple):
     spec_fault: str | None
     query: Query
     may_read: Callable[[str], bool]  # Another corpus.
+    author: str | None  # The user's name, if they may decide.
 
-    def page(self, template: str, build: Build, **values: Any) -> Response:
-        name, manifest = self.cache.corpus.name, build.contents.manifest
-        return HTMLResponse(render(template, self.root, name=name, build=manifest, query=self.query, **values))
+    def page(self, template: str, build: Build, /, **values: Any) -> Response:
+        corpus, manifest = self.cache.corpus, build.contents.manifest
+        values |= {"author": self.author, "pending": Pending(values.get("history") or History(corpus, manifest))}
+        return HTMLResponse(render(template, self.root, name=corpus.name, build=manifest, query=self.query, **values))
 
 
 def _first_lines(cards: Iterable[Card]) -> list[Line]:
@@ -110,6 +114,11 @@ def threshold(visit: Visit, build: str) -> Response:
         visit.cache.expect_requests(found, _first_lines((*page.lower.cards, *page.higher.cards)) if page else [])
     lines = page and measure.spec_lines(page.at, query.keep == "higher", found.contents.manifest.settings["filters"])
     return visit.page("threshold", found, page=page, measure=measure, measures=measures, spec_lines=lines)
+
+
+def decisions(visit: Visit, build: str) -> Response:
+    history = History(visit.cache.corpus, (found := visit.cache.build(build)).contents.manifest)
+    return visit.page("decisions", found, history=history, page=decisions_page(history, visit.query.page))
 
 
 def row(visit: Visit, build: str, position: int) -> Response:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from prep_ops import __version__
-from prep_ops.cli import building, corpora, questions, reading, upkeep, verifying
+from prep_ops.cli import building, corpora, questions, reading, review, upkeep, verifying
 from prep_ops.cli.output import reporting
 
 app = typer.Typer(
@@ -49,6 +49,7 @@ for _command in (
     questions.show_,
     questions.search,
     questions.browse,
+    review.review,
     questions.spec,
     questions.diff,
     reading.report,

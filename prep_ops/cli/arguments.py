@@ -1,5 +1,7 @@
 """The arguments that several commands share."""
 
+import getpass
+import os
 from typing import Annotated
 
 import typer
@@ -17,6 +19,7 @@ BuildRef = Annotated[
         metavar="REF", help="name, name@<id>, name@<date>, or name@refused.", autocompletion=completion.refs
     ),
 ]
+Author = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
 StoreUrl = Annotated[
     str | None,
@@ -32,3 +35,10 @@ RetryReason = Annotated[
     list[str] | None,
     typer.Option(metavar="REASONS", help="Try the rows with these drop reasons again now, as in forbidden,tls."),
 ]
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # As in a container that runs under a bare number.
+        return f"user {os.getuid()}"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from prep_ops.cli import completion
-from prep_ops.cli.arguments import AsJson, BuildRef, Ref, StoreUrl
+from prep_ops.cli.arguments import AsJson, Author, BuildRef, Ref, StoreUrl, login_name
 from prep_ops.cli.output import show, until_the_reader_leaves, written_whole
 from prep_ops.errors import InputError
 from prep_ops.progress import counted
@@ -130,6 +130,7 @@ def search(
 
 def browse(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Default: any that is free.")] = 0,
+    author: Author = None,
     store: StoreUrl = None,
     as_json: AsJson = False,
 ) -> None:
@@ -144,7 +145,7 @@ def browse(
         show({"address": address}, [f"Open {address}"], as_json)
         sys.stdout.flush()
 
-    serve(open_store(store), port, announce)
+    serve(open_store(store), port, author or login_name(), announce)
 
 
 def spec(ref: BuildRef, store: StoreUrl = None, as_json: AsJson = False) -> None:

@@ -98,7 +98,8 @@ def side_limits(build: BuildInputs) -> SideLimits:
 
 def recipe_for(build: BuildInputs, columns: Iterable[Column]) -> Recipe:
     outputs = tuple(KINDS[each.kind].outputs(build)[each.name] for each in columns)
-    return Recipe(build.outputs.decoding, outputs, side_limits(build))
+    # The decode cannot tell which pictures a person has kept.
+    return Recipe(build.outputs.decoding, outputs, SideLimits() if build.curation.has_keeps else side_limits(build))
 
 
 def value_type(kind: str, shape: Shape) -> pa.DataType:

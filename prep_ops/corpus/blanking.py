@@ -6,25 +6,15 @@ import pyarrow as pa
 
 from prep_ops.formats.tables import Rows
 
+_ERASED = ("text", "label", "attributes", "meta", "signals", "captions", "is_corrected", "source_text", "split",
+           "former_split", "copy_of", "lost_because", "part", "slot", "item", "edited")  # fmt: skip
+
 
 def blanks(names: Iterable[str]) -> dict[str, str | bool | None]:
     """What a taken-down row has in each of these columns that a takedown changes, in a listing or an index."""
     verdict: dict[str, str | bool | None] = {"fate": "taken_down", "reason": "taken_down", "rule": "takedown"}
     verdict |= {"detail": "takedown", "first": False}
-    erased: tuple[str, ...] = (
-        "text",
-        "label",
-        "attributes",
-        "meta",
-        "signals",
-        "split",
-        "copy_of",
-        "part",
-        "slot",
-        "item",
-    )
-    erased += ("captions", "edited")
-    return {name: verdict.get(name) for name in names if name in (*verdict, *erased) or name.startswith("place")}
+    return {name: verdict.get(name) for name in names if name in (*verdict, *_ERASED) or name.startswith("place")}
 
 
 def blanked_rows(rows: Rows, is_barred: pa.Array | pa.ChunkedArray) -> Rows:

@@ -39,6 +39,9 @@ class Curation(Data):
     groupings: list[Condition] = []  # Of `sample`, each under the name that the spec gives it.
     bars_copies: bool = False  # Whether a takedown has left marks, by which copies are known.
     not_duplicates: Blob | None = None
+    decisions: list[str] = []  # The names of all that people had made, and undone, when it was planned.
+    decided_pictures: Blob | None = None  # The stored pictures that those are of.
+    has_keeps: bool = False
     copy_embedding: str | None = None  # The name of the signal that finds crops.
 
     @property
@@ -56,6 +59,6 @@ class Curation(Data):
 
     def files(self) -> list[Blob]:
         return [
-            *filter(None, [self.not_duplicates]),
+            *filter(None, [self.not_duplicates, self.decided_pictures]),
             *(blob for each in self.benchmarks for blob in each.files.values()),
         ]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.shapes import Shape, is_bytes
+from prep_ops.errors import REVIEW
 from prep_ops.formats.sql import Database, Relation, among, literal
 
 _MOST_BINS = 10
@@ -45,7 +46,7 @@ def rule_counts(db: Database, index: Relation, build: BuildInputs) -> dict[str, 
     """`null` counts those of the `dropped` rows for which the condition was neither true nor false."""
     counts = {condition.name: {"dropped": 0, "null": 0} for condition in build.curation.conditions}
     nulls = "count(*) FILTER (was_null)" if counts else "0"
-    is_a_rule = among("rule", [*counts, *build.outputs.choices.filters])
+    is_a_rule = among("rule", [*counts, *build.outputs.choices.filters, REVIEW])
     query = f"SELECT rule, count(*), {nulls} FROM {index} WHERE fate = 'filtered' AND {is_a_rule} GROUP BY 1"
     return counts | {name: {"dropped": dropped, "null": null} for name, dropped, null in sorted(db.rows(query))}
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from prep_ops.corpus.manifest import BuildInputs, Manifest, Segment
 from prep_ops.formats.sql import Database, class_name_sql, database
-from prep_ops.formats.tables import INDEX
+from prep_ops.formats.tables import CORRECTIONS, INDEX
 from prep_ops.store.repository import Repository
 
 KINDS = ("added", "changed", "removed")
@@ -60,7 +60,7 @@ class Difference:
 def _identity(side: Side, by_name: bool) -> str:
     """A row's id covers its label's number, which a new class shifts. Its class's name stays."""
     if not by_name:
-        return "hash(id, sha256, split)"
+        return f"hash(id, sha256, split, {CORRECTIONS})"
     content = f"hash(ref, crop, text, meta, attributes, {class_name_sql(side.classes)}, sha256, split)"
     return f"hash({content}, row_number() OVER (PARTITION BY {content}))"
 

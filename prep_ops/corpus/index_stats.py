@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from prep_ops.corpus.manifest import RowCounts, SplitCounts
 from prep_ops.formats.sql import Database, Relation
+from prep_ops.formats.tables import CORRECTIONS
 from prep_ops.store.documents import Data, digest
 
 
@@ -53,11 +54,11 @@ class TallyLine(Data):
 def tally(db: Database, index: Relation) -> list[TallyLine]:
     lanes = ", ".join(f"sum(('0x' || substring(hash, {at + 1}, 16))::UBIGINT)" for at in range(0, 64, 16))
     pictures = """coalesce(sum(('0x' || right(coalesce(edited, item)::VARCHAR, 12))::UBIGINT) FILTER ("first"), 0)"""
+    row = f"id || ' ' || sha256 || ' ' || split || {CORRECTIONS}"
     found = db.rows(
         f"""SELECT file_number, fate, split, if(fate = 'kept', part, NULL) AS its_part, count(*),
                    count(*) FILTER ("first"), min(position), if(fate = 'kept', [{lanes}, {pictures}], [])::VARCHAR[]
-            FROM (SELECT *, CASE WHEN fate = 'kept' THEN sha256(id || ' ' || sha256 || ' ' || split) END AS hash
-                  FROM {index})
+            FROM (SELECT *, CASE WHEN fate = 'kept' THEN sha256({row}) END AS hash FROM {index})
             GROUP BY file_number, fate, split, its_part ORDER BY ALL"""
     )
     return [TallyLine(**dict(zip(TallyLine.model_fields, line, strict=True))) for line in found]

@@ -79,6 +79,10 @@ def mixed_captions(judging: Judging, in_play: Relation) -> Relation:
     first = f"coalesce({first}, CASE WHEN coalesce({', '.join([*others, 'NULL'])}) IS NULL THEN '' END)"
     texts = texts_of(judging, "captions", captions, in_play)
     lists = f"SELECT position, [{', '.join([first, *others])}] AS value FROM {texts}"
+    if judging.decided:  # A person's caption takes the place of them all.
+        alone = f"[{', '.join(['new_text', *['NULL'] * len(others)])}]"
+        lists = f"""SELECT position, if(new_text IS NULL, value, {alone}) AS value
+                    FROM ({lists}) LEFT JOIN {judging.decided} USING (position)"""
     return judging.db.table(
         f"""SELECT position, segment, value, NULL AS place, value IS NULL AS is_pending,
                    if(is_pending, NULL, 0) AS file_number

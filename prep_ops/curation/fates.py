@@ -4,9 +4,10 @@ from prep_ops.columns.stored import place_sql
 from prep_ops.corpus.attempts import current_attempts, picture_by_content
 from prep_ops.corpus.columns import IMAGE_COLUMN
 from prep_ops.curation.conditions import conditions_before, listing_failures
+from prep_ops.curation.decisions import apply_decisions, corrected, has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, levels_in
-from prep_ops.curation.rules import Phase, active_rules
+from prep_ops.curation.rules import Phase, Rule, active_rules
 from prep_ops.curation.splits import IS_HELD_OUT, groups, split_sql
 from prep_ops.formats.sql import Relation, literal
 from prep_ops.spec.levels import Stage
@@ -15,10 +16,17 @@ _NO_VERDICTS = """SELECT 0::BIGINT AS position, '' AS reason, '' AS rule, '' AS 
                          ''::BLOB AS leaked, false AS was_null, '' AS new_split LIMIT 0"""
 
 
+def _is_spared(rule: Rule, judging: Judging) -> str:
+    return has_verdict(judging, "keep") if rule.yields_to_keep else "false"
+
+
 def _with_verdicts(rows: str, judging: Judging, phase: Phase, name: str) -> str:
     """The rows, with `<name>_reason`, `<name>_rule` and `<name>_detail` from the first rule that drops each."""
     rules = list(enumerate(active_rules(judging.build, phase)))
-    first = " ".join(f"WHEN {rule.drops(rule.setting(judging.build), judging)} THEN {at}" for at, rule in rules)
+    first = " ".join(
+        f"WHEN ({rule.drops(rule.setting(judging.build), judging)}) AND NOT {_is_spared(rule, judging)} THEN {at}"
+        for at, rule in rules
+    )
     reasons = " ".join(f"WHEN {at} THEN {rule.fate}" for at, rule in rules)
     names = " ".join(f"WHEN {at} THEN {rule.named_by or literal(rule.name)}" for at, rule in rules)
     details = " ".join(f"WHEN {at} THEN {rule.detail or rule.named_by or literal(rule.name)}" for at, rule in rules)
@@ -29,6 +37,7 @@ def _with_verdicts(rows: str, judging: Judging, phase: Phase, name: str) -> str:
 
 def screen_rows(judging: Judging) -> Relation:
     """The listing, where `row_drop_reason` says why a row is dropped without a look at its image."""
+    apply_decisions(judging)
     rows = f"(SELECT *, NULL::VARCHAR AS failed_rule, false AS was_null FROM {judging.listing})"
     if conditions_before(judging.build):
         failures = f"(SELECT position, failed_rule, was_null FROM {listing_failures(judging)})"
@@ -59,19 +68,19 @@ def current_pictures(judging: Judging) -> Relation:
     if not judging.build.lineage.parents:
         return current_attempts(db, lines)
     by_content = db.table(
-        f"""SELECT {picture_by_content(sha256="lower(hex(sha256))")}::UUID AS picture, reason, detail, sha256, item,
-                   kept_sha256, md5, sha1, "offset", length, file_number, line
+        f"""SELECT {picture_by_content(sha256="lower(hex(sha256))")}::UUID AS picture, ref, reason, detail, sha256,
+                   item, kept_sha256, md5, sha1, "offset", length, file_number, line
             FROM {lines} WHERE sha256 IS NOT NULL"""
     )
     return db.first_of_each(by_content, "picture", "reason IS NOT NULL, length DESC, file_number, line")
 
 
-def _with_pictures(rows: Relation, judging: Judging) -> Relation:
+def _with_pictures(rows: Relation, judging: Judging, current: Relation) -> Relation:
     """With each picture's current line, and what `convert` found. Its `part` is a number in the parts."""
     db, images = judging.db, judging.values.winners(IMAGE_COLUMN)
     in_its_pack = place_sql((pack.files["pack"] for pack in judging.parts), crc32="NULL", number="part")
     lines = f"""SELECT picture, reason, detail, sha256, md5, sha1, item, kept_sha256, file_number AS part, line AS slot,
-                       "offset", length FROM {current_pictures(judging)}"""
+                       "offset", length FROM {current}"""
     sides = ", ".join(f"value.{name} AS {name}" for name in ("width", "height", "stored_width", "stored_height"))
     # Few pictures fail or get new bytes. Joining those apart keeps the large join narrow.
     unusual = db.table(
@@ -93,13 +102,14 @@ def _with_pictures(rows: Relation, judging: Judging) -> Relation:
 def judge_each_row(judging: Judging) -> Relation:
     """A table with each row's fate before the rules across rows."""
     db, build = judging.db, judging.build
-    across = active_rules(build, Phase.ACROSS)
+    across, screened, current = active_rules(build, Phase.ACROSS), screen_rows(judging), current_pictures(judging)
+    apply_decisions(judging, current)
     rows = db.view(
         f"""SELECT * REPLACE (CASE WHEN row_drop_reason IS NULL THEN picture END AS picture),
                    {"hash(crop)" if across else "0"} AS region, {"hash(text, label)" if across else "0"} AS caption
-            FROM {screen_rows(judging)}"""
+            FROM {corrected(judging, screened)}"""
     )
-    rows = _with_pictures(rows, judging)
+    rows = _with_pictures(rows, judging, current)
     if split_by := build.curation.split_by:
         judging.groups = groups(judging, split_by)
         rows = db.view(f"FROM {rows} JOIN {judging.groups} USING (position)")
@@ -121,7 +131,8 @@ def decide_fates(judging: Judging, last_rule: str | None = None) -> Relation:
     """A table with each row's fate; or with what it is after one of the rules across rows."""
     db, judged = judging.db, judge_each_row(judging)
     for rule in active_rules(judging.build, Phase.ACROSS):
-        found = db.table(f"FROM ({_NO_VERDICTS}) UNION ALL BY NAME FROM ({rule.drops(judged, judging)})")
+        verdicts = f"FROM ({rule.drops(judged, judging)}) WHERE NOT {_is_spared(rule, judging)}"
+        found = db.table(f"FROM ({_NO_VERDICTS}) UNION ALL BY NAME {verdicts}")
         matching = f"FROM {found} AS found WHERE found.position = {judged}.position"
         db.run(
             f"""UPDATE {judged} SET fate = {rule.fate}, rule = coalesce(found.rule, {literal(rule.name)}),

@@ -9,11 +9,12 @@ from pathlib import Path
 from prep_ops.columns.row_values import RowValues
 from prep_ops.columns.stored import StoredValues, ValueTables
 from prep_ops.corpus.barred import Items, excluded_items, tombstone_items
+from prep_ops.corpus.curation_settings import Benchmark
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import BuildInputs, Tombstone
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.tombstones import load_tombstones
-from prep_ops.formats.sql import Database, Relation, database
+from prep_ops.formats.sql import Database, Relation, database, literal
 from prep_ops.formats.tables import LISTING
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
@@ -22,6 +23,11 @@ from prep_ops.store.repository import Repository
 def local_tables(corpus: Repository, blobs: list[Blob], unstored: Mapping[Blob, Path], scratch: Path) -> list[str]:
     stored = iter(corpus.tables((blob for blob in blobs if blob not in unstored), scratch))
     return [str(unstored[blob]) if blob in unstored else next(stored) for blob in blobs]
+
+
+def full_name_sql(benchmarks: list[Benchmark]) -> str:
+    """Over their attached tables of pictures."""
+    return f"([{', '.join(literal(each.name) for each in benchmarks)}]::VARCHAR[])[file_number + 1] || name"
 
 
 @dataclass
@@ -41,6 +47,12 @@ class Judging:
     lines: Relation | None = None  # Where `listing` has only some of the rows: the ledgers' lines of their pictures.
     placeholders: list[str] | None = None  # The SHA-256s of pictures that hosts give for dead links.
     groups: Relation | None = None  # With `split_by`: a hash of each row's value, as `lot`.
+    warnings: set[str] = field(default_factory=set)
+    decision_lines: Relation | None = None
+    decided: Relation | None = (
+        None  # By `position`: a person's `verdict`, `new_text` and `new_label`, and the `source_text`.
+    )
+    source_rows: Relation | None = None  # `listing` as it was before those corrections.
     pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them.
 
     def files(self, blobs: list[Blob]) -> list[str]:

@@ -8,6 +8,7 @@ from prep_ops.corpus.columns import Column
 from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.conditions import conditions_after, failures_of, mixed_captions, signals_in
+from prep_ops.curation.decisions import has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Relation, literal
 from prep_ops.spec.levels import CAPTIONS, Stage
@@ -63,7 +64,10 @@ def dropped_in(judging: Judging, stage: Stage, rows: str, judged: Relation | Non
             drop(f"SELECT position, reason, {literal(rule)}, detail, false FROM {found} WHERE reason IS NOT NULL")
         if conditions:
             failures = failures_of(judging, conditions, still_in_play() if columns else in_play, judged)
-            drop(f"SELECT position, 'filtered', failed_rule AS rule, failed_rule, was_null FROM {failures}")
+            drop(
+                f"""SELECT position, 'filtered', failed_rule AS rule, failed_rule, was_null FROM {failures}
+                    WHERE NOT {has_verdict(judging, "keep")}"""
+            )
     if stage == Stage.KEPT and judging.build.curation.captions and CAPTIONS not in values.found:
         values.found[CAPTIONS] = mixed_captions(judging, still_in_play())
     return dropped

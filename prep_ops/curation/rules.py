@@ -11,11 +11,13 @@ from prep_ops.corpus.columns import DIGESTS_COLUMN
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.conditions import conditions_before
 from prep_ops.curation.copies.views import attach_views
+from prep_ops.curation.decisions import has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, stage_identity
 from prep_ops.curation.placeholders import placeholders
 from prep_ops.curation.sample import not_sampled, sample_identity
 from prep_ops.curation.splits import IS_HELD_OUT, rows_apart_from_their_group
+from prep_ops.errors import REVIEW
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import CONTENT, ROW_ID
 from prep_ops.spec.levels import Stage
@@ -46,6 +48,7 @@ class Rule:
     revision: int = 1  # Raise it when the same setting should drop other rows.
     # For a rule across rows: whether a verdict follows from the row and from earlier rows with its image alone.
     looks_only_back: Callable[[Judging], bool] = lambda _: False
+    yields_to_keep: bool = False  # Whether a person's decision to keep a picture overrides it.
 
 
 def _filter(name: str, phase: Phase, condition: str) -> Rule:
@@ -56,6 +59,7 @@ def _filter(name: str, phase: Phase, condition: str) -> Rule:
         "'filtered'",
         lambda build: build.outputs.choices.filters.get(name),
         lambda limit, _: f"{condition} {float(limit)}",
+        yields_to_keep=True,
     )
 
 
@@ -165,12 +169,21 @@ def _stage(name: str, stage: Stage) -> Rule:
 
 def _benchmarks(build: BuildInputs) -> Any:
     benchmarks = [each.model_dump() for each in build.curation.benchmarks]
-    return [benchmarks, build.curation.copy_embedding] if benchmarks else None
+    return [benchmarks, _comparing(build)] if benchmarks else None
+
+
+def _comparing(build: BuildInputs) -> Any:
+    return build.curation.model_dump(include={"not_duplicates", "copy_embedding"})
 
 
 def _nearness(build: BuildInputs) -> Any:
+    return _comparing(build) if build.curation.drops_near_copies else None
+
+
+def _decisions(build: BuildInputs) -> Any:
     curation = build.curation
-    return curation.model_dump(include={"not_duplicates", "copy_embedding"}) if curation.drops_near_copies else None
+    named = curation.model_dump(include={"decisions", "decided_pictures"})
+    return [named, build.traits.classes] if curation.decisions else None
 
 
 def _tombstones(build: BuildInputs) -> list[str]:
@@ -194,6 +207,7 @@ RULES = [
         lambda build: [each.model_dump() for each in conditions_before(build)],
         lambda *_: "failed_rule NOTNULL",
         named_by="failed_rule",
+        yields_to_keep=True,
     ),
     Rule(
         "max_bytes",
@@ -217,6 +231,7 @@ RULES = [
     Rule(UNFETCHED, Phase.AFTER, f"'{UNFETCHED}'", lambda _: True, lambda *_: "item NOTNULL AND image_chunk IS NULL"),
     Rule("takedown", Phase.AFTER, "'taken_down'", lambda build: build.curation.bars_copies or None, _has_a_mark),
     Rule("exclude", Phase.AFTER, "'excluded'", _exclusions, lambda _, judging: _has_image(judging.exclusions, judging)),
+    Rule(REVIEW, Phase.AFTER, "'filtered'", _decisions, lambda _, judging: has_verdict(judging, "drop")),
     _passed_on("picture", Phase.AFTER, "picture_reason", "picture_detail"),
     Rule(
         "placeholder",
@@ -225,6 +240,7 @@ RULES = [
         lambda build: build.outputs.choices.filters.get("placeholder_after"),
         _is_a_placeholder,
         detail="'its host gives this picture for many URLs; see `filters.placeholder_after`'",
+        yields_to_keep=True,
     ),
     _filter("min_side", Phase.AFTER, "least(width, height) <"),
     _filter("max_side", Phase.AFTER, "greatest(width, height) >"),
@@ -247,15 +263,15 @@ RULES = [
         _copies,
         looks_only_back=_first_copy_wins,
     ),
-    Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies),
+    Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies, yields_to_keep=True),
     Rule(
         "held_out",
         Phase.ACROSS,
         "'duplicate'",
-        lambda build: build.curation.separates_splits or None,
+        lambda build: _comparing(build) if build.curation.separates_splits else None,
         _copies_across_splits,
     ),
-    Rule("sample", Phase.ACROSS, "'filtered'", sample_identity, not_sampled),
+    Rule("sample", Phase.ACROSS, "'filtered'", sample_identity, not_sampled, yields_to_keep=True),
     # Last, so that it changes nothing whether the rows that other rules drop ever got those values.
     _stage("values", Stage.KEPT),
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.conditions import texts_of
+from prep_ops.curation.decisions import has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.spec.curation import Sample
@@ -32,10 +33,9 @@ def not_sampled(judged: Relation, judging: Judging) -> str:
     """A query for the `position` and `detail` of each row that goes."""
     db, groupings = judging.db, judging.build.curation.groupings
     sample = Sample.model_validate(judging.build.outputs.choices.sample)
-    rows = db.table(
-        f"""SELECT position, content, md5_number_lower('{sample.seed} ' || hex(sha256)) / 2 ** 64 AS lot
-            FROM {judged} WHERE fate = 'kept'"""
-    )
+    drawn = f"md5_number_lower('{sample.seed} ' || hex(sha256)) / 2 ** 64"
+    lot = f"if({has_verdict(judging, 'keep')}, -1, {drawn})"
+    rows = db.table(f"SELECT position, content, {lot} AS lot FROM {judged} WHERE fate = 'kept'")
     if groupings:
         groups = texts_of(judging, "sample", groupings, db.view(f"SELECT position FROM {rows}"), judged)
         rows = db.table(f"FROM {rows} JOIN {groups} USING (position)")

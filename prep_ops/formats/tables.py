@@ -37,12 +37,12 @@ LISTING = pa.schema(
         "attributes": _TEXT,
         "container": _TEXT,
         "member": _TEXT,
-        "version": _TEXT,
+        "version": _TEXT,  # In a child, the name of the row's parent.
         "size": pa.int64(),
         "crop": _TEXT,
         "expected_hash": _TEXT,
         "reason": _TEXT,
-        "detail": _TEXT,
+        "detail": _TEXT,  # In a child, it is set if a person corrected the caption.
         "content": _KEY,
         "picture": _KEY,
         "image": _KEY,  # Null when the picture is the whole image.
@@ -77,6 +77,7 @@ ITEM_PAIRS = pa.schema({"one": _TEXT, "other": _TEXT})
 BENCHMARK = pa.schema(
     {"name": _TEXT, "sha256": pa.binary(), "location": _TEXT, "offset": pa.int64(), "length": pa.int64()}
 )
+DECIDED_PICTURES = pa.schema({"picture": _KEY, "ref": _TEXT, "sha256": _TEXT})
 # References and hashes to leave out.
 ITEMS = pa.schema({"item": _TEXT})
 # One line for each source row of a release. Some columns may follow:
@@ -91,6 +92,8 @@ INDEX = pa.schema(
         "rule": _TEXT,
         "detail": _TEXT,  # For people. No code reads it.
         "copy_of": _TEXT,  # The id of a kept row, or the SHA-256 of a benchmark's picture.
+        "lost_because": _TEXT,  # Of a duplicate, for people: why the other stayed.
+        "former_split": _TEXT,  # Of a duplicate: the split that it would have had.
         "split": _TEXT,
         "sha256": _TEXT,
         "width": pa.int32(),
@@ -99,6 +102,8 @@ INDEX = pa.schema(
         "label": pa.int64(),
         "attributes": _TEXT,
         "meta": _TEXT,
+        "is_corrected": pa.bool_(),  # True if a person gave its caption or its label.
+        "source_text": _TEXT,  # What that caption replaces.
         "part": _TEXT,
         "slot": pa.int32(),  # Its line in the part's ledger.
         "item": _KEY,
@@ -115,6 +120,8 @@ CHANGES = pa.schema({"position": pa.int64(), "change": _TEXT})
 # SQL for a row's id, from its `content` and, unless it is the first row with that content, its `occurrence`.
 CONTENT = "lower(hex(content::BLOB))"
 ROW_ID = f"if(occurrence IS NULL, {CONTENT}, sha256({CONTENT} || ' ' || occurrence)[:32])"
+# SQL for what a row's id does not cover, since it stays when a person corrects the row. For most rows it is empty.
+CORRECTIONS = "if(is_corrected, concat(' ', label, ' ', text), '')"
 
 _REPEATING_COLUMNS = ("split", "container", "reason", "fate", "rule", "part")
 

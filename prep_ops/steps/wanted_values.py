@@ -24,6 +24,7 @@ from prep_ops.corpus.lists import put_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.records import ListingRecord, PackRecord, SelectRecord, WantedValuesRecord
 from prep_ops.corpus.run import Run
+from prep_ops.curation.decisions import apply_decisions, has_verdict
 from prep_ops.curation.fates import current_pictures, decide_fates, pictures_in_play, screen_rows
 from prep_ops.curation.judging import Judging, open_judging
 from prep_ops.curation.rules import SIGNAL_RULES
@@ -61,6 +62,10 @@ def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterat
             f"{each} '{float(limit)}'::DOUBLE" for each, limit in zip(measures, limits, strict=True)
         )
         dropped = f"SELECT item FROM {judging.values.lines(IMAGE_COLUMN)} WHERE {is_dropped}"
+        if judging.build.curation.has_keeps:
+            apply_decisions(judging)
+            kept = f"SELECT picture FROM {judging.listing} WHERE {has_verdict(judging, 'keep')}"
+            dropped += f" EXCEPT SELECT item FROM {lines} WHERE picture IN ({kept})"
         to_resize = db.table(f"FROM {rows} ANTI JOIN ({dropped}) USING (item)")
     needs = [(column, to_resize if column.kind == "size" else rows) for column in columns]
     return wanted_lines(db, missing_values(db, judging.values, needs, again), judging.parts, judging.ledgers)

@@ -21,12 +21,12 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 # Second copies of the small files that nothing could make again, each under its own path.
 SPARES = "spares"
-DOCUMENTS_WITH_SPARES = ("latest.json", "releases/", "runs/", "tombstones/", "records/pack/")
+DOCUMENTS_WITH_SPARES = ("latest.json", "releases/", "runs/", "tombstones/", "decisions/", "records/pack/")
 # Where content-addressed files live.
 BLOB_FOLDERS = ("packs", "columns", "tables", "lmdb", "shards", "inputs", f"{SPARES}/tables")
 _STORED_PATH = re.compile(
     r"(spares/)?(latest\.json|purging|renaming|(children|damaged|purged)/.+|(.+/)?\..+\.tmp"
-    r"|(releases|layouts|refused|faults|dates|pins|tombstones|leases|readers|progress|runs|records)/.+\.json"
+    r"|(releases|layouts|refused|faults|dates|pins|tombstones|decisions|leases|readers|progress|runs|records)/.+\.json"
     r"|(packs|columns|tables|lmdb|shards|inputs)/[0-9a-f]{32}.*)"
 )
 _WRITE_ATTEMPTS = 50

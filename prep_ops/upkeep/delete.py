@@ -58,7 +58,7 @@ def own_files(corpus: Repository) -> dict[str, int]:
 
 def in_order_of_deletion(paths: Iterable[str]) -> list[list[str]]:
     """Nothing outlives what it names, and the tombstones go last: what an interruption leaves is safe to build on."""
-    documents = (POINTER, "dates/", "pins/", "layouts/", "refused/", "releases/", "runs/", "records/")
+    documents = (POINTER, "dates/", "pins/", "layouts/", "refused/", "releases/", "runs/", "records/", "decisions/")
 
     def turn(path: str) -> tuple[int, bool]:
         own = path.removeprefix(f"{SPARES}/")

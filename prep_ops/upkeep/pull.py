@@ -9,6 +9,7 @@ from prep_ops.columns.erasing import is_spared, keys_in_use, lines_that_stay
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.barred import matches, tombstone_items
 from prep_ops.corpus.barred_packs import lines_with_bytes, without_the_bytes_of
+from prep_ops.corpus.decisions import load_decisions, save_decision
 from prep_ops.corpus.diff import is_another_corpus, source_of
 from prep_ops.corpus.files import FileLine, blobs_of, part_keys
 from prep_ops.corpus.history import (
@@ -69,6 +70,9 @@ def pull(contents: Contents, store: Store) -> dict[str, Any]:
         for name in names:
             if not store.stat(target.key(tombstone_path(name))):
                 target.save(tombstone_path(name), load_tombstone(source, name))
+        absent = set(manifest.curation.decisions) - set(target.names("decisions"))
+        for decision in load_decisions(source, sorted(absent)):
+            save_decision(target, decision)
         for name in manifest.lineage.ancestors:  # The copy of a parent may have had takedowns of its own.
             adopt_tombstones(target, tombstones_for_others(target.sibling(name)))
         held, left_out = load_manifest(target, manifest.id), _left_out(contents, target)

@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 from demo.local_airflow import wait_for
 from demo.site import demo_source
 from tests.support.browsing import HOSTILE
-from tests.support.chromium import chromium_page, log_in
+from tests.support.chromium import chromium_page, decide_in_every_way, log_in, require_them_kept
+from tests.support.curated import write_curated
 from tests.support.deployment import Deployment
 from tests.support.project import ROOT, Project
 
@@ -245,3 +246,31 @@ def test_the_pmd_form_has_plain_words(airflow, page):
 
     expect(form.get_by_text("All splits").first).to_be_visible()
     expect(form.get_by_text("null", exact=True)).to_have_count(0)
+
+
+def test_a_person_decides_in_airflow_s_frame_and_a_viewer_cannot(airflow, page, site):
+    project = airflow.project("reviewed")
+    _, images = write_curated(project, site)
+    build = f"{airflow.url}/prep-ops/corpora/reviewed/builds/{project.build()['release']}"
+    log_in(airflow, page)
+    page.get_by_role("link", name="Corpora").click()
+    frame = page.frame_locator("iframe")
+    wait_for("the corpus", lambda: page.request.get(build).ok, 60)
+    page.reload()
+    for link in ("reviewed", project.release().id):
+        frame.get_by_role("link", name=link, exact=True).first.click()
+
+    decide_in_every_way(page, frame)
+
+    page.context.clear_cookies()
+    page.evaluate("localStorage.clear()")
+    log_in(airflow, page, "guest", "guest-password")
+    page.goto(f"{build}/gallery")
+    expect(page.get_by_text("Pending: drop")).to_have_count(3)
+    expect(page.locator("input.pick, #deciding")).to_have_count(0)
+    post = """url => fetch(url, {method: "POST", headers: {"X-Prep-Ops": "1"},
+                                 body: '{"positions": [0], "verdict": "drop"}'})
+              .then(reply => reply.text())"""
+    assert page.evaluate(post, f"{build}/decisions") == "You may not edit the DAG corpus_reviewed."
+    airflow.parse_again("corpus_demo")
+    require_them_kept(project, site, images, lambda: airflow.run("corpus_reviewed"), "admin")

@@ -25,8 +25,10 @@ with get_application_builder() as builder:
     role = security.add_role("cats only")
     for resource in ("Website", "Plugins", "DAG:corpus_cats"):
         security.add_permission_to_role(role, security.create_permission("can_read", resource))
-    for name, role in (("catlover", role), ("viewer", security.find_role("Viewer"))):
-        security.add_user(name, name, name, f"{name}@example.com", role, "password")
+    editing, viewing = security.add_role("edits cats"), security.find_role("Viewer")
+    security.add_permission_to_role(editing, security.create_permission("can_edit", "DAG:corpus_cats"))
+    for name, roles in (("catlover", role), ("viewer", viewing), ("editor", [viewing, editing])):
+        security.add_user(name, name, name, f"{name}@example.com", roles, "password")
 """
 
 
@@ -56,6 +58,18 @@ def test_a_role_with_one_dag_sees_that_corpus_and_no_other(tmp_path, site):
         assert statuses(None) == [{401}, {401}]
         assert statuses("catlover") == [{200}, {403}]
         assert statuses("viewer") == [{200}, {200}]
+        drop = {"positions": [0], "verdict": "drop"}
+        for user, name, status in (
+            ("viewer", "cats", 403),
+            ("catlover", "cats", 403),
+            ("editor", "dogs", 403),
+            ("editor", "cats", 204),
+        ):
+            headers = {"Authorization": f"Bearer {airflow.token(user, 'password')}", "X-Prep-Ops": "1"}
+            assert (
+                requests.post(f"{pages[name][1]}/decisions", json=drop, headers=headers, timeout=60).status_code
+                == status
+            )
         own = {"Authorization": f"Bearer {airflow.token('catlover', 'password')}"}
         assert "Corpora" in requests.get(f"{airflow.url}/api/v2/plugins", headers=own, timeout=60).text
 

@@ -205,6 +205,19 @@ def test_a_pair_can_be_marked_as_no_duplicate(project, listed, spelling):
     )
 
 
+def test_the_file_of_pairs_reaches_a_leak_and_a_pair_with_equal_bytes_is_named(project, listed):
+    urls = listed([photo(1, 120), photo(2), photo(2)])
+    project.write("exam/1.jpg", photo(1))
+    project.write("apart.txt", f"{urls[0]}\texam/1.jpg\n{urls[1]}\t{urls[2]}\n")
+
+    report = project.configure(exclude=[{"like": "exam/"}], dedupe={"not_duplicates": "apart.txt"}).build()
+
+    assert project.fates() == ["kept", "kept", "duplicate"]
+    assert report["warnings"] == [
+        f"dedupe.not_duplicates: pictures with the same bytes stay copies, as {urls[1]} and {urls[2]} do"
+    ]
+
+
 def test_a_benchmark_folder_excludes_its_copies_and_is_read_once(project, site, listed):
     flat = encoded(Image.new("RGB", (50, 50), "red"))
     listed([photo(1, 120), encoded(PLAIN_AND_FRAMED["white bars"](scene(2))), photo(3), flat])

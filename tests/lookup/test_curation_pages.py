@@ -62,7 +62,7 @@ def test_copies_stand_beside_the_kept_one_and_a_leak_beside_its_benchmark_pictur
     row = get(f"/rows/{at.SMALL_COPY}")
     assert shown(row) == [0, at.SAME_BYTES]
     for fact in (
-        "a differently labelled near copy of row",
+        "a differently labelled near copy of a kept picture",
         f"picture {at.SMALL_COPY}",
         "160 × 120",
         "looks.sharpness",

@@ -2,6 +2,10 @@
 
 import html
 import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.testclient import TestClient
@@ -14,7 +18,7 @@ HOSTILE = "<script>alert(1)</script> & <img src=x onerror=alert(2)>"
 
 
 def client_of(project, user="admin", name="cats", barred="cats", **others):
-    """Anyone but `admin` is barred from one corpus."""
+    """Anyone but `admin` is barred from one corpus, and may decide nothing."""
 
     def current_user(request: Request):
         if not request.headers.get("User"):
@@ -24,7 +28,10 @@ def client_of(project, user="admin", name="cats", barred="cats", **others):
     corpora = {name: Place(lambda: open_store(project.store)), "lost": Place(lambda: open_store("ftp://nowhere"))}
     app = FastAPI()
     browser = create_app(
-        lambda: corpora | others, current_user, lambda _, user, name: user == "admin" or name != barred
+        lambda: corpora | others,
+        current_user,
+        lambda _, user, name: user == "admin" or name != barred,
+        lambda _, user, name: user if user == "admin" else None,
     )
     app.mount("/prep-ops", browser)
     return TestClient(app, base_url="http://testserver/prep-ops", headers={"User": user})
@@ -44,3 +51,15 @@ def shown(reply):
 
 def link_to(reply, label):
     return "http://testserver" + html.unescape(re.search(rf'href="([^"]*)">{re.escape(label)}</a>', reply.text)[1])
+
+
+@contextmanager
+def browsing_alone(project, *options):
+    """`prep-ops browse`, where Airflow cannot be imported. Gives the address that it prints."""
+    code = "import sys; sys.modules['airflow'] = None; from prep_ops.cli import main; main()"
+    command = [sys.executable, "-c", code, "browse", "--store", project.store, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield urlsplit(server.stdout.readline().split()[-1])
+        finally:
+            server.terminate()

@@ -19,14 +19,18 @@ def _browser() -> Any:
     from prep_ops.browser.app import create_app
     from prep_ops.browser.waiting import SharedCalls
 
-    def may_read(request: Any, user: Any, name: str) -> bool:
+    def may(method: Any, request: Any, user: Any, name: str) -> bool:
         try:
-            requires_access_dag("GET")(Request(request.scope | {"path_params": {"dag_id": f"corpus_{name}"}}), user)
+            requires_access_dag(method)(Request(request.scope | {"path_params": {"dag_id": f"corpus_{name}"}}), user)
         except HTTPException:
             return False
         return True
 
-    return with_login_for_pages(create_app(functools.partial(_corpora, SharedCalls()), get_user, may_read))
+    def author_of(request: Any, user: Any, name: str) -> str | None:
+        return str(user.get_name()) if may("PUT", request, user, name) else None
+
+    corpora = functools.partial(_corpora, SharedCalls())
+    return with_login_for_pages(create_app(corpora, get_user, functools.partial(may, "GET"), author_of))
 
 
 def _corpora(shared_calls: Any) -> dict[str, Any]:

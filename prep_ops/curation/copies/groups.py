@@ -63,7 +63,7 @@ class Copies:
                 FROM {judged} SEMI JOIN {self.links} USING (sha256, region) WHERE fate = 'kept' GROUP BY ALL"""
         )
         self._pictures = db.view(_with_enlargements_marked(pictures, views, self.links))
-        self.apart = _not_duplicates(judging, judged)
+        self.apart = not_duplicates(judging, judged)
 
     def chosen(self, order: str, is_chain: bool) -> Relation:
         """Each picture that is a copy of one before it in that order, with `their_position` and `their_split`."""
@@ -104,21 +104,28 @@ def _with_enlargements_marked(pictures: Relation, views: Relation, links: Relati
         FROM {pictures}"""
 
 
-def _not_duplicates(judging: Judging, judged: Relation) -> Relation:
-    """Each picture that the spec's file names, with each that it is no copy of."""
+def not_duplicates(judging: Judging, judged: Relation, others: str | None = None) -> Relation:
+    """Each picture that a person has named, with each that it is no copy of. `others` names further pictures."""
     db, blob = judging.db, judging.build.curation.not_duplicates
     pairs = db.attach(judging.files([blob] if blob else []), ITEM_PAIRS)
     named = db.table(
         f"""SELECT DISTINCT item, sha256, region FROM (
                 SELECT unnest([ref, lower(hex(judged.content::BLOB)), lower(hex(sha256))]) AS item, sha256, region
-                FROM {judged} AS judged JOIN {judging.listing} USING (position) WHERE {blob is not None})
+                FROM {judged} AS judged JOIN {judging.listing} USING (position) WHERE {blob is not None}
+                {f"UNION ALL {others}" if others else ""})
             WHERE item IN (SELECT unnest([one, other]) FROM {pairs})"""
     )
-    return db.table(
-        f"""SELECT ours.sha256, ours.region, theirs.sha256 AS their_sha256, theirs.region AS their_region
+    apart = db.table(
+        f"""SELECT ours.sha256, ours.region, theirs.sha256 AS their_sha256, theirs.region AS their_region, one, other
             FROM (SELECT one, other FROM {pairs} UNION SELECT other, one FROM {pairs})
             JOIN {named} AS ours ON ours.item = one JOIN {named} AS theirs ON theirs.item = other"""
     )
+    same = "sha256 = their_sha256 AND region = their_region"
+    for one, other in db.rows(f"SELECT one[:200], other[:200] FROM {apart} WHERE {same} ORDER BY ALL LIMIT 1"):
+        judging.warnings.add(
+            f"dedupe.not_duplicates: pictures with the same bytes stay copies, as {one} and {other} do"
+        )
+    return db.view(f"SELECT * EXCLUDE (one, other) FROM {apart}")
 
 
 def _sketch_numbers_in_order(

@@ -11,7 +11,7 @@ from prep_ops.corpus.manifest import Traits
 from prep_ops.corpus.records import ListingColumns, ListingFacts
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation, literal
-from prep_ops.formats.tables import INDEX, LISTING, conform, write_segments
+from prep_ops.formats.tables import CORRECTIONS, INDEX, LISTING, conform, write_segments
 from prep_ops.progress import progress
 from prep_ops.reading.contents import Contents
 from prep_ops.spec.model import Spec
@@ -70,10 +70,11 @@ def _rows(
     given = {
         **{column: column for column in ("ref", "text", "split", "crop")},
         "meta": origin,
-        "version": name,  # Its picture has no versions, so this is free to say which parent it is from.
+        "version": name,
         "label": "label" if numbers is None else f"({numbers}::BIGINT[])[label + 1]",
         "attributes": "attributes" if has_attributes else "NULL",
-        "content": f"unhex(md5({name} || ' ' || id))",
+        "content": f"unhex(md5({name} || ' ' || id || {CORRECTIONS}))",
+        "detail": "if(source_text IS NULL, NULL, 'corrected')",
         "picture": f"unhex({picture_by_content()})",
     }
     cells = ", ".join(f"{given.get(column, 'NULL')} AS {column}" for column in LISTING.names if column != "position")

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,23 @@ from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.barred import canonical_item
 from prep_ops.corpus.columns import INHERITED, Signal, key_in_the_spec
 from prep_ops.corpus.curation_settings import Benchmark, Caption, Condition, Curation
+from prep_ops.corpus.decisions import decision_names
 from prep_ops.corpus.operands import unreadable_cells
 from prep_ops.corpus.records import BenchmarkRecord, ListingFacts
 from prep_ops.curation.expressions.binding import Binder
+from prep_ops.curation.judging import full_name_sql, local_tables
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs.inputs import InputFile, Inputs
 from prep_ops.formats.expressions import ExpressionError, faults_named, sandbox
 from prep_ops.formats.sql import Database, Relation, quoted
-from prep_ops.formats.tables import ITEM_PAIRS, write_table
+from prep_ops.formats.tables import BENCHMARK, ITEM_PAIRS, write_table
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.redaction import without_secrets
 from prep_ops.sources.lists.text import read_lines
 from prep_ops.spec.levels import Level
 from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.parents import Parents
+from prep_ops.steps.plan.decisions import Decided
 from prep_ops.steps.plan.functions import declared_in, for_each_caption, settled
 from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository, as_blob
@@ -65,7 +69,8 @@ class CurationPlanner:
         self._corpus, self._db, self._inputs = corpus, db, inputs
         self._declared = list(declared_in(spec)) if spec.signals or spec.edits else []
         self._benchmarks: list[Benchmark] = []
-        self._pairs: Blob | None = None
+        self._listed_pairs: list[dict[str, str]] = []
+        self._decisions: list[str] = []
         self.tables: dict[Blob, Path] = {}  # Not yet in the store.
         self.records: list[BenchmarkRecord] = []
         self.warnings: list[str] = []
@@ -86,12 +91,22 @@ class CurationPlanner:
             self.records.append(record)
             self.tables |= new
         if spec.near and (location := spec.near.not_duplicates):
-            table = pa.Table.from_pylist(list(_pairs_in(self._inputs.file(location))), ITEM_PAIRS)
-            path = write_table(scratch / "not-duplicates.parquet", table)
-            self._pairs = as_blob("tables", path)
-            self.tables[self._pairs] = path
+            self._listed_pairs = list(_pairs_in(self._inputs.file(location)))
+        self._decisions = decision_names(self._corpus)
         signals = (*(each.as_signal() for each in self._declared), *self._inherited)
-        return [each and each.model_dump() for each in (*signals, *self._benchmarks, self._pairs)]
+        return [*(each.model_dump() for each in (*signals, *self._benchmarks)), self._listed_pairs, self._decisions]
+
+    @cached_property
+    def decided(self) -> Decided:
+        return Decided(self._corpus, self._decisions)
+
+    def _not_duplicates(self, listing: Relation) -> Blob | None:
+        if not (pairs := self._listed_pairs + self.decided.no_copies):
+            return None
+        path = write_table(self._inputs.scratch / "not-duplicates.parquet", pa.Table.from_pylist(pairs, ITEM_PAIRS))
+        self.tables[blob := as_blob("tables", path)] = path
+        self._warn_of_unknown_items(listing, path)
+        return blob
 
     def settle(self, listing: Relation, facts: ListingFacts) -> Curation:
         spec = self.spec
@@ -112,8 +127,6 @@ class CurationPlanner:
         ]
         self._warn_of_unreadable_cells(listing, bound)
         self.warnings += [warning for record in self.records for warning in record.facts]
-        if self._pairs:
-            self._warn_of_unknown_items(listing, self.tables[self._pairs])
         has_splits, split_by = self._has_several_splits(listing), self._split_by(listing, facts)
         return bound.but(
             benchmarks=self._benchmarks,
@@ -121,7 +134,9 @@ class CurationPlanner:
             is_benchmark=self._is_benchmark,
             separates_splits=has_splits and not self._is_benchmark,
             split_by=split_by if has_splits else None,
-            not_duplicates=self._pairs,
+            not_duplicates=self._not_duplicates(listing),
+            decisions=self._decisions,
+            has_keeps=self.decided.has_keeps,
             copy_embedding=spec.copy_embedding,
         )
 
@@ -207,8 +222,11 @@ class CurationPlanner:
 
     def _warn_of_unknown_items(self, listing: Relation, path: Path) -> None:
         items = self._db.view(f"SELECT unnest([one, other]) AS item, line FROM {self._db.attach([path], ITEM_PAIRS)}")
+        tables = [each.files["pictures"] for each in self._benchmarks]
+        pictures = self._db.attach(local_tables(self._corpus, tables, self.tables, self._db.scratch), BENCHMARK)
         ((count, example),) = self._db.rows(
             f"""SELECT count(*), min_by(item, line) FROM {items} WHERE NOT regexp_full_match(item, '[0-9a-f]{{64}}')
+                AND item NOT IN (SELECT unnest([name, {full_name_sql(self._benchmarks)}]) FROM {pictures})
                 AND item NOT IN (
                     SELECT item FROM (SELECT unnest([ref, lower(hex(content::BLOB))]) AS item FROM {listing})
                     SEMI JOIN {items} USING (item))"""

@@ -39,6 +39,7 @@ from prep_ops.spec.sources import CorporaSource
 from prep_ops.steps.listing.listing import Listing
 from prep_ops.steps.listing.parents import Parents
 from prep_ops.steps.plan.curation import CurationPlanner
+from prep_ops.steps.plan.decisions import with_decided_pictures
 from prep_ops.steps.plan.exclusions import Exclusions
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.parts import cut_parts
@@ -129,6 +130,7 @@ class Planner:
     def _bare_run(self, listing: Relation) -> Run:
         given, facts = self._given, self.listing.facts
         curation = self.curation.settle(listing, facts)
+        traits = self.curation.decided.applied_to(facts.traits)
         listed = [each for each in facts.warnings if not (curation.captions and each == NO_CAPTION_COLUMN)]
         warnings = listed + self.curation.warnings + (self.parents.warnings if self.parents else [])
         return Run(
@@ -138,7 +140,7 @@ class Planner:
             outputs=given.outputs,
             curation=curation,
             joins=facts.joins,
-            traits=facts.traits.but(has_text=facts.traits.has_text or bool(curation.captions)),
+            traits=traits.but(has_text=traits.has_text or bool(curation.captions)),
             warnings=list(map(without_secrets, warnings)),
             lineage=self.parents.lineage if self.parents else Lineage(),
             listing=self.listing.key,
@@ -170,16 +172,18 @@ class Planner:
         judging = Judging(corpus, db, run, listing, paths, [], barred, takedowns, exclusions, values, new_tables, True)
         if self.parents:
             return self._borrowing(self.parents, judging, new_tables, lent, purges_among(stones))
-        return self._fetching(run, judging, new_tables)
+        return self._fetching(judging, new_tables)
 
-    def _fetching(self, run: Run, judging: Judging, new_tables: dict[Blob, Path]) -> Plan:
+    def _fetching(self, judging: Judging, new_tables: dict[Blob, Path]) -> Plan:
         corpus, db, spec, options = self._corpus, self.db, self._spec, self._options
         listing, takedowns = judging.listing, judging.takedowns
         all_packs = corpus.records(PackRecord)
         packs = [pack for pack in all_packs if not pack.facts.loan]  # It may once have been a child.
         attempts = attach_packs(corpus, db, packs)
         current = current_attempts(db, attempts)
-        too_small = None
+        if judging.build.curation.decisions:
+            judging = with_decided_pictures(judging, current, new_tables)
+        run, too_small = cast(Run, judging.build), None
         if condition := falls_short(packs, run.outputs.decoding, "file_number"):
             too_small = db.table(f"SELECT file_number, line FROM {attempts} WHERE {condition}")
         listed = listed_pictures(db, screen_rows(judging), current, too_small, packs, takedowns, spec, options)
@@ -195,7 +199,8 @@ class Planner:
         new_tables |= {part.wanted: path for part, path in cut if part.wanted}
         stored = [RunPart(key=pack.key) for pack in judging.parts]
         parts = [*stored, *new_parts, *self._to_convert(judging, f"SELECT picture FROM {listed}", new_tables)]
-        if options.is_routine:
+        # A new URL may give a picture that has a decision, which only the next plan can tell the early rules.
+        if options.is_routine and not (run.curation.decisions and new_parts):
             basis = Basis(
                 inputs=inputs_digest(run, self._given.digest),
                 packs=packs_digest([*(pack.key for pack in all_packs), *(part.key for part in new_parts)]),
@@ -218,10 +223,13 @@ class Planner:
         self, parents: Parents, judging: Judging, tables: dict[Blob, Path], chunks: list[ChunkRecord], purged: Tombstone
     ) -> Plan:
         """Every picture is in one of the parents' parts, so none is wanted."""
-        corpus, db, takedowns, run = self._corpus, self.db, judging.takedowns, cast(Run, judging.build)
+        corpus, db, takedowns = self._corpus, self.db, judging.takedowns
         theirs = {(each.corpus.name, key): each.corpus for each in parents.releases for key in part_keys(each.files)}
         found = thread_map(lambda at: borrowed_pack(at[0], theirs[at].required_record(PackRecord, at[1])), theirs, 16)
         judging = dataclasses.replace(judging, parts=(packs := sorted(found, key=lambda pack: pack.created)))
+        if judging.build.curation.decisions:
+            judging = with_decided_pictures(judging, current_pictures(judging), tables)
+        run = cast(Run, judging.build)
         has_purged = purged.hashes or purged.refs
         to_erase = lines_with_bytes(corpus, db, tombstone_items(db, purged), packs) if has_purged else []
         own = {pack.key: erased_key(pack, lines) for pack, lines in to_erase}

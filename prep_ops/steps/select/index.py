@@ -31,6 +31,12 @@ from prep_ops.store.documents import Blob, digest
 
 _WIDE_COLUMNS = ["position", "ref", "crop", "text", "label", "attributes", "meta"]
 _OF_A_DECODED_PICTURE = ("part", "slot", "place", "stored_width", "stored_height")
+_CORRECTIONS = {"new_text": "VARCHAR", "new_label": "BIGINT", "source_text": "VARCHAR"}
+_LOST_BECAUSE = """CASE WHEN original IS NULL THEN NULL
+    WHEN rule = 'held_out' OR is_theirs_held_out > is_held_out THEN 'it is held out for ' || their_split
+    WHEN their_pixels > width::BIGINT * height THEN 'it is larger'
+    WHEN their_pixels < width::BIGINT * height OR copy_of > position THEN 'it is sharp, and its copy is an enlargement'
+    ELSE 'it comes first in the source' END"""
 _OUT_OF_LINE = "the judged rows do not line up with the listing"
 
 
@@ -73,13 +79,19 @@ def _numbered_rows(judging: Judging, judged: Relation) -> Relation:
     db = judging.db
     numbered = f"{judged} LEFT JOIN {_later_occurrences(db, judged, 'content', 'true')} USING (position)"
     originals = db.table(
-        f"""SELECT position AS copy_of, {ROW_ID} AS original, label AS their_label FROM {numbered}
-            WHERE position IN (SELECT copy_of FROM {judged})"""
+        f"""SELECT position AS copy_of, {ROW_ID} AS original, label AS their_label, split AS their_split,
+                   is_held_out AS is_theirs_held_out, width::BIGINT * height AS their_pixels
+            FROM {numbered} WHERE position IN (SELECT copy_of FROM {judged})"""
     )
     repeats = _later_occurrences(db, judged, "picture, split", "fate = 'kept'")
     rows = f"""{numbered} LEFT JOIN (SELECT position, true AS is_repeat FROM {repeats}) USING (position)
                LEFT JOIN {originals} USING (copy_of)"""
     rows, cells = _with_values(judging, rows)
+    cells |= {"lost_because": _LOST_BECAUSE}
+    if judging.decided:
+        rows += f" LEFT JOIN {judging.decided} USING (position)"
+    for name, kind in _CORRECTIONS.items():
+        cells[name] = name if judging.decided else f"NULL::{kind}"
     return db.view(
         f"""SELECT segment, position, content, occurrence, fate, rule, detail, original, leaked, sha256, width, height,
                    split, label != their_label AS is_at_odds, item, is_repeat, was_null,
@@ -130,6 +142,8 @@ class IndexWriter:
         return f"""
             SELECT position, {ROW_ID} AS id, fate, rule, coalesce({copy} || original, detail) AS detail,
                    coalesce(original, lower(hex(leaked))) AS copy_of, CASE WHEN fate = 'kept' THEN split END AS split,
+                   CASE WHEN original IS NOT NULL THEN split END AS former_split, lost_because,
+                   nullif(new_text NOTNULL OR new_label NOTNULL, false) AS is_corrected, {", ".join(_CORRECTIONS)},
                    lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, edited::BLOB AS edited, {decoded},
                    lower(hex(converted_sha256)) AS converted_sha256, fate = 'kept' AND is_repeat IS NULL AS "first"
                    {"".join(f", {name}" for name in self._schema.names[len(INDEX) :])}
@@ -139,5 +153,6 @@ class IndexWriter:
         if narrow is None or not narrow["position"].equals(pa.chunked_array([wide["position"]])):
             raise CheckError(_OUT_OF_LINE)
         columns = {name: table[name] for table in (narrow, wide) for name in table.column_names}
+        columns |= {name: pc.coalesce(narrow[f"new_{name}"], wide[name]) for name in ("text", "label")}
         columns["part"] = pa.array(self._parts, pa.string()).take(narrow["part"])
         return blanked_rows(conform(pa.table(columns), self._schema), pc.equal(narrow["fate"], "taken_down"))

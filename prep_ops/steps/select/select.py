@@ -34,7 +34,7 @@ from prep_ops.store.documents import Blob, Record, digest
 from prep_ops.store.repository import Repository
 
 # Raise it when the same rules should give another index.
-_REVISION = 3
+_REVISION = 4
 
 
 def select_key(build: BuildInputs, listing: ListingRecord, parts: list[PackRecord], stored: StoredValues) -> str:
@@ -79,7 +79,7 @@ def select_anew(judging: Judging, listing: list[Blob], key: str, unfetched_are_l
         segments |= earlier_segments(corpus, earlier, names, judging.db.scratch)
         advance(sum(pq.read_metadata(each.path).num_rows for each in segments.values()))
         paths = writer.write(segments, advance)
-        warnings = _shortfall_warnings(db, judged, build, judging.parts)
+        warnings = _shortfall_warnings(db, judged, build, judging.parts) + sorted(judging.warnings)
         db.drop(judged)
         stored = thread_map(partial(corpus.put, "tables"), paths.values(), threads=4)
         segments |= {at: IndexSegment(file, paths[at], names[at]) for at, file in zip(paths, stored, strict=True)}

@@ -24,6 +24,7 @@ def looks_only_back(judging: Judging) -> bool:
     return not (
         build.lineage.parents
         or build.curation.captions
+        or build.curation.decisions
         or build.curation.functions  # New values can change the types of a whole column.
         or any(operand.key == "caption_repeats" for each in build.curation.conditions for operand in each.operands)
         or falls_short(judging.parts, build.outputs.decoding, "part")

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from prep_ops.corpus.decisions import Decision
 from prep_ops.corpus.history import POINTER, marked_dates
 from prep_ops.corpus.ledger import line_counts, read_ledger
 from prep_ops.corpus.manifest import DateMark, Manifest, Pin, Pointer, Tombstone
@@ -43,6 +44,9 @@ def _restore(corpus: Repository, survey: DamageSurvey, path: str, report: Repair
     if kind is Tombstone:
         document = _tombstone_from_evidence(corpus, survey, damaged)
         report.lost.append(f"what {corpus.describe(path)} barred before it was ever listed; take that down again")
+    elif kind is Decision:  # Releases name it, so an empty one takes its place.
+        document = Decision(id=name, author="", made=name)
+        report.lost.append(f"what {corpus.describe(path)} decided; decide that again")
     elif kind is DateMark:
         document = _mark_from_releases(corpus, path.split("/")[1], name.partition("_")[0])
     elif kind is Manifest:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from prep_ops.concurrency import thread_map
+from prep_ops.corpus.decisions import Decision, decision_path
 from prep_ops.corpus.faults import VERIFIED, forget_faults, note_faults
 from prep_ops.corpus.files import FileLine, files_of, part_keys
 from prep_ops.corpus.history import POINTER, manifest_path
@@ -26,6 +27,7 @@ _KINDS: dict[str, type[Document]] = {
     "dates": DateMark,
     "pins": Pin,
     "tombstones": Tombstone,
+    "decisions": Decision,
     "leases": Lease,
     "runs": Run,
     "records": Record,
@@ -91,6 +93,7 @@ class DamageSurvey:
             yield manifest_path(pointer.release)
         for manifest in self.releases:
             yield from map(tombstone_path, manifest.tombstones)
+            yield from map(decision_path, manifest.curation.decisions)
         yield from (record_path("pack", key) for key in part_keys(self.lines))
 
     def _files(self, runs: list[Run]) -> Iterator[Blob]:

@@ -4,6 +4,7 @@ from prep_ops.columns.erasing import chunks_that_hold, erase_values, keys_in_use
 from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.barred import Items, matches, tombstone_items
 from prep_ops.corpus.barred_packs import attach_ledgers, lines_with_bytes, pack_without
+from prep_ops.corpus.decisions import decisions_without, save_decision
 from prep_ops.corpus.family import borrowed_pack
 from prep_ops.corpus.history import load_pointer, manifest_path, refusal_path
 from prep_ops.corpus.leases import deleting
@@ -64,6 +65,8 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
             files = {name: erased.get(blob, blob) for name, blob in listing.files.items()}
             corpus.replace(listing.path, listing.but(files=files))
         _erase_examples(corpus, tombstone)
+        for decision in decisions_without(corpus, tombstone):
+            save_decision(corpus, decision)
         keep_spares(corpus)
 
         records = list(corpus.load_all(Record, "records"))
@@ -116,7 +119,7 @@ def let_go_of_lent_files(corpus: Repository) -> None:
 
 def needs_purge(corpus: Repository, tombstone: Tombstone) -> bool:
     """It takes no lease and changes nothing."""
-    if corpus.read(_UNFINISHED) is not None:
+    if corpus.read(_UNFINISHED) is not None or any(decisions_without(corpus, tombstone)):
         return True
     with database() as db:
         barred, manifests = tombstone_items(db, tombstone), list(corpus.load_all(Manifest, "releases"))

@@ -1,0 +1,1 @@
+from tests.support.listing import listed  # noqa: F401
