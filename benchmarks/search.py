@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks.bench import Bench, Figures, photographs
 from benchmarks.edits import EDITS
 from benchmarks.timing import timed
-from prep_ops.curation.copies.bands import PICTURE_BANDS
+from prep_ops.curation.copies.bands import PICTURE_BANDS, VECTOR_BANDS, Bands
 from prep_ops.curation.copies.families import candidates
 from prep_ops.curation.copies.search import close_looks
 from prep_ops.formats.sql import database
@@ -22,6 +22,8 @@ from prep_ops.store.scratch import scratch_folder
 _PART = 10_000
 _PAIRS = pa.schema({"one": pa.int64(), "other": pa.int64()})
 _COPIES, _IN_FAMILIES, _FAMILIES = 0.1, 0.05, 2_000
+_SUBJECTS = 10_000
+_BANDS = {"pictures": PICTURE_BANDS, "embeddings": VECTOR_BANDS}
 
 
 def _bits(image: Image.Image) -> list[np.ndarray]:
@@ -65,6 +67,21 @@ def _generated(real: np.ndarray, distances: np.ndarray, count: int) -> np.ndarra
     return hashes
 
 
+def _of_embeddings(count: int) -> np.ndarray:
+    """Two pictures of one subject have a cosine of 0.5. A tenth are crops, whose hashes differ in 16 to 48 bits."""
+    chance, hashes = np.random.default_rng(0), np.empty((count, 32), np.uint8)
+    subjects = chance.standard_normal((_SUBJECTS, 256), np.float32)
+    for start in range(0, count, _PART):
+        size = min(_PART, count - start)
+        bits = chance.standard_normal((size, 256), np.float32) + subjects[chance.integers(0, _SUBJECTS, size)] > 0
+        if start:
+            crops = size // 10
+            flips = chance.random((crops, 256)) < chance.integers(16, 48, (crops, 1)) / 256
+            bits[:crops] = np.unpackbits(hashes[chance.integers(0, start, crops)], axis=1) ^ flips
+        hashes[start : start + size] = np.packbits(bits, axis=1)
+    return hashes
+
+
 def _skew(bits: np.ndarray) -> float:
     """How much more often than by chance two hashes agree on 12 given bits. Pieces of one photograph are not paired."""
     chance, first, second = np.random.default_rng(1), bits[: len(bits) // 2], bits[len(bits) // 2 :]
@@ -87,13 +104,12 @@ def _write_views(folder: Path, words: np.ndarray) -> None:
         write_table(folder / f"{start:09}.parquet", table)
 
 
-def _recall(words: np.ndarray, pairs: Path, among: range, queries: int) -> str:
+def _recall(words: np.ndarray, pairs: Path, among: range, queries: int, most: int) -> str:
     """Against brute force, for a sample of hashes. It must be large: a few hashes have a hundred close ones."""
     found, columns = read_table(pairs), np.ascontiguousarray(words.T)
     one, other = found["one"].to_numpy(), found["other"].to_numpy()
     wanted = hits = 0
     for query in random.Random(0).sample(among, min(len(among), queries)):
-        most = PICTURE_BANDS.most_differing_bits
         near: list[int] = []
         for start in range(0, len(words), 2**16):  # In pieces that fit the processor's cache.
             first, second = (np.bitwise_count(columns[at, start : start + 2**16] ^ words[query, at]) for at in (0, 1))
@@ -110,29 +126,35 @@ def _recall(words: np.ndarray, pairs: Path, among: range, queries: int) -> str:
 def search(bench: Bench) -> Figures:
     (real, distances), count = _real(bench), bench.count(1240) * _PART
     hashes = _generated(real, distances, total := count + count // 100)
-    words = hashes.view(">u8").astype(np.uint64)
-    _write_views(folder := bench.folder / "views", words)
     figures: Figures = {"skew, real": _skew(real), "skew, generated": _skew(np.unpackbits(hashes[-40_000:], axis=1))}
-    for name, old, end in ((f"{count:,} hashes", 0, count), ("after a 1% append", count, total)):
-        result = timed(
-            [sys.executable, "-m", "benchmarks.search", folder, old, end, pairs := bench.folder / "pairs.parquet"]
-        )
-        figures[name] = f"{result.seconds} s, {result.peak_megabytes} MB, {int(result.output):,} pairs"
-        figures[f"{name}, of what brute force finds"] = _recall(
-            words[:end], pairs, range(old, end), 1_000 if old else 6_000
+    return (
+        figures
+        | _searched(bench, "pictures", hashes, count)
+        | _searched(bench, "embeddings", _of_embeddings(total), count)
+    )
+
+
+def _searched(bench: Bench, kind: str, hashes: np.ndarray, count: int) -> Figures:
+    words, figures, pairs = hashes.view(">u8").astype(np.uint64), {}, bench.folder / "pairs.parquet"
+    _write_views(folder := bench.empty("views"), words)
+    for old, end in ((0, max(1, count // 10 // _PART) * _PART), (0, count), (count, len(words))):
+        result = timed([sys.executable, "-m", "benchmarks.search", folder, old, end, pairs, kind])
+        recall = _recall(words[:end], pairs, range(old, end), 1_000 if old else 6_000, _BANDS[kind].most_differing_bits)
+        figures[f"{kind}, {'after a 1% append' if old else f'{end:,} hashes'}"] = (
+            f"{result.seconds} s, {result.peak_megabytes} MB, {int(result.output):,} pairs; {recall} of brute force's"
         )
     return figures
 
 
-def _search(folder: Path, old: int, end: int, out: Path) -> int:
+def _search(folder: Path, old: int, end: int, out: Path, bands: Bands) -> int:
     with scratch_folder() as scratch, database(scratch) as db:
         views = db.attach([path for path in sorted(folder.iterdir()) if int(path.stem) < end], LOOK_HASHES)
         hashed = db.view(f"SELECT *, file_number < {old // _PART} AS is_old FROM {views}")
-        pairs = candidates(db, close_looks(db, hashed, PICTURE_BANDS))
+        pairs = candidates(db, close_looks(db, hashed, bands))
         numbers = (f"('0x' || hex({name}::BLOB)[17:])::BIGINT AS {name}" for name in _PAIRS.names)
         write_stream(out, db.batches(f"SELECT {', '.join(numbers)} FROM {pairs}"), _PAIRS)
         return int(db.value(f"SELECT count(*) FROM {pairs}"))
 
 
 if __name__ == "__main__":
-    print(_search(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])))
+    print(_search(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]), _BANDS[sys.argv[5]]))

@@ -95,7 +95,7 @@ def _nearest_rows(index: Index, query: Query) -> Relation:
     embedding = embedding_of(index.manifest, None)
     vector = query_vector(index, embedding, query.about, None if query.like is None else line_at(index, query.like))
     found = nearest(index.contents, embedding, vector, NEAREST)
-    segments = [at for at, held in enumerate(index.ranges) if any(position in held for position, _ in found)]
+    segments = index.segments_of([position for position, _ in found])
     scores = f"SELECT position, similarity FROM {index.db.attach_rows(found, _SCORES)}"
     return index.db.view(f"FROM {index.rows(segments)} JOIN ({scores}) USING (position)")
 

@@ -45,6 +45,10 @@ def attach_chunks(corpus: Repository, db: "Database", chunks: Iterable[ChunkReco
     return db.attach_stored(corpus, (chunk.files["values"] for chunk in chunks), CHUNK)
 
 
+def piece_at(packs: dict[int, Blob], place: dict[str, int]) -> Piece:
+    return Piece(packs[place["file"]], place["offset"], place["length"], place["crc32"])
+
+
 def packs_by_number(chunks: Iterable[ChunkRecord]) -> dict[int, Blob]:
     """By the `file` of a place."""
     return {chunk.files["pack"].number: chunk.files["pack"] for chunk in chunks if "pack" in chunk.files}

@@ -49,9 +49,12 @@ class Index:
     def lines(self, query: str) -> list[Line]:
         return [line for batch in self.db.batches(query) for line in batch.to_pylist()]
 
+    def segments_of(self, positions: list[int]) -> list[int]:
+        return [number for number, held in enumerate(self.ranges) if any(each in held for each in positions)]
+
     def at(self, positions: list[int]) -> list[Line]:
         """The whole lines, in the order asked for. Only their own segments are read."""
-        segments = [number for number, held in enumerate(self.ranges) if any(each in held for each in positions)]
+        segments = self.segments_of(positions)
         found = self.lines(f"FROM {self.rows(segments)} WHERE {among('position', positions)}") if segments else []
         by_position = {line["position"]: line for line in found}
         return [by_position[each] for each in positions if each in by_position]

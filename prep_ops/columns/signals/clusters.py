@@ -7,7 +7,7 @@ groups their centres, among which a common subject counts for much less (Vo and 
 import numpy as np
 import pyarrow as pa
 
-from prep_ops.columns.chunks import packs_by_number
+from prep_ops.columns.chunks import packs_by_number, piece_at
 from prep_ops.columns.signals.runner import Inputs, Runner
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.columns import Signal
@@ -19,7 +19,7 @@ from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import read_table
 from prep_ops.imaging.settings import Value
 from prep_ops.store.documents import digest, new_id
-from prep_ops.store.pieces import Piece, stream_pieces
+from prep_ops.store.pieces import stream_pieces
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
 
@@ -74,12 +74,12 @@ def small_centres(vectors: np.ndarray, clusters: int) -> np.ndarray:
 
 def fit_centres(stored: StoredValues, db: Database, signal: Signal, clusters: int, embeddings: Relation) -> None:
     """Unless it has some. `embeddings` has the `key` and `place` of the vector of each row that is in play."""
-    corpus, packs = stored.corpus, packs_by_number(stored.chunks[signal.inputs[0].key])
-    if corpus.record(CentresRecord, signal.identity):
+    if (corpus := stored.corpus).record(CentresRecord, signal.identity):
         return
+    packs = packs_by_number(stored.chunks[signal.inputs[0].key])
     some = f"SELECT DISTINCT key, place FROM {embeddings} WHERE place IS NOT NULL ORDER BY key LIMIT {_MOST_VECTORS}"
     places = db.column(f"SELECT place FROM ({some}) ORDER BY place")
-    pieces = ((None, [Piece(packs[at["file"]], at["offset"], at["length"], at["crc32"])]) for at in places)
+    pieces = ((None, [piece_at(packs, at)]) for at in places)
     if not (vectors := [read_vector(data) for _, (data,) in stream_pieces(corpus, pieces)]):
         return
     small = small_centres(np.stack(vectors), clusters)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import PIL.Image
 
-from prep_ops.columns.chunks import packs_by_number
+from prep_ops.columns.chunks import packs_by_number, piece_at
 from prep_ops.columns.decoding import Wanted, stored_jobs
 from prep_ops.columns.signals.runner import Inputs, Runner
 from prep_ops.columns.stored import StoredValues
@@ -88,8 +88,7 @@ class Reader:
         shapes = {name: self._stored.shape(source) for name, source in sources.items()}
         openers: dict[str, Opener] = {"images": _resized_picture} if column.size else {}
         openers |= {name: _OPENERS[shape] for name, shape in shapes.items() if is_bytes(shape) and inputs[name]}
-        places = (inputs[name] for name in openers)
-        pieces = [Piece(self._packs[at["file"]], at["offset"], at["length"], at["crc32"]) for at in places]
+        pieces = [piece_at(self._packs, inputs[name]) for name in openers]
         return (Row(line, inputs | ({"images": image} if image else {})), openers), pieces
 
     @staticmethod
