@@ -20,5 +20,5 @@ def require_lasting_outputs(spec: Spec, store: str | None) -> None:
         if place and is_in_a_bundle(place):
             raise InputError(
                 f"{key}: {place} is inside the DAG bundle, which Airflow replaces on each commit; "
-                "give an absolute path or an s3:// address"
+                "give an absolute path or a bucket's address"
             )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prep_ops.airflow.compat import conf
+from prep_ops.clouds import CLOUDS
 from prep_ops.errors import InputError
 from prep_ops.spec.base import NAME_PATTERN
 from prep_ops.spec.loading import load_spec
@@ -17,7 +18,7 @@ class BrokenSpec(NamedTuple):
 
     name: str
     store: str | None
-    aws_conn_id: str | None
+    conn_ids: dict[str, str]
     fault: str
 
 
@@ -44,7 +45,8 @@ def _broken(path: Path, fault: str) -> BrokenSpec:
     if store and "://" not in store:
         store = os.path.normpath(path.parent / os.path.expanduser(store))
     name = name if re.fullmatch(NAME_PATTERN, name) else "spec_" + re.sub(r"[^A-Za-z0-9_.-]", "_", path.stem)[:90]
-    return BrokenSpec(name, store, value(r"^[^#\n]*aws_conn_id"), fault)
+    conn_ids = {scheme: found for scheme, cloud in CLOUDS.items() if (found := value(rf"^[^#\n]*{cloud.conn_key}"))}
+    return BrokenSpec(name, store, conn_ids, fault)
 
 
 def discover(default_folder: str | os.PathLike[str] | None = None) -> Discovered:

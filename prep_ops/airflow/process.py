@@ -7,9 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from prep_ops.airflow.connections import aws_settings, password
+from prep_ops.airflow.connections import ConnectionIds, cloud_settings, password, with_the_usual
 from prep_ops.startup import child_environment, module_command
-from prep_ops.store.s3_client import ConnectionSource
 from prep_ops.store.scratch import remove_abandoned, scratch_root
 
 # For the exit handlers of any code that a spec named.
@@ -45,10 +44,10 @@ class Child:
             env=child_environment(),
         )
 
-    def ask(self, request: dict[str, Any], connection: ConnectionSource | None, log: Callable[[int, str], None]) -> Any:
+    def ask(self, request: dict[str, Any], conn_ids: ConnectionIds, log: Callable[[int, str], None]) -> Any:
         assert self._process.stdout
         try:
-            self._send({**request, "has_connection": connection is not None})
+            self._send({**request, "connected": list(conn_ids := with_the_usual(conn_ids))})
             for line in self._process.stdout:
                 kind, body = json.loads(line)
                 if kind in ("result", "error"):
@@ -63,7 +62,8 @@ class Child:
                 elif kind == "password":
                     self._send(password(body))
                 else:
-                    self._send(aws_settings(body) if body else connection() if connection else {})
+                    scheme, conn_id = body[0], body[1] or conn_ids.get(body[0])
+                    self._send(cloud_settings(scheme, conn_id) if conn_id else {})
             raise StepError(f"the {request['step']} step{self._how_it_ended()}", was_killed=True)
         finally:
             self.kill()

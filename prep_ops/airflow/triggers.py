@@ -10,8 +10,8 @@ from asgiref.sync import sync_to_async
 
 from prep_ops.airflow.bundles import is_in_a_bundle
 from prep_ops.airflow.compat import TriggerMemory
-from prep_ops.airflow.connections import aws_connection
 from prep_ops.airflow.process import Child, StepError
+from prep_ops.clouds import connection_ids
 from prep_ops.errors import PrepOpsError
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Watch
@@ -32,7 +32,7 @@ def trigger_for(spec: Spec) -> "SourceChangedTrigger":
 
         location, parsed = "", fingerprint_by_content(_as_of_today(location), spec._folder) or ""
     access = spec.model_dump(include={"buckets"}) | spec.download.model_dump(include={"headers"})
-    return SourceChangedTrigger(location, watch.interval, spec.airflow.aws_conn_id, spec.name, access, parsed)
+    return SourceChangedTrigger(location, watch.interval, connection_ids(spec.airflow), spec.name, access, parsed)
 
 
 class SourceChangedTrigger(BaseEventTrigger):
@@ -42,7 +42,7 @@ class SourceChangedTrigger(BaseEventTrigger):
         self,
         location: str,
         interval: float,
-        aws_conn_id: str | None = None,
+        conn_ids: dict[str, str] | None = None,
         corpus: str = "",
         access: dict[str, Any] | None = None,
         parsed: str | None = None,
@@ -54,13 +54,13 @@ class SourceChangedTrigger(BaseEventTrigger):
         super().__init__()
         self.location = location
         self.interval = interval
-        self.aws_conn_id = aws_conn_id
+        self.conn_ids = conn_ids
         self.corpus = corpus
         self.access = access
         self.parsed = parsed
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = ("location", "interval", "aws_conn_id", "corpus", "access", "parsed")
+        names = ("location", "interval", "conn_ids", "corpus", "access", "parsed")
         return "prep_ops.airflow.triggers.SourceChangedTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -86,13 +86,12 @@ class SourceChangedTrigger(BaseEventTrigger):
         child = Child()  # Walking a million files must not hold up the triggerer's other work.
 
         def ask() -> str | None:
-            connection = aws_connection(self.aws_conn_id) if location.startswith("s3://") else None
             request = {
                 "step": "fingerprint",
                 "location": location,
                 "access": {**(self.access or {}), "corpus": self.corpus},
             }
-            found = child.ask(request, connection, lambda *_: None)
+            found = child.ask(request, self.conn_ids or {}, lambda *_: None)
             return found and f"{location.rpartition('/')[2].partition('?')[0]} {found}"
 
         try:

@@ -23,7 +23,9 @@ Author = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. D
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")]
 StoreUrl = Annotated[
     str | None,
-    typer.Option("--store", metavar="STORE", help="A folder or s3://bucket/prefix. Default: $PREP_OPS_STORE."),
+    typer.Option(
+        "--store", metavar="STORE", help="A folder, or an s3://, gs:// or az:// prefix. Default: $PREP_OPS_STORE."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Date = Annotated[

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from prep_ops.clouds import ANY_SCHEME
 from prep_ops.concurrency import batched
 from prep_ops.corpus.barred import IS_HASH, canonical_item, is_hash
 from prep_ops.errors import InputError
@@ -29,7 +30,7 @@ from prep_ops.sources.lists.formats import format_of, is_a_table, read_list
 from prep_ops.sources.lists.text import NotTextError, read_lines
 from prep_ops.spec.sources import Table
 
-_URL_OR_NAME = re.compile(r"(https?|s3)://\S+|\S+[/#]\S+")
+_URL_OR_NAME = re.compile(rf"({ANY_SCHEME})://\S+|\S+[/#]\S+")
 _ITEM = Column(
     "image_column",
     None,

@@ -4,9 +4,11 @@ import logging
 from functools import partial
 from pathlib import Path
 
+from prep_ops.clouds import cloud_of
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.run import Run
 from prep_ops.errors import PrepOpsError, disk_errors_explained
+from prep_ops.exports.buckets import export_to_bucket
 from prep_ops.exports.owners import require_same_owner
 from prep_ops.fetch.access import using
 from prep_ops.progress import progress
@@ -66,10 +68,8 @@ def export(contents: Contents, settings: Export, only_if_stale: bool = False) ->
         "split": _split_of(settings),
         "stamp": stamp,
     }
-    if settings.out.startswith("s3://"):
-        from prep_ops.exports.s3 import export_to_s3  # It loads botocore.
-
-        return export_to_s3(contents, settings, facts, only_if_stale, partial(_write, contents, settings))
+    if cloud_of(settings.out):
+        return export_to_bucket(contents, settings, facts, only_if_stale, partial(_write, contents, settings))
     out = Path(settings.out)
     with destination(out / contents.corpus.name if settings.format == "pmd" else out) as place:
         if only_if_stale and place.holds(stamp):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
+from prep_ops.clouds import ConnectionSource, connection_ids
 from prep_ops.errors import InputError
-from prep_ops.spec.access import Bucket, Header
-from prep_ops.store.s3_client import ConnectionSource
+from prep_ops.spec.access import Bucket, Header, bucket_address
 
 
 class Connections(Protocol):
@@ -16,7 +16,7 @@ class Connections(Protocol):
 
     def password(self, conn_id: str) -> str | None: ...
 
-    def aws(self, conn_id: str | None = None) -> dict[str, Any]: ...
+    def cloud(self, scheme: str, conn_id: str | None = None) -> dict[str, Any]: ...
 
 
 class Access(NamedTuple):
@@ -89,7 +89,7 @@ def _lies_under(location: str, prefix: str) -> bool:
 
 
 def row_prefixes() -> list[str]:
-    return sorted(f"s3://{name}" for name, bucket in _access.buckets.items() if bucket.allow_rows)
+    return sorted(bucket_address(name) for name, bucket in _access.buckets.items() if bucket.allow_rows)
 
 
 def may_be_a_row(location: str) -> bool:
@@ -99,7 +99,7 @@ def may_be_a_row(location: str) -> bool:
 
 def connection_for(location: str) -> ConnectionSource | None:
     """That of the longest named prefix. None means the store's."""
-    named: dict[str, Bucket | None] = {f"s3://{name}": bucket for name, bucket in _access.buckets.items()}
+    named: dict[str, Bucket | None] = {bucket_address(name): bucket for name, bucket in _access.buckets.items()}
     named[_access.store] = None
     prefix = max((each for each in named if each and _lies_under(location, each)), key=len, default=_access.store)
     return _connection_of(prefix, bucket) if (bucket := named[prefix]) else None
@@ -107,25 +107,24 @@ def connection_for(location: str) -> ConnectionSource | None:
 
 @functools.cache  # Clients are kept by their connection.
 def _connection_of(prefix: str, bucket: Bucket) -> Callable[[], dict[str, Any]]:
-    own = {
-        "endpoint_url": bucket.endpoint_url,
-        "region_name": bucket.region,
-        "is_anonymous": bucket.anonymous,
-        "requester_pays": bucket.requester_pays,
-    }
+    scheme = prefix.partition("://")[0]
+    conn_id, own = (
+        connection_ids(bucket).get(scheme),
+        {"endpoint_url": bucket.endpoint_url, "is_anonymous": bucket.anonymous},
+    )
+    own |= {"region_name": bucket.region, "requester_pays": bucket.requester_pays} if scheme == "s3" else {}
 
     def settings() -> dict[str, Any]:
-        if bucket.aws_conn_id and _connections:
-            base = _connections.aws(bucket.aws_conn_id)
+        if conn_id and _connections:
+            base = _connections.cloud(scheme, conn_id)
         elif bucket.profile:
             base = {"profile": bucket.profile}
-        elif bucket.aws_conn_id:
+        elif conn_id and scheme == "s3":
             raise InputError(
-                f"{prefix}: only an Airflow task can read the connection {bucket.aws_conn_id!r}; "
-                "give the bucket a `profile` too"
+                f"{prefix}: only an Airflow task can read the connection {conn_id!r}; give the bucket a `profile` too"
             )
         else:
-            base = _connections.aws() if _connections and not bucket.anonymous else {}
+            base = _connections.cloud(scheme) if _connections and not bucket.anonymous else {}
         return base | {name: value for name, value in own.items() if value}
 
     return settings

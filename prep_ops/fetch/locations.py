@@ -1,4 +1,4 @@
-"""Files on disk and on S3 that a source names: finding them, and reading any part of one."""
+"""Files on disk and in buckets that a source names: finding them, and reading any part of one."""
 
 import fnmatch
 import functools
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, NamedTuple
 
+from prep_ops.clouds import bucket_and_key, cloud_of
 from prep_ops.errors import AbsentError, InputError
 from prep_ops.fetch.access import connection_for
 from prep_ops.fetch.own_outputs import own_entries, own_prefixes
@@ -35,13 +36,9 @@ def is_http(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
 
-def is_s3(location: str) -> bool:
-    return location.startswith("s3://")
-
-
-def on_s3(location: str) -> tuple[Store, str]:
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    return open_store(f"s3://{bucket}", connection_for(location)), key.rstrip("/")
+def in_bucket(location: str) -> tuple[Store, str]:
+    bucket, key = bucket_and_key(location)
+    return open_store(bucket, connection_for(location)), key.rstrip("/")
 
 
 def join(folder: str, name: str) -> str:
@@ -57,8 +54,8 @@ def _found(name: str, status: os.stat_result) -> Found:
 
 
 def find_file(location: str) -> Found | None:
-    if is_s3(location):
-        store, key = on_s3(location)
+    if cloud_of(location):
+        store, key = in_bucket(location)
         entry = store.stat(key) if key else None
         return Found(location, entry.size, entry.version) if entry else None
     try:
@@ -73,9 +70,9 @@ def find_file(location: str) -> Found | None:
 def walk(folder: str, hidden: bool = False) -> Iterator[Found]:
     """Every file under a folder, ordered as their relative paths sort. A broken link has no version."""
     if is_http(folder):
-        raise InputError(f"{folder}: a folder cannot be listed over HTTP; use a path, s3://, or an archive")
-    if is_s3(folder):
-        store, prefix = on_s3(folder)
+        raise InputError(f"{folder}: a folder cannot be listed over HTTP; use a path, a bucket, or an archive")
+    if cloud_of(folder):
+        store, prefix = in_bucket(folder)
         found = [Found(key[len(prefix) :].lstrip("/"), size, version) for key, size, version in store.entries(prefix)]
         own = own_prefixes(store, prefix, [file.name for file in found])
         found = [file for file in found if not file.name.startswith(own)]
@@ -176,10 +173,10 @@ def expand(pattern: str) -> list[str]:
 def _expand(pattern: str) -> list[str]:
     if is_http(pattern) or find_file(pattern):
         return [pattern]
-    if is_s3(pattern) and (wildcard := _WILDCARD.search(pattern)):
+    if cloud_of(pattern) and (wildcard := _WILDCARD.search(pattern)):
         folder = pattern[: wildcard.start()].rpartition("/")[0]
         return [location for file in walk(folder) if matches(location := join(folder, file.name), pattern)]
-    if is_s3(pattern) or os.path.isdir(pattern):
+    if cloud_of(pattern) or os.path.isdir(pattern):
         return [join(pattern, file.name) for file in walk(pattern)]
     names_in, fixed = functools.cache(lambda folder: set(_names_in(folder))), len(_WILDCARD.split(pattern)[0])
 
@@ -211,8 +208,8 @@ def ranged(location: str, size: int) -> Ranged:
         from prep_ops.fetch.http_files import read_range
 
         return Ranged(location, size, lambda offset, length: read_range(location, offset, length), True)
-    if is_s3(location):
-        store, key = on_s3(location)
+    if cloud_of(location):
+        store, key = in_bucket(location)
         return Ranged(location, size, lambda offset, length: store.read_range(key, offset, length), True)
 
     return Ranged(location, size, partial(read_span, location), False)

@@ -1,13 +1,15 @@
-"""Images that a list names by their `s3://` address."""
+"""Images that a list names by their address in a bucket."""
 
 from collections.abc import Iterator, Sequence
 
 import urllib3
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, IncompleteReadError
 
+from prep_ops.clouds import bucket_and_key, cloud_of
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import Drop, StoreError
 from prep_ops.fetch.access import connection_for
+from prep_ops.fetch.locations import in_bucket
 from prep_ops.fetch.validators import Fetched, Validators
 from prep_ops.fetch.verdicts import status_failure
 from prep_ops.spec.sections import Download
@@ -34,9 +36,28 @@ def if_archived(error: BaseException | None) -> Drop | None:
 
 
 def _fetch(location: str, known: Validators, max_bytes: int) -> Fetched | Drop:
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    if not key:
+    if not bucket_and_key(location)[1]:
         return Drop("not_found", "the address has no key")
+    return (_from_s3 if cloud_of(location) == "s3" else _from_any_store)(location, known, max_bytes)
+
+
+def _from_any_store(location: str, known: Validators, max_bytes: int) -> Fetched | Drop:
+    store, key = in_bucket(location)
+    try:
+        if (entry := store.stat(key)) and entry.version == known.etag:
+            return Fetched(None, known)
+        if entry and entry.size > max_bytes:
+            return Drop("too_large", f"{entry.size:,} bytes is over the cap of {max_bytes:,}")
+        if entry and (found := store.read(key)):
+            return Fetched(found[0], Validators(entry.version))
+    except StoreError as error:
+        if not isinstance(error.__cause__, ValueError):  # That is for a key which no object can have.
+            raise
+    return Drop("not_found", "the bucket has no such key")
+
+
+def _from_s3(location: str, known: Validators, max_bytes: int) -> Fetched | Drop:
+    bucket, _, key = location.removeprefix("s3://").partition("/")
     try:
         condition = {"IfNoneMatch": known.etag} if known.etag else {}
         reply = s3_client(connection_for(location)).get_object(Bucket=bucket, Key=key, **condition)

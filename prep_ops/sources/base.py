@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from prep_ops.clouds import cloud_of
 from prep_ops.fetch.access import may_be_a_row
 from prep_ops.fetch.containers.container import Container
-from prep_ops.fetch.locations import is_http, is_s3
+from prep_ops.fetch.locations import is_http
 from prep_ops.fetch.urls import normalise_url
 from prep_ops.redaction import without_secrets
 from prep_ops.sources.stretches import Stretch
@@ -64,7 +65,7 @@ def bad_row(place: str, fault: str, ref: str = "") -> Row:
 
 
 def url_row(url: Any, text: str | None, meta: dict[str, Any], place: str, split: str | None = None) -> Row:
-    if isinstance(url, str) and is_s3(address := url.strip()) and without_secrets(address) == address:
+    if isinstance(url, str) and cloud_of(address := url.strip()) and without_secrets(address) == address:
         if may_be_a_row(address):
             return Row(address, text, {"image_url": address, **meta}, split)
         return bad_row(place, f"{address[:100]!r} is in none of the spec's `buckets` with `allow_rows`", url[:2000])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from prep_ops.clouds import cloud_of
 from prep_ops.spec.base import Section
 
 
@@ -22,9 +23,13 @@ def _header_name(name: str) -> str:
 
 def _bucket_name(name: str) -> str:
     name = name.removeprefix("s3://").rstrip("/")
-    if not re.fullmatch(r"[A-Za-z0-9_.-]+(/.+)?", name):
-        raise ValueError("give a bucket's name, or bucket/prefix")
+    if not re.fullmatch(r"[A-Za-z0-9_.-]+(/[^/].*)?", name.partition("://")[2] if cloud_of(name) else name):
+        raise ValueError("give a bucket's name, or bucket/prefix; with gs:// or az:// before it, unless it is on S3")
     return name
+
+
+def bucket_address(name: str) -> str:
+    return name if cloud_of(name) else f"s3://{name}"
 
 
 HostName = Annotated[str, AfterValidator(_host_name)]
@@ -55,6 +60,10 @@ class Bucket(Section):
     """Accept the charges of a requester-pays bucket."""
     aws_conn_id: str | None = None
     """An Airflow connection, in place of the store's."""
+    gcp_conn_id: str | None = None
+    """The same for a `gs://` bucket."""
+    wasb_conn_id: str | None = None
+    """The same for an `az://` container."""
     profile: str | None = None
     """An AWS profile, in place of the store's keys. Under Airflow, `aws_conn_id` comes first."""
     endpoint_url: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")] | None = None
@@ -62,7 +71,7 @@ class Bucket(Section):
     region: str | None = None
     """The bucket's region."""
     allow_rows: bool = False
-    """Let a list's rows be `s3://` addresses here."""
+    """Let a list's rows be addresses here, such as `s3://bucket/1.jpg`."""
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
 
+from prep_ops.clouds import CLOUDS, SCHEMES
 from prep_ops.errors import suggestion
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
@@ -19,12 +20,12 @@ SPLIT_PATTERN = r"^[A-Za-z0-9_]{1,50}$"
 def _anchored(location: str, info: ValidationInfo, is_pattern: bool = False) -> str:
     if "://" in location:
         parts = urlsplit(location)
-        if parts.scheme not in ("http", "https", "s3"):
-            raise ValueError(f"{parts.scheme}:// is not supported; use a path, s3://, http:// or https://")
+        if parts.scheme not in ("http", "https", *CLOUDS):
+            raise ValueError(f"{parts.scheme}:// is not supported; use a path, {SCHEMES}, http:// or https://")
         if "@" in parts.netloc:
             raise ValueError("a password in a URL would be stored with the corpus; put it in ~/.netrc")
         return location
-    folder = (info.context or {}).get("folder", "")
+    folder = (info.context or {}).get("folder") or os.getcwd()
     if is_pattern and any(character in location for character in "*?["):
         folder = glob.escape(folder)
     return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))

@@ -12,7 +12,7 @@ from prep_ops.spec.names import mentioned
 
 class Join(Section):
     path: Pattern
-    """The side table: a file, glob, `s3://` or `https://`. `{date}` becomes the as-of date."""
+    """The side table: a file or glob, on disk, in a bucket or on the web. `{date}` becomes the as-of date."""
     key: Annotated[str, Field(min_length=1)]
     """Its column that says which row a line belongs to."""
     row_key: str | None = None

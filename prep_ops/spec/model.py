@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from prep_ops.clouds import CLOUDS, cloud_of
 from prep_ops.errors import suggestion
 from prep_ops.spec import signals, sources
 from prep_ops.spec.access import Bucket, BucketName
@@ -79,7 +80,7 @@ class Spec(Section):
     license: str | None = None
     """Shown in data cards. Known data sets bring their own."""
     store: Location | None = None
-    """A folder or `s3://bucket/prefix`. Else `$PREP_OPS_STORE`."""
+    """A folder, or a prefix in [a cloud](clouds.md), such as `s3://bucket/prefix`. Else `$PREP_OPS_STORE`."""
     limit: Count | None = None
     """Read only the first N rows."""
     schedule: str | None = None
@@ -111,7 +112,7 @@ class Spec(Section):
     exclude: list[Location | Like] = []
     """What to leave out: lists of URLs, file names, row ids or hashes, and pictures whose copies go too."""
     buckets: dict[BucketName, Bucket] = {}
-    """How to reach each S3 bucket, or `bucket/prefix`, that a source, a row or an export names. Else as the store."""
+    """How to reach each bucket, or `bucket/prefix`, that a source, a row or an export names. Else as the store."""
     download: Download = Field(default_factory=Download)
     """How images are fetched."""
     images: Images = Field(default_factory=Images)
@@ -148,6 +149,17 @@ class Spec(Section):
         if len({name.lower() for name in signals}) < len(signals):
             raise ValueError("two names differ only in their case, which rules cannot tell apart")
         return signals
+
+    @field_validator("buckets")
+    @classmethod
+    def _of_their_own_cloud(cls, buckets: dict[str, Bucket]) -> dict[str, Bucket]:
+        for name, bucket in buckets.items():
+            scheme = cloud_of(name) or "s3"
+            foreign = {cloud.conn_key for each, cloud in CLOUDS.items() if each != scheme}
+            foreign |= set() if scheme == "s3" else {"profile", "region", "requester_pays"}
+            if keys := [key for key in sorted(foreign) if getattr(bucket, key)]:
+                raise ValueError(f"{name}: `{keys[0]}` is not for {scheme}://")
+        return buckets
 
     @field_validator("schedule")
     @classmethod

@@ -168,7 +168,7 @@ class Export(Section):
     format: ExportFormat
     """What to write."""
     out: Location
-    """A path, or an `s3://` prefix."""
+    """A path, or a prefix in a bucket."""
     split: SplitName | None = None
     """One split. When left out: `train` for the two LMDB formats, else all."""
     size: Size | None = None
@@ -183,7 +183,7 @@ class Export(Section):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.out.startswith(("http://", "https://")):
-            raise ValueError("`out` must be a path or an s3:// prefix")
+            raise ValueError("`out` must be a path, or a prefix in a bucket")
         if self.captions and self.format not in ("lmdb", "imagefolder"):
             raise ValueError("`captions` is for lmdb and imagefolder; pmd, webdataset and parquet always hold captions")
         if self.shard_rows and self.format not in ("webdataset", "parquet", "pmd"):
@@ -227,6 +227,10 @@ class Airflow(Section):
     """Download tasks that run at once. Each has its own `download.per_host`."""
     aws_conn_id: str | None = None
     """The Airflow connection for S3. Else `$PREP_OPS_AWS_CONN_ID`, else boto3's usual chain."""
+    gcp_conn_id: str | None = None
+    """The connection for `gs://`. Else `$PREP_OPS_GCP_CONN_ID`, else the machine's own keys."""
+    wasb_conn_id: str | None = None
+    """The connection for `az://`. Else `$PREP_OPS_WASB_CONN_ID`, else the machine's own keys."""
     hf_conn_id: str | None = None
     """An Airflow connection whose password is a Hugging Face token. Else `$HF_TOKEN`."""
     network_pool: str | None = None

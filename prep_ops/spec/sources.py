@@ -74,7 +74,7 @@ class DataSet(Columns):
 
 class Table(DataSet):
     path: Pattern | None = None
-    """The list: a file, folder, glob or brace range, on disk, `s3://` or `https://`. `{date}` is the as-of date."""
+    """The list: a file, folder, glob or brace range, on disk, in a bucket or on the web. `{date}` is the as-of date."""
     format: ListFormat | None = None
     """Found from the file when left out."""
     encoding: Encoding | None = None
@@ -164,7 +164,7 @@ class FolderSource(Folders):
 
     kind: Literal["folder"]
     path: Location
-    """A folder or `s3://` prefix; or a zip or tar, a folder inside one, or a glob of them."""
+    """A folder or a bucket's prefix; or a zip or tar, a folder inside one, or a glob of them."""
     caption_files: list[Annotated[str, AfterValidator(lambda extension: extension.lstrip(".").lower())]] = [
         "txt",
         "caption",
@@ -209,9 +209,9 @@ class PmdSource(BuiltInSource):
     subset: Subset
     """The subset's name."""
     mirror: Location | None = None
-    """A folder, `s3://` or HTTP prefix that holds the upstream files under their own names."""
+    """A folder, or a prefix in a bucket or on the web, that holds the upstream files under their own names."""
     image_mirror: Location | None = None
-    """For Open Images: a folder, `s3://` or HTTP prefix that holds `<split>/<id>.jpg`."""
+    """For Open Images: a folder, or a prefix in a bucket or on the web, that holds `<split>/<id>.jpg`."""
     narratives: Literal["sentence", "paragraph"] = "sentence"
     """What one row of a Localized Narratives subset holds."""
     yfcc_list: Literal["pmd", "raw"] = "pmd"
@@ -254,7 +254,7 @@ class ArraySource(BuiltInSource):
 
     kind: Literal["mnist", "fashion", "kmnist", "cifar10"]
     mirror: Location | None = None
-    """A folder, `s3://` or HTTP prefix that holds the upstream files under their own names."""
+    """A folder, or a prefix in a bucket or on the web, that holds the upstream files under their own names."""
 
 
 class ImageNetSource(BuiltInSource):

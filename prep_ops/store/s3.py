@@ -13,9 +13,10 @@ from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import BotoCoreError, ClientError
 
+from prep_ops.clouds import ConnectionSource
 from prep_ops.errors import InputError, StoreError
 from prep_ops.store.base import Store, StoredFile
-from prep_ops.store.s3_client import ConnectionSource, impatience, s3_client
+from prep_ops.store.s3_client import impatience, s3_client
 
 Result = TypeVar("Result")
 

@@ -2,18 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from prep_ops.clouds import ConnectionSource, usual_connections
 from prep_ops.errors import InputError
 
-# Returns any of access_key, secret_key, token, profile, is_anonymous, requester_pays, endpoint_url, region_name and
-# verify, and `config`, which has arguments for botocore's Config.
-ConnectionSource = Callable[[], dict[str, Any]]
-
-_connection: ConnectionSource | None = None
 _clients: dict[tuple[int, ConnectionSource | None], Any] = {}
 _lock = threading.Lock()
 _of_thread = threading.local()
@@ -28,15 +24,12 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def use_connection(connection: ConnectionSource | None) -> None:
-    """Take credentials from a callback in place of boto3's chain. It is asked again every few minutes."""
-    global _connection
-    _connection = connection
-
-
 def s3_client(connection: ConnectionSource | None = None) -> Any:
+    """The connection gives any of access_key, secret_key, token, profile, is_anonymous, requester_pays, endpoint_url,
+    region_name and verify, and `config`, which has arguments for botocore's Config.
+    """
     # Keyed by process too: a forked child must not share its parent's sockets.
-    key = os.getpid(), connection or _connection
+    key = os.getpid(), connection or usual_connections.get("s3")
     if (client := _clients.get(key)) is None:
         with _lock:
             client = _clients.get(key) or _clients.setdefault(key, _new_client(key[1]))

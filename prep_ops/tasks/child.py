@@ -1,7 +1,7 @@
 """The child of a task. It speaks JSON lines with its operator, and exits at once if the operator goes away.
 
-In: the request, then one answer to each `aws` or `password` message.
-Out: `log`, `aws` and `password` messages, then one `result` or `error`.
+In: the request, then one answer to each `cloud` or `password` message.
+Out: `log`, `cloud` and `password` messages, then one `result` or `error`.
 """
 
 import json
@@ -10,15 +10,16 @@ import os
 import queue
 import signal
 import threading
+from functools import partial
 from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
 
+from prep_ops.clouds import usual_connections
 from prep_ops.errors import AbsentError, CheckError, InputError, PrepOpsError, disk_errors_explained
 from prep_ops.fetch.access import Access, use_airflow_connections, using
 from prep_ops.redaction import without_secrets
 from prep_ops.startup import prepare_own_process
-from prep_ops.store.s3_client import use_connection
 from prep_ops.store.scratch import remove_own_folders
 
 
@@ -55,13 +56,13 @@ class _Operator(logging.Handler):
             self._is_done |= kind in ("result", "error")
             print(json.dumps([kind, body]), file=self._output, flush=True)
 
-    def _ask(self, kind: str, conn_id: str | None) -> Any:
+    def _ask(self, kind: str, question: Any) -> Any:
         with self._asking:
-            self.send(kind, conn_id)
+            self.send(kind, question)
             return self.receive()
 
-    def aws(self, conn_id: str | None = None) -> Any:
-        return self._ask("aws", conn_id)
+    def cloud(self, scheme: str, conn_id: str | None = None) -> Any:
+        return self._ask("cloud", [scheme, conn_id])
 
     def password(self, conn_id: str) -> Any:
         return self._ask("password", conn_id)
@@ -85,8 +86,7 @@ def main() -> None:
     logger.addHandler(operator)
     logger.setLevel(logging.INFO)
     request = operator.receive()
-    if request.get("has_connection"):
-        use_connection(operator.aws)
+    usual_connections.update({scheme: partial(operator.cloud, scheme) for scheme in request["connected"]})
     use_airflow_connections(operator)
     if token := request.get("hub_token"):
         os.environ["HF_TOKEN"] = token

@@ -13,6 +13,7 @@ from prep_ops.airflow.compat import DOUBLING_RETRY_DELAY
 from prep_ops.airflow.dags.executor_config import executor_config
 from prep_ops.airflow.operators.base import SpecArgument
 from prep_ops.airflow.operators.leases import end_lease_with_the_run
+from prep_ops.clouds import CLOUDS, connection_ids
 from prep_ops.errors import InputError
 from prep_ops.spec.levels import Stage, levels_of, runs_models
 from prep_ops.spec.model import Spec
@@ -37,7 +38,7 @@ def task_settings(spec: Spec) -> dict[str, Any]:
         "retry_exponential_backoff": DOUBLING_RETRY_DELAY,
         "max_retry_delay": timedelta(seconds=max(3600, settings.retry_delay)),
         "execution_timeout": timedelta(hours=settings.timeout_hours),
-        "aws_conn_id": settings.aws_conn_id,
+        **{cloud.conn_key: getattr(settings, cloud.conn_key) for cloud in CLOUDS.values()},
         **_where(spec, "cpu"),
         "on_failure_callback": _notifier(spec),
     }
@@ -112,7 +113,7 @@ def add_tasks(
         plan = make(operators.PlanCorpusOperator, "plan", **planning)
         run = plan.output["run"]
         gathering: dict[str, Any] = {"run": run, "max_tasks": settings.max_tasks, "trigger_rule": _UNLESS_FAILED}
-        end_lease_with_the_run(plan.dag, spec, store, common.get("aws_conn_id"))
+        end_lease_with_the_run(plan.dag, spec, store, connection_ids(plan))
 
         @task_group(group_id="part", prefix_group_id=group is not None)
         def part(batch: Any) -> None:

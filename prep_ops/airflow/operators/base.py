@@ -18,11 +18,12 @@ from prep_ops.airflow.compat import (
     AirflowSkipException,
     conf,
 )
-from prep_ops.airflow.connections import aws_connection, password
+from prep_ops.airflow.connections import ConnectionIds, password, with_the_usual
 from prep_ops.airflow.links import browser_url, build_page
 from prep_ops.airflow.operators import metrics
 from prep_ops.airflow.operators.leases import dag_run_of, end_leases, has_ended, lease_name
 from prep_ops.airflow.process import Child, StepError
+from prep_ops.clouds import CLOUDS, connection_ids
 from prep_ops.describe import describe_build
 from prep_ops.errors import InputError
 from prep_ops.spec.loading import load_spec, parse_spec
@@ -45,12 +46,21 @@ class StepOperator(BaseOperator):
     :param batch: One of the labels that `plan` or `select` returns; all of the run's parts when left out.
     :param store: Overrides the spec's `store` and `$PREP_OPS_STORE`.
     :param aws_conn_id: The connection for S3. Else the spec's, else `$PREP_OPS_AWS_CONN_ID`, else boto3's chain.
+    :param gcp_conn_id: The same for `gs://`, with `$PREP_OPS_GCP_CONN_ID`.
+    :param wasb_conn_id: The same for `az://`, with `$PREP_OPS_WASB_CONN_ID`.
     :param hf_conn_id: A connection whose password is a Hugging Face token.
     :param workers: Image processes. When left out, the tasks on one machine share its cores.
     :param max_tasks: The most batches that `plan` and `select` return.
     """
 
-    template_fields: Sequence[str] = ("spec", "run", "batch", "store", "aws_conn_id", "hf_conn_id")
+    template_fields: Sequence[str] = (
+        "spec",
+        "run",
+        "batch",
+        "store",
+        *(each.conn_key for each in CLOUDS.values()),
+        "hf_conn_id",
+    )
     _step: str
     _is_build_step: ClassVar[bool] = True
 
@@ -62,6 +72,8 @@ class StepOperator(BaseOperator):
         batch: str | None = None,
         store: str | os.PathLike[str] | None = None,
         aws_conn_id: str | None = None,
+        gcp_conn_id: str | None = None,
+        wasb_conn_id: str | None = None,
         hf_conn_id: str | None = None,
         workers: int | None = None,
         max_tasks: int = 256,
@@ -72,7 +84,7 @@ class StepOperator(BaseOperator):
         self.run = run
         self.batch = batch
         self.store = store
-        self.aws_conn_id = aws_conn_id
+        self.aws_conn_id, self.gcp_conn_id, self.wasb_conn_id = aws_conn_id, gcp_conn_id, wasb_conn_id
         self.hf_conn_id = hf_conn_id
         self.workers = workers
         self.max_tasks = max_tasks
@@ -112,11 +124,11 @@ class StepOperator(BaseOperator):
         has_another = self.has_dag() and self.dag_id.startswith("corpus_") and "force" not in self.dag.params
         return f"the DAG manual_{self.dag_id}" if has_another else "a run"
 
-    def _ask(self, request: dict[str, Any], conn_id: str | None) -> dict[str, Any]:
-        connection = aws_connection(conn_id)
+    def _ask(self, request: dict[str, Any], conn_ids: ConnectionIds) -> dict[str, Any]:
+        conn_ids = with_the_usual(conn_ids)
         self._child = Child()
         try:
-            result: dict[str, Any] = self._child.ask(request, connection, self._log_line)
+            result: dict[str, Any] = self._child.ask(request, conn_ids, self._log_line)
         except BaseException as error:
             is_final = isinstance(error, InputError) or getattr(error, "is_final", False)
             is_over = request["is_last_try"] or self._is_killed or is_final
@@ -125,17 +137,17 @@ class StepOperator(BaseOperator):
             failure = is_over and is_of_a_build and not getattr(error, "report", None) and f"{self.task_id}: {error}"
             if was_killed or failure or (is_over and self._is_build_step):
                 ending = {"pid": self._child.pid, "is_last_try": is_over and self._is_build_step, "failure": failure}
-                end_leases(request | ending, conn_id)
+                end_leases(request | ending, conn_ids)
             raise
         return result
 
     def _do(self, context: Any, **particulars: Any) -> dict[str, Any]:
         started = time.monotonic()
         try:
-            request, conn_id = self._request(context)
-            result = self._ask(request | particulars, conn_id)
+            request, conn_ids = self._request(context)
+            result = self._ask(request | particulars, conn_ids)
             if "turn" in result and has_ended(context, result["turn"]["dag_run"]):
-                result = self._ask(request | particulars | {"ended_turn": result["turn"]["owner"]}, conn_id)
+                result = self._ask(request | particulars | {"ended_turn": result["turn"]["owner"]}, conn_ids)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         except StepError as error:
@@ -156,7 +168,7 @@ class StepOperator(BaseOperator):
         if error.report:
             self._refused(context, error.report)
 
-    def _request(self, context: Any) -> tuple[dict[str, Any], str | None]:
+    def _request(self, context: Any) -> tuple[dict[str, Any], ConnectionIds]:
         if (self.spec is None) == (self.run is None):
             raise InputError(f"{self.task_id}: give either `spec` or `run`")
         instance = context.get("ti")
@@ -172,19 +184,19 @@ class StepOperator(BaseOperator):
             "dag_run": dag_run_of(context),
             "options": {"date": as_of_date(context)},
         }
-        conn_id, hub_conn_id = self.aws_conn_id, self.hf_conn_id
+        conn_ids, hub_conn_id = connection_ids(self), self.hf_conn_id
         if self.spec is not None:
             spec = read_spec(self.spec, self._folder)
             require_lasting_outputs(spec, os.fspath(self.store or ""))
             request |= {"spec": spec.storable() | {"store": spec.store}, "store": self.store and os.fspath(self.store)}
             request["folder"] = spec._folder
-            conn_id, hub_conn_id = conn_id or spec.airflow.aws_conn_id, hub_conn_id or spec.airflow.hf_conn_id
+            conn_ids, hub_conn_id = connection_ids(self, spec.airflow), hub_conn_id or spec.airflow.hf_conn_id
         elif isinstance(self.run, Mapping) and {"store", "corpus", "id"} <= self.run.keys():
             request["run"] = dict(self.run)
             self._link_to(self.run)
         else:
             raise InputError(f'{self.task_id}: `run` must be an earlier step\'s `output["run"]`')
-        return request | {"hub_token": password(hub_conn_id)}, conn_id
+        return request | {"hub_token": password(hub_conn_id)}, conn_ids
 
     def _link_to(self, run: Mapping[str, str]) -> None:
         self._page = build_page(run["corpus"], run["id"])

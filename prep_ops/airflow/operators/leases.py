@@ -4,7 +4,7 @@ import hashlib
 import logging
 from typing import Any
 
-from prep_ops.airflow.connections import aws_connection
+from prep_ops.airflow.connections import ConnectionIds
 from prep_ops.airflow.process import Child
 from prep_ops.spec.model import Spec
 
@@ -27,9 +27,9 @@ def has_ended(context: Any, dag_run: tuple[str, str] | None) -> bool:
     return bool(dag_run and context["ti"].get_dr_count(dag_run[0], run_ids=[dag_run[1]], states=["success", "failed"]))
 
 
-def end_leases(request: dict[str, Any], conn_id: str | None) -> None:
+def end_leases(request: dict[str, Any], conn_ids: ConnectionIds) -> None:
     try:
-        Child().ask(request | {"step": "end_leases"}, aws_connection(conn_id), log.log)
+        Child().ask(request | {"step": "end_leases"}, conn_ids, log.log)
     except Exception as error:  # The failure that led here is the one to report.
         log.warning("The run's lease was not ended, and will expire by itself: %s", error)
 
@@ -47,13 +47,13 @@ def _failed_build(run: Any, name: str) -> dict[str, Any] | None:
     }
 
 
-def end_lease_with_the_run(dag: Any, spec: Spec, store: Any, conn_id: str | None) -> None:
+def end_lease_with_the_run(dag: Any, spec: Spec, store: Any, conn_ids: ConnectionIds) -> None:
     """For the endings that no task sees: a dead worker, a task that was marked, or a `plan` that was cleared alone."""
 
     def end_prep_ops_lease(context: Any) -> None:
         corpus = {"name": spec.name, "store": str(store) if store else spec.store}
         request = {"spec": corpus, "lease": lease_name(context), "is_last_try": True}
-        end_leases(request | {"failed_run": _failed_build(context.get("dag_run"), spec.name)}, conn_id)
+        end_leases(request | {"failed_run": _failed_build(context.get("dag_run"), spec.name)}, conn_ids)
 
     for ending in ("on_success_callback", "on_failure_callback"):
         theirs = getattr(dag, ending) or []

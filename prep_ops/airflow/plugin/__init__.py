@@ -9,6 +9,7 @@ from airflow.plugins_manager import AirflowPlugin
 from prep_ops.airflow.compat import stored_plan_tasks, with_login_for_pages
 from prep_ops.airflow.links import browser_path
 from prep_ops.airflow.plugin import pools
+from prep_ops.clouds import connection_ids
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def _browser() -> Any:
 
 def _corpora(shared_calls: Any) -> dict[str, Any]:
     """Where each corpus is that has a spec, even a broken one, or a DAG, or is in the default store."""
-    from prep_ops.airflow.connections import aws_connection
+    from prep_ops.airflow.connections import connection_to
     from prep_ops.airflow.discovery import discover
     from prep_ops.browser.corpus_cache import Place
     from prep_ops.corpus.history import corpus_names
@@ -43,20 +44,20 @@ def _corpora(shared_calls: Any) -> dict[str, Any]:
     from prep_ops.store.base import Store
     from prep_ops.store.opening import open_store
 
-    def store(location: str | None = None, conn_id: str | None = None) -> Store:
+    def store(location: str | None = None, conn_ids: dict[str, str] | None = None) -> Store:
         location = location or os.environ.get("PREP_OPS_STORE", "")
-        return open_store(location, aws_connection(conn_id) if location.startswith("s3://") else None)
+        return open_store(location, connection_to(location, conn_ids or {}))
 
     try:
         corpora = dict.fromkeys(shared_calls("names", lambda: corpus_names(store())), Place(store))
     except PrepOpsError:  # Each corpus that relies on this store shows the fault in its own row.
         corpora = {}
     found = discover()
-    places = {spec.name: (spec.store, spec.airflow.aws_conn_id) for spec in found.specs.values()}
+    places = {spec.name: (spec.store, connection_ids(spec.airflow)) for spec in found.specs.values()}
     for name, plan in stored_plan_tasks(but_for=set(places)).items():
-        places[name] = getattr(plan, "store", None), getattr(plan, "aws_conn_id", None)
+        places[name] = getattr(plan, "store", None), connection_ids(plan)
     faults = {each.name: each.fault for each in found.broken}
-    places = {each.name: (each.store, each.aws_conn_id) for each in found.broken} | places
+    places = {each.name: (each.store, each.conn_ids) for each in found.broken} | places
     return corpora | {name: Place(functools.partial(store, *at), faults.get(name)) for name, at in places.items()}
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from prep_ops.clouds import cloud_of
 from prep_ops.errors import Drop, StoreError
-from prep_ops.fetch.locations import Ranged, find_file, is_http, is_s3, on_s3, ranged
+from prep_ops.fetch.locations import Ranged, find_file, in_bucket, is_http, ranged
 from prep_ops.store.documents import Data, digest
 
 Members = Iterator[tuple[str, bytes | Drop]]
@@ -37,9 +38,9 @@ class Reading(NamedTuple):
         return ranged(self.location, self.container.size)
 
     def local(self) -> Path:
-        if not is_s3(self.file.name):
+        if not cloud_of(self.file.name):
             return Path(self.location)
-        store, key = on_s3(self.location)
+        store, key = in_bucket(self.location)
         store.download(key, target := self.scratch / digest(self.location))
         return target
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import closing
 from urllib.parse import quote, unquote_to_bytes
 
+from prep_ops.clouds import cloud_of
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import Drop, StoreError
 from prep_ops.fetch.containers.container import Members, Reading
-from prep_ops.fetch.locations import is_s3, join, on_s3
+from prep_ops.fetch.locations import in_bucket, join
 
 _ESCAPED = "/%"  # No relative name starts so.
 
@@ -27,8 +28,8 @@ def _as_name(member: str) -> str:
 
 
 def read_files(reading: Reading) -> Members:
-    if is_s3(reading.location):
-        yield from thread_map(_s3_reader(reading), reading.members, threads=16)
+    if cloud_of(reading.location):
+        yield from thread_map(_bucket_reader(reading), reading.members, threads=16)
         return
     if not os.path.isdir(reading.location):
         raise StoreError(f"{reading.location}: this machine has no such folder; every worker must see the source")
@@ -41,11 +42,11 @@ def read_files(reading: Reading) -> Members:
         yield member, body
 
 
-def _s3_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
+def _bucket_reader(reading: Reading) -> Callable[[str], tuple[str, bytes | Drop]]:
     from prep_ops.fetch.objects import if_archived
 
     def read(member: str) -> tuple[str, bytes | Drop]:
-        store, key = on_s3(join(reading.location, member))
+        store, key = in_bucket(join(reading.location, member))
         try:
             found = store.read(key)  # The plan has dropped what is over the cap.
         except StoreError as error:

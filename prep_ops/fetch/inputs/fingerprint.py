@@ -3,8 +3,9 @@
 import hashlib
 import os
 
+from prep_ops.clouds import cloud_of
 from prep_ops.errors import AbsentError
-from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, split_at_archive, walk, without_braces
+from prep_ops.fetch.locations import expand, find_file, is_http, split_at_archive, walk, without_braces
 from prep_ops.store.base import file_sha256
 
 
@@ -18,7 +19,7 @@ def fingerprint(location: str) -> str | None:
         return _of_url(location)
     if found := find_file(location):
         return found.version
-    if os.path.isdir(location) or (is_s3(location) and not any(character in location for character in "*?[")):
+    if os.path.isdir(location) or (cloud_of(location) and not any(character in location for character in "*?[")):
         files = walk(location)
     else:
         files = filter(None, map(find_file, expand(location)))

@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from prep_ops.clouds import cloud_of
 from prep_ops.errors import AbsentError, InputError, StoreError
 from prep_ops.fetch.containers.container import Container
 from prep_ops.fetch.inputs.staging import SHARED, Remote, Staging
-from prep_ops.fetch.locations import expand, find_file, is_http, is_s3, on_s3, ranged, walk
+from prep_ops.fetch.locations import expand, find_file, in_bucket, is_http, ranged, walk
 from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import Blob, digest, new_id
 from prep_ops.store.repository import Repository
@@ -92,12 +93,16 @@ class Inputs:
         if is_http(location):
             return self._staged(Remote(location), self._own)
         if not (found := find_file(location)):
-            is_folder = bool(next(iter(walk(location)), None)) if is_s3(location) else os.path.isdir(location)
+            is_folder = bool(next(iter(walk(location)), None)) if cloud_of(location) else os.path.isdir(location)
             raise AbsentError(f"{location}: {'a folder, where a file is needed' if is_folder else 'no such file'}")
         self._versions[location] = found.version
-        if is_s3(location):
+        if cloud_of(location):
             file = InputFile(
-                location, found.size, found.version, lambda: self._from_s3(location), ranged(location, found.size).open
+                location,
+                found.size,
+                found.version,
+                lambda: self._from_its_bucket(location),
+                ranged(location, found.size).open,
             )
         else:
             if not os.access(location, os.R_OK):
@@ -160,10 +165,10 @@ class Inputs:
 
         return InputFile(remote.url, blob.size, blob.sha256, local, open_in_place, key)
 
-    def _from_s3(self, location: str) -> Path:
+    def _from_its_bucket(self, location: str) -> Path:
         target = self.scratch / digest(location)
         if not target.exists():
-            store, key = on_s3(location)
+            store, key = in_bucket(location)
             store.download(key, target)
         return target
 

@@ -10,10 +10,11 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
+from prep_ops.clouds import bucket_and_key, cloud_of
 from prep_ops.errors import InputError
 from prep_ops.fetch.containers.container import Container
 from prep_ops.fetch.inputs.inputs import Inputs
-from prep_ops.fetch.locations import find_file, is_s3
+from prep_ops.fetch.locations import find_file
 from prep_ops.sources.base import Row, Source, as_json_value, bad_row, url_row
 from prep_ops.sources.labels import Labels, class_names_among
 from prep_ops.sources.lists.texts import as_texts
@@ -112,9 +113,9 @@ class _Reader:
         return row._replace(ref=ref, container=_SPOOL, member=sha256, version=sha256, size=len(data))
 
     def _with_file(self, row: Row, path: str) -> Row:
-        if is_s3(path):
-            bucket, _, member = path.removeprefix("s3://").partition("/")
-            name = folder = f"s3://{bucket}"
+        if cloud_of(path):
+            folder, member = bucket_and_key(path)
+            name = folder
         elif os.path.isabs(path):
             name, folder, member = "/", "/", path.lstrip("/")
         else:  # Named apart from where it is, so that a moved project keeps its rows.

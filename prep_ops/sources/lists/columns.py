@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from prep_ops.clouds import ANY_SCHEME
 from prep_ops.errors import InputError, suggestion
 from prep_ops.imaging.signatures import has_image_extension
 
-_URL = re.compile(r'[\s"]*(https?|s3)://', re.IGNORECASE)
+_URL = re.compile(rf'[\s"]*({ANY_SCHEME})://', re.IGNORECASE)
 _AFTER_A_NAME = re.compile(r"#\d+$")  # As Flickr8k numbers a picture's captions.
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from prep_ops.clouds import cloud_of
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import AbsentError
 from prep_ops.fetch.containers.container import Container
@@ -22,7 +23,6 @@ from prep_ops.fetch.locations import (
     is_clutter,
     is_http,
     is_pattern,
-    is_s3,
     join,
     matches,
     ranged,
@@ -224,7 +224,7 @@ class FolderTree(Tree):
     ) -> None:
         super().__init__(location, inputs, name, ignore, encoding)
         self.container = self.containers[name] = Container(kind="folder", location=location)
-        self.is_remote = is_s3(location)
+        self.is_remote = bool(cloud_of(location))
         assert self._database
 
     def _entries(self) -> Iterator[tuple[Any, ...]]:

@@ -5,11 +5,11 @@ import time
 from collections import defaultdict
 from contextlib import nullcontext
 
+from prep_ops.clouds import cloud_of
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.ledger import LedgerLine, WantedLine
 from prep_ops.corpus.tombstones import load_tombstones, tombstone_names
 from prep_ops.errors import TRANSIENT_REASONS, Drop
-from prep_ops.fetch.locations import is_s3
 from prep_ops.fetch.validators import Fetched, Validators
 from prep_ops.fetch.verdicts import is_ban
 from prep_ops.formats.pack import PackWriter
@@ -43,8 +43,8 @@ class Collector:
             by_container[image.container].append(image)
         for name, some in by_container.items():
             if name is None:
-                self._ask_hosts([image for image in some if not is_s3(image.ref)])
-                self._ask_buckets([image for image in some if is_s3(image.ref)])
+                self._ask_hosts([image for image in some if not cloud_of(image.ref)])
+                self._ask_buckets([image for image in some if cloud_of(image.ref)])
             else:
                 self._read_container(name, some)
         self._keep_what_a_placeholder_would_replace(images)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from prep_ops.clouds import cloud_of
 from prep_ops.columns.chunks import ChunkWriter
 from prep_ops.columns.decoding import shared_pool
 from prep_ops.columns.kinds import views_column
@@ -20,7 +21,7 @@ from prep_ops.corpus.history import resolve
 from prep_ops.corpus.ledger import item_of
 from prep_ops.corpus.records import BenchmarkRecord
 from prep_ops.errors import InputError
-from prep_ops.fetch.locations import Found, is_s3, join, ranged, walk
+from prep_ops.fetch.locations import Found, join, ranged, walk
 from prep_ops.formats.pack import PackWriter
 from prep_ops.formats.tables import BENCHMARK, write_table
 from prep_ops.imaging.settings import COPY_VIEWS, DecodeSettings, Job, Recipe
@@ -123,7 +124,7 @@ def read_benchmark(
     corpus: Repository, like: Like, folder: str, settings: DecodeSettings, scratch: Path
 ) -> tuple[Benchmark, BenchmarkRecord, dict[Blob, Path]]:
     """With its record, and the files of that record if the store does not have it yet."""
-    path = like.like if is_s3(like.like) else os.path.normpath(os.path.join(folder, os.path.expanduser(like.like)))
+    path = like.like if cloud_of(like.like) else os.path.normpath(os.path.join(folder, os.path.expanduser(like.like)))
     is_release = (
         re.fullmatch(NAME_PATTERN, like.like.partition("@")[0]) and "/" not in like.like and not os.path.isdir(path)
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from prep_ops.clouds import cloud_of
 from prep_ops.corpus.barred import tombstone_items
 from prep_ops.corpus.family import Child, as_child, registered
 from prep_ops.corpus.leases import building, live_leases
@@ -11,7 +12,6 @@ from prep_ops.corpus.run import newest_run
 from prep_ops.corpus.tombstones import adopt_tombstones, for_others, tombstones_for_others
 from prep_ops.errors import PrepOpsError
 from prep_ops.fetch.access import using
-from prep_ops.fetch.locations import is_s3
 from prep_ops.formats.sql import database
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.pointer import refresh_own_exports
@@ -87,15 +87,15 @@ class Family:
     def _delete_earlier_exports(self, member: Repository, tombstone: Tombstone, undone: str) -> None:
         """On S3, earlier exports stay beside the current one, so those that may have the images are deleted."""
         run = newest_run(member)
-        if not run or not (on_s3 := [each["out"] for each in run.outputs.exports if is_s3(each["out"])]):
+        if not run or not (in_buckets := [each["out"] for each in run.outputs.exports if cloud_of(each["out"])]):
             return
-        from prep_ops.exports.s3 import delete_earlier_exports
+        from prep_ops.exports.buckets import delete_earlier_exports
 
         with database() as db:
             manifests = list(member.load_all(Manifest, "releases"))
             rows = matching_rows(member, db, manifests, tombstone_items(db, tombstone))
         with using(run.access(member)):
-            for out in on_s3:
+            for out in in_buckets:
                 with self.trying(undone):
                     delete_earlier_exports(member, out, but_for={name for name, (kept, _) in rows.items() if not kept})
 

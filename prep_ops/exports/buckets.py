@@ -1,4 +1,4 @@
-"""Exports on S3, which cannot swap a folder. Each gets a prefix of its own, and `latest.json` names the current one."""
+"""Exports in a bucket, which cannot swap a folder. Each has its own prefix, and `latest.json` names the current one."""
 
 import json
 import re
@@ -14,8 +14,8 @@ from prep_ops.reading.contents import Contents
 from prep_ops.spec.sections import Export
 from prep_ops.store.base import Store, file_sha256
 from prep_ops.store.destination import ROWS_FILE
+from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
-from prep_ops.store.s3 import ExportBucket
 from prep_ops.store.scratch import scratch_folder
 
 _NOTE = "latest.json"
@@ -30,10 +30,10 @@ def _read_note(store: Store) -> tuple[dict[str, Any], str | None]:
         raise InputError(f"{store.describe(_NOTE)} was not written by an export; choose another prefix") from None
 
 
-def export_to_s3(
+def export_to_bucket(
     contents: Contents, settings: Export, facts: dict[str, Any], only_if_stale: bool, write: Callable[[Path], None]
 ) -> str | None:
-    store = ExportBucket(settings.out, connection_for(settings.out))
+    store = open_store(settings.out, connection_for(settings.out), is_for_exports=True)
     note, version = _read_note(store)
     if only_if_stale and note["stamp"] == facts["stamp"]:
         return None
@@ -53,7 +53,7 @@ def export_to_s3(
 
 def delete_earlier_exports(corpus: Repository, out: str, but_for: Collection[str]) -> None:
     """Only their files of rows go, so a data card or anything that somebody has added stays."""
-    store = ExportBucket(out, connection_for(out))
+    store = open_store(out, connection_for(out), is_for_exports=True)
     if not belongs_to(corpus, note := _read_note(store)[0]):
         return
     for prefix in store.folders():
