@@ -5,6 +5,7 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, Self
 
 from prep_ops.redaction import without_secrets
 
@@ -13,18 +14,30 @@ NEEDS_THE_FULL_PACKAGE = "prep-ops-reader only reads releases; install prep-ops 
 
 
 class PrepOpsError(Exception):
-    """A failure whose message names its cause. `exit_status` is what the command line exits with."""
+    """A failure whose message names its cause. `exit_status` is what the command line exits with.
+
+    Where a build was refused, or some work was done before the failure, `report` is the report of that.
+    """
 
     exit_status = 3
 
-    def __init__(self, message: str = "") -> None:
+    def __init__(self, message: str = "", report: Any = None) -> None:
         super().__init__(without_secrets(message))
+        self.report = report
+
+    def after(self, report: Any, words: str = "") -> Self:
+        self.report, self.args = report, (words + str(self),)
+        return self
 
 
 class CheckError(PrepOpsError):
     """A gate refused a build, or a stored file, hash or count is wrong."""
 
     exit_status = 1
+
+
+class RefusedError(CheckError):
+    """A gate stopped the build, or would. Nothing that it fetched is lost."""
 
 
 class InputError(PrepOpsError):

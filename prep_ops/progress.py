@@ -1,6 +1,7 @@
-"""Progress of long loops: periodic log lines, unless the command line installs bars."""
+"""Progress of long loops, as periodic log lines unless a better display is in use; and other words for people."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +10,7 @@ from datetime import timedelta
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 10.0
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 Advance = Callable[[int], None]
 Display = Callable[[str, int | None], AbstractContextManager[Advance]]
@@ -42,9 +44,19 @@ def _log_lines(label: str, total: int | None) -> Iterator[Advance]:
 _display: Display = _log_lines
 
 
-def use_display(display: Display) -> None:
+@contextmanager
+def displayed_by(display: Display) -> Iterator[None]:
     global _display
-    _display = display
+    before, _display = _display, display
+    try:
+        yield
+    finally:
+        _display = before
+
+
+def as_text(line: str) -> str:
+    """Captions and URLs are strangers' text, and must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
 def progress(label: str, total: int | None = None) -> AbstractContextManager[Advance]:

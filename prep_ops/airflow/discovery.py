@@ -9,7 +9,7 @@ from prep_ops.airflow.compat import conf
 from prep_ops.clouds import CLOUDS
 from prep_ops.errors import InputError
 from prep_ops.spec.base import NAME_PATTERN
-from prep_ops.spec.loading import load_spec
+from prep_ops.spec.loading import load_spec, specs_in
 from prep_ops.spec.model import Spec
 
 
@@ -60,7 +60,7 @@ def discover(default_folder: str | os.PathLike[str] | None = None) -> Discovered
     for folder in map(Path, filter(None, os.fspath(chosen).split(os.pathsep))):
         if not folder.is_dir():
             faults.append(f"{folder}: no such folder of specs")
-        for path in sorted(path.absolute() for path in folder.glob("[!.]*") if path.suffix in (".yaml", ".yml")):
+        for path in specs_in(folder):
             try:
                 spec = load_spec(path)
             except InputError as error:

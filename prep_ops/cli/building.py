@@ -1,35 +1,27 @@
 """Commands that make things from a source."""
 
+from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from prep_ops.cli.arguments import AsJson, Date, Refetch, RetryFailed, RetryReason, SpecPath, StoreUrl
-from prep_ops.cli.output import fail, show
+from prep_ops.cli.output import Outcome, fail, outcome, show
 from prep_ops.describe import describe_build, describe_plan
-from prep_ops.errors import InputError
+from prep_ops.errors import CheckError, InputError, PrepOpsError
 from prep_ops.progress import counted
 
 if TYPE_CHECKING:
     from prep_ops.spec.model import Spec
-    from prep_ops.store.repository import Repository
 
 
 class Resample(StrEnum):
     lanczos = "lanczos"
     bicubic = "bicubic"
     bilinear = "bilinear"
-
-
-def _open(path: str, store: str | None) -> tuple["Repository", "Spec"]:
-    from prep_ops.spec.loading import load_spec
-    from prep_ops.store.opening import open_store
-    from prep_ops.store.repository import Repository
-
-    spec = load_spec(path)
-    return Repository(open_store(store or spec.store), spec.name), spec
 
 
 def init(
@@ -60,16 +52,15 @@ def plan(
 
     Example: prep-ops plan cats.yaml --json
     """
-    from prep_ops.steps.plan.forecast import dry_run
-    from prep_ops.steps.plan.options import Options
+    from prep_ops.api import building
 
-    options = Options(date, retry_failed, refetch, retry_reason=",".join(retry_reason or ()))
-    result = dry_run(*_open(spec, store), options)
+    options = {"date": date, "retry_failed": retry_failed, "retry_reason": retry_reason or (), "refetch": refetch}
+    result, _ = outcome(building.plan, spec, store, **options)
     show(result, describe_plan(result), as_json)
 
 
 def build(
-    spec: SpecPath,
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML specs, or folders of them.")],
     store: StoreUrl = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Image processes. Default: one for each core.")] = None,
     date: Date = None,
@@ -79,28 +70,43 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Publish even if a gate fails.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the whole pipeline, without Airflow.
+    """Run the whole pipeline, without Airflow. Of several specs, parents are built before their children.
 
     Example: prep-ops build cats.yaml --store s3://bucket/corpora
     """
-    corpus, settings = _open(spec, store)
+    from prep_ops.api import building
 
-    from prep_ops.steps.build import build as run_build
-    from prep_ops.steps.plan.options import Options
+    options = {"date": date, "retry_failed": retry_failed, "retry_reason": retry_reason or (), "refetch": refetch}
+    build_one = partial(outcome, building.build, store=store, workers=workers, force=force, **options)
+    if len(specs) > 1 or Path(specs[0]).is_dir():
+        _build_each(building.in_build_order(specs), build_one, as_json)
+        return
+    result, error = build_one(specs[0])
+    show(result, describe_build(result), as_json)
+    if error:
+        fail(error)
 
-    options = Options(date, retry_failed, refetch, force, ",".join(retry_reason or ()))
-    built, export_error = run_build(corpus, settings, options, workers)
-    report = built.model_dump()
-    report["work"] = {name: corpus.work[name] for name in ("fetched", "resized", "bytes_fetched", "bytes_written")}
-    if settings.signals or settings.edits:
-        report["work"]["measured"] = corpus.work["measured"]
-    show(report | ({"error": str(export_error)} if export_error else {}), describe_build(report), as_json)
-    if export_error:
-        fail(export_error, "the build is done, but an export failed: ")
-    if built.failed_checks:
-        if as_json:
-            typer.echo(f"error: {'; '.join(built.failed_checks)}", err=True)
-        raise typer.Exit(1)
+
+def _build_each(specs: "list[Spec]", build_one: Callable[..., Outcome], as_json: bool) -> None:
+    """One that fails stops only those that need it."""
+    from prep_ops.api.building import needed_corpora
+
+    results, failures = [], dict[str, PrepOpsError]()
+    for spec in specs:
+        try:
+            for name in sorted(needed_corpora(spec) & failures.keys()):
+                raise CheckError(f"not built, since {name} failed")
+            result, error = build_one(spec)
+            lines = describe_build(result)
+        except PrepOpsError as failure:
+            result, error, lines = {"release": None, "published": False, "error": str(failure)}, failure, []
+        results.append({"name": spec.name} | result)
+        if not as_json:
+            show(None, [*lines, *[f"Failed {spec.name}: {error}"] * ("error" in result), ""], as_json)
+        failures |= {spec.name: error} if error else {}
+    show({"builds": results}, [f"Built {len(specs) - len(failures):,} of {counted(len(specs), 'spec')}"], as_json)
+    for error in failures.values():
+        fail(error, f"{', '.join(failures)} failed; the first: ")
 
 
 def lmdb(

@@ -74,20 +74,22 @@ def gc(
 
     Example: prep-ops gc cats --keep-last 3 --keep-days 7 --dry-run
     """
+    from prep_ops.api import upkeep
     from prep_ops.corpus.family import children_first
-    from prep_ops.corpus.history import open_corpus
     from prep_ops.store.opening import open_store
-    from prep_ops.upkeep.gc.gc import collect_garbage
+
+    def clean(name: str) -> dict[str, Any]:
+        return upkeep.gc(name, keep_last=keep_last, keep_days=keep_days, dry_run=dry_run, store=store).model_dump()
 
     if every_corpus == (name is not None):
         raise InputError("give either a corpus's name or --all")
     if name is not None:
-        result = collect_garbage(open_corpus(name, store), keep_last, keep_days, dry_run)
+        result = clean(name)
         return show(result, _describe_gc(result), as_json)
     results, lines, failures = [], list[str](), []
     for corpus in children_first(opened := open_store(store)):
         try:
-            results.append(result := collect_garbage(corpus, keep_last, keep_days, dry_run))
+            results.append(result := clean(corpus.name))
             lines += (f"{corpus.name}: {line}" for line in _describe_gc(result))
         except PrepOpsError as error:  # One corpus's trouble must not keep the others from being cleaned.
             results.append({"name": corpus.name, "error": str(error)})

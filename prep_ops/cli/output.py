@@ -4,7 +4,6 @@ import functools
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,16 +12,16 @@ from typing import IO, Any, NoReturn
 
 import typer
 
-from prep_ops.errors import NEEDS_THE_FULL_PACKAGE, InputError, PrepOpsError, UsersCodeError, disk_errors_explained
-from prep_ops.progress import Advance, use_display
+from prep_ops.api.display import working
+from prep_ops.errors import (
+    NEEDS_THE_FULL_PACKAGE,
+    InputError,
+    PrepOpsError,
+    RefusedError,
+    UsersCodeError,
+)
+from prep_ops.progress import as_text
 from prep_ops.redaction import without_secrets
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def as_text(line: str) -> str:
-    """Captions and URLs are strangers' text, and must not steer the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
 
 
 @contextmanager
@@ -78,6 +77,19 @@ class _StandardError(logging.Handler):
         print(prefix + as_text(without_secrets(record.getMessage())), file=sys.stderr, flush=True)
 
 
+Outcome = tuple[dict[str, Any], PrepOpsError | None]
+
+
+def outcome(function: Callable[..., Any], *arguments: Any, **options: Any) -> Outcome:
+    """A public function's report as plain values, also where it was refused or failed after some work."""
+    try:
+        return function(*arguments, **options).model_dump(), None
+    except PrepOpsError as error:
+        if not error.report:
+            raise
+        return error.report.model_dump() | ({} if isinstance(error, RefusedError) else {"error": str(error)}), error
+
+
 def fail(error: PrepOpsError, what: str = "") -> NoReturn:
     lines = str(error).split("\n") if isinstance(error, UsersCodeError) else [str(error)]
     print(f"error: {what}" + "\n".join(map(as_text, lines)), file=sys.stderr)
@@ -104,10 +116,8 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         logger = logging.getLogger("prep_ops")
         logger.addHandler(handler := _StandardError())
         logger.setLevel(logging.INFO)
-        if sys.stderr.isatty():
-            use_display(_Bars())
         try:
-            with disk_errors_explained(), _missing_libraries_explained():
+            with working(), _missing_libraries_explained():
                 command(**arguments)
         except PrepOpsError as error:
             if arguments.get("as_json"):
@@ -117,36 +127,3 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
             logger.removeHandler(handler)
 
     return run
-
-
-class _Bars:
-    def __init__(self) -> None:
-        import threading
-
-        from rich import progress
-        from rich.console import Console
-
-        self._lock = threading.Lock()
-        self._bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-        )
-
-    @contextmanager
-    def __call__(self, label: str, total: int | None) -> Iterator[Advance]:
-        with self._lock:
-            task = self._bars.add_task(as_text(label), total=total)
-            self._bars.start()
-        try:
-            yield functools.partial(self._bars.advance, task)
-        finally:
-            with self._lock:
-                self._bars.remove_task(task)
-                if not self._bars.tasks:
-                    self._bars.stop()

@@ -45,9 +45,9 @@ def rows(
     import sys
 
     from prep_ops.cli.row_output import Counted, print_as_json, print_as_table
+    from prep_ops.formats.row_files import format_of, write_rows
     from prep_ops.lookup.builds import open_build, require_rows
     from prep_ops.lookup.index import open_index
-    from prep_ops.lookup.row_files import format_of, write_rows
     from prep_ops.lookup.rows import matching_rows, row_schema
 
     if not out and (format == RowFormat.parquet or (format and as_json)):

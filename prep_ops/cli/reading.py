@@ -1,24 +1,20 @@
 """Commands that list releases, and write them out."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from prep_ops.cli.arguments import AsJson, BuildRef, Name, Ref, StoreUrl
-from prep_ops.cli.output import show, table, written_whole
-from prep_ops.errors import InputError
+from prep_ops.cli.output import outcome, show, table, written_whole
 from prep_ops.progress import human_bytes
 
 
 def export(
     ref: Ref,
-    format: Annotated[str, typer.Option(help="lmdb, pmd, webdataset, parquet, imagefolder or pickled-lmdb.")],
-    out: Annotated[str, typer.Option(metavar="PATH", help="A path, or an s3:// prefix.")],
-    split: Annotated[
-        str | None, typer.Option(help="Default: train for the two LMDB formats, else every split.")
-    ] = None,
+    format: Annotated[str, typer.Option(help="lmdb, pmd, webdataset, parquet, imagefolder, kohya or pickled-lmdb.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A path, or a prefix in a bucket.")],
+    split: Annotated[str | None, typer.Option(help="Default: train for kohya and the LMDBs, else every split.")] = None,
     size: Annotated[str | None, typer.Option(help="Export this size, not the originals or every size.")] = None,
     captions: Annotated[
         bool, typer.Option("--captions", help="For lmdb and imagefolder: also write each picture's captions.")
@@ -34,24 +30,11 @@ def export(
 
     Example: prep-ops export cats --format webdataset --size 256 --out tars/
     """
-    from pydantic import ValidationError
+    from prep_ops.api import upkeep
 
-    from prep_ops.corpus.history import resolve
-    from prep_ops.exports.export import export as write_export
-    from prep_ops.reading.contents import Contents
-    from prep_ops.spec.loading import explain
-    from prep_ops.spec.sections import Export
-
-    given = {"format": format, "out": out, "split": split, "size": int(size) if size and size.isdecimal() else size}
-    given |= {"captions": captions, "shard_rows": shard_rows, "shuffle": shuffle}
-    try:
-        settings = Export.model_validate(given, context={"folder": os.getcwd()})
-    except ValidationError as error:
-        raise InputError(explain(error, given)) from None
-    contents = Contents(*resolve(ref, store))
-    where = write_export(contents, settings)
-    result = {"name": contents.corpus.name, "release": contents.manifest.id, "format": format, "out": where}
-    show(result, [f"Exported {contents.ref} as {format} to {where}"], as_json)
+    options = {"split": split, "size": int(size) if size and size.isdecimal() else size, "captions": captions}
+    result, _ = outcome(upkeep.export, ref, format, out, store=store, shard_rows=shard_rows, shuffle=shuffle, **options)
+    show(result, [f"Exported {result['name']}@{result['release']} as {format} to {result['out']}"], as_json)
 
 
 def report(

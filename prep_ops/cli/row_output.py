@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.cli.output import as_text, table
+from prep_ops.cli.output import table
 from prep_ops.errors import DROP_REASONS
+from prep_ops.formats.row_files import as_records
 from prep_ops.lookup.row import flattened
-from prep_ops.lookup.row_files import as_records
-from prep_ops.progress import counted
+from prep_ops.progress import as_text, counted
 
 _MOST_CHARACTERS = 80
 

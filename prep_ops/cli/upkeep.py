@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from prep_ops.cli.arguments import AsJson, DryRun, Name, Ref, StoreUrl
-from prep_ops.cli.output import fail, show
-from prep_ops.errors import InputError
+from prep_ops.cli.output import fail, outcome, show
 from prep_ops.progress import counted, human_bytes
 
 _ITEMS_SHOWN = 20
@@ -99,19 +98,15 @@ def takedown(
 
     Example: prep-ops takedown cats https://example.com/a.jpg --purge
     """
-    from prep_ops.corpus.history import open_corpus
-    from prep_ops.fetch.inputs.inputs import open_inputs
+    from prep_ops.api import upkeep
     from prep_ops.store.scratch import scratch_folder
-    from prep_ops.upkeep.takedown.takedown import take_down
 
-    corpus = open_corpus(name, store)
-    if not (items or file):
-        raise InputError("give the items to take down, or a list of them with --file")
-    with scratch_folder() as scratch, open_inputs(corpus, scratch) as inputs:
+    with scratch_folder() as scratch:
         if file == "-":
             Path(file := f"{scratch}/stdin").write_bytes(sys.stdin.buffer.read())
-        result, failure = take_down(corpus, items or [], purge, dry_run, inputs.file(file) if file else None)
-    result |= {"error": str(failure)} if failure else {}
+        result, failure = outcome(
+            upkeep.takedown, name, items or [], file=file, purge=purge, dry_run=dry_run, store=store
+        )
     show(result, _describe_takedown(result), as_json)
     if failure:
         fail(failure)

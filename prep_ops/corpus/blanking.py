@@ -7,7 +7,7 @@ import pyarrow as pa
 from prep_ops.formats.tables import Rows
 
 _ERASED = ("text", "label", "attributes", "meta", "signals", "captions", "is_corrected", "source_text", "split",
-           "former_split", "copy_of", "lost_because", "part", "slot", "item", "edited")  # fmt: skip
+           "former_split", "copy_of", "lost_because", "part", "slot", "is_joined", "item", "edited")  # fmt: skip
 
 
 def blanks(names: Iterable[str]) -> dict[str, str | bool | None]:

@@ -41,6 +41,7 @@ class Curation(Data):
     not_duplicates: Blob | None = None
     decisions: list[str] = []  # The names of all that people had made, and undone, when it was planned.
     decided_pictures: Blob | None = None  # The stored pictures that those are of.
+    side_lines: Blob | None = None  # Of the side tables that are joined after the download.
     has_keeps: bool = False
     copy_embedding: str | None = None  # The name of the signal that finds crops.
 
@@ -59,6 +60,6 @@ class Curation(Data):
 
     def files(self) -> list[Blob]:
         return [
-            *filter(None, [self.not_duplicates, self.decided_pictures]),
+            *filter(None, [self.not_duplicates, self.decided_pictures, self.side_lines]),
             *(blob for each in self.benchmarks for blob in each.files.values()),
         ]

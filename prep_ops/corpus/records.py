@@ -9,6 +9,8 @@ from prep_ops.store.documents import Blob, Data, Record
 
 
 class ListingColumns(Data):
+    late: list[str] = []  # Those of `meta` that rows get only after the download,
+    late_joins: dict[int, str] = {}  # from these of the spec's joins, by `id` or by `sha256`.
     meta: list[str] = []  # The keys in the rows' metadata.
     roles: dict[str, str] = {}  # The listing's column for each of the list's that became one, such as its URL's.
 

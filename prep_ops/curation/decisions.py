@@ -9,6 +9,7 @@ import pyarrow as pa
 from prep_ops.corpus.decisions import DecisionLine, standing_decisions
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.judging import Judging
+from prep_ops.curation.late_joins import joined_metadata
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.formats.tables import DECIDED_PICTURES, regrouped
 from prep_ops.store.repository import Repository
@@ -51,11 +52,13 @@ def _noted(judging: Judging) -> Relation:
 
 def has_decisions(build: BuildInputs) -> bool:
     """A child must know which captions were corrected in a parent, since those take the place of a mix."""
-    return bool(build.curation.decisions or (build.lineage.parents and build.curation.captions))
+    return bool(
+        build.curation.decisions or build.curation.side_lines or (build.lineage.parents and build.curation.captions)
+    )
 
 
 def apply_decisions(judging: Judging, current: Relation | None = None) -> None:
-    """Sets `decided`, and corrects `listing`. `current` has the ledgers' lines, once the download is done."""
+    """Sets `decided`, and amends `listing`, also by any late joins. `current` has the ledgers' lines, once known."""
     if not has_decisions(judging.build):
         return
     db, listing = judging.db, judging.source_rows or judging.listing
@@ -63,11 +66,12 @@ def apply_decisions(judging: Judging, current: Relation | None = None) -> None:
     own = db.table(_decided_rows(judging, listing, pictures))
     judging.decided = db.table(
         f"""SELECT position, own.verdict, coalesce(own.new_text, theirs.new_text) AS new_text, own.new_label,
-                   coalesce(own.source_text, theirs.source_text) AS source_text
+                   coalesce(own.source_text, theirs.source_text) AS source_text, new_meta
             FROM {own} AS own FULL JOIN (
                 SELECT position, text AS new_text, text AS source_text FROM {listing}
                 WHERE {bool(judging.build.lineage.parents)} AND detail IS NOT NULL AND reason IS NULL
-            ) AS theirs USING (position)"""
+            ) AS theirs USING (position)
+            FULL JOIN ({joined_metadata(judging, listing, current)}) USING (position)"""
     )
     judging.source_rows, judging.listing = listing, corrected(judging, listing)
 
@@ -76,7 +80,8 @@ def corrected(judging: Judging, rows: Relation) -> Relation:
     if not judging.decided:
         return rows
     return judging.db.view(
-        f"""SELECT rows.* REPLACE (coalesce(new_text, text) AS text, coalesce(new_label, label) AS label)
+        f"""SELECT rows.* REPLACE (coalesce(new_text, text) AS text, coalesce(new_label, label) AS label,
+                                  coalesce(new_meta, meta) AS meta)
             FROM {rows} AS rows LEFT JOIN {judging.decided} USING (position)"""
     )
 

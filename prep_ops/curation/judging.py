@@ -50,7 +50,7 @@ class Judging:
     warnings: set[str] = field(default_factory=set)
     decision_lines: Relation | None = None
     decided: Relation | None = (
-        None  # By `position`: a person's `verdict`, `new_text` and `new_label`, and the `source_text`.
+        None  # By `position`: a person's `verdict`, `new_text`, `new_label`, `source_text`; `new_meta`.
     )
     source_rows: Relation | None = None  # `listing` as it was before those corrections.
     pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them.

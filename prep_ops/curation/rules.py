@@ -181,9 +181,10 @@ def _nearness(build: BuildInputs) -> Any:
 
 
 def _decisions(build: BuildInputs) -> Any:
+    """With all else that amends the listing."""
     curation = build.curation
-    named = curation.model_dump(include={"decisions", "decided_pictures"})
-    return [named, build.traits.classes] if curation.decisions else None
+    named = curation.model_dump(include={"decisions", "decided_pictures", "side_lines"})
+    return [named, build.traits.classes] if curation.decisions or curation.side_lines else None
 
 
 def _tombstones(build: BuildInputs) -> list[str]:

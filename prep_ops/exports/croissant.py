@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
@@ -29,10 +30,11 @@ _CONTEXT = {
     **{name: f"cr:{name}" for name in _TERMS.split()},
 }
 _TYPES = {"string": "sc:Text", "int64": "sc:Integer", "double": "sc:Float", "float": "sc:Float", "bool": "sc:Boolean"}
+_TYPES |= {"date32[day]": "sc:Date", "timestamp[us]": "sc:Date"}
 _PARQUET = "application/x-parquet"
 
 
-def croissant(job: ExportJob, target: Path) -> str:
+def croissant(job: ExportJob, target: Path, schema: pa.Schema) -> str:
     """`target` already holds the Parquet files."""
     name, manifest = job.contents.corpus.name, job.contents.manifest
     files = [
@@ -69,7 +71,7 @@ def croissant(job: ExportJob, target: Path) -> str:
         "datePublished": manifest.date,
         "distribution": files + sets,
         "recordSet": [
-            {"@type": "cr:RecordSet", "@id": split, "name": split, "field": list(_fields(job.layout.schema, split))}
+            {"@type": "cr:RecordSet", "@id": split, "name": split, "field": list(_fields(schema, split))}
             for split in job.splits
         ],
     }
@@ -83,7 +85,7 @@ def _fields(schema: pa.Schema, split: str) -> Iterator[dict[str, Any]]:
         source = {"fileSet": {"@id": f"{split}-files"}, "extract": {"column": column}}
         return {
             "@type": "cr:Field",
-            "@id": f"{split}/{name}",
+            "@id": f"{split}/{quote(name)}",
             "dataType": data_type,
             **({"isArray": True, "arrayShape": "-1"} if is_list else {}),
             "source": source | ({"transform": {"jsonPath": inside}} if inside else {}),

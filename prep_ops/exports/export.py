@@ -20,7 +20,7 @@ from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
 
 log = logging.getLogger(__name__)
-_REVISION = 2  # Raise it when the same release should give another export.
+_REVISION = 3  # Raise it when the same release should give another export.
 
 
 def refresh_exports(corpus: Repository, exports: list[Export]) -> list[str]:
@@ -89,17 +89,18 @@ def export(contents: Contents, settings: Export, only_if_stale: bool = False) ->
 
 
 def _split_of(settings: Export) -> str | None:
-    return settings.split or ("train" if settings.format.endswith("lmdb") else None)
+    return settings.split or ("train" if settings.format in ("lmdb", "pickled-lmdb", "kohya") else None)
 
 
 def _write(contents: Contents, settings: Export, target: Path) -> None:
     from prep_ops.exports.job import ExportJob
     from prep_ops.exports.writers import WRITERS
+    from prep_ops.formats.sql import database
 
     if chosen := _split_of(settings):
         contents.require_split(chosen)
     if settings.size:
         contents.require_size(settings.size)
     splits = [chosen] if chosen else list(contents.manifest.splits)
-    with progress("export", sum(contents.manifest.splits[split].rows for split in splits)) as advance:
-        WRITERS[settings.format](ExportJob(contents, settings, splits, advance), target)
+    with progress("export", sum(contents.manifest.splits[split].rows for split in splits)) as advance, database() as db:
+        WRITERS[settings.format](ExportJob(contents, settings, splits, advance, db), target)

@@ -2,23 +2,47 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
 from prep_ops.formats.shard import Example, Layout
-from prep_ops.formats.sql import database
+from prep_ops.formats.sql import Database, Relation, among, database, quoted, selected_from
 from prep_ops.reading.contents import Contents, IndexLine, shard_layout
+from prep_ops.reading.own_columns import own_columns
+from prep_ops.reading.queries import attach_index
 from prep_ops.spec.sections import Export
 
 FILE_BYTES = 500 * 10**6
 
 
-class ExportJob(NamedTuple):
+@dataclass
+class ExportJob:
     contents: Contents
     settings: Export
     splits: list[str]
     advance: Callable[[int], None]
+    db: Database
+
+    @cached_property
+    def index(self) -> Relation:
+        return attach_index(self.db, self.contents)
+
+    @cached_property
+    def kept(self) -> Relation:
+        """The index's lines of the rows that it writes."""
+        return self.db.view(f"FROM {self.index} WHERE fate = 'kept' AND {among('split', self.splits)}")
+
+    @cached_property
+    def own_columns(self) -> dict[str, str]:
+        taken = [*self.layout.features, "id", "text", "label", "class", "file_name", "file_names", "images"]
+        return own_columns(self.db, self.kept, self.contents.manifest, taken)
+
+    def own_cells(self, metas: pa.Array) -> pa.Table:
+        """The list's own columns, of some rows."""
+        cells = (f"{sql} AS {quoted(name)}" for name, sql in self.own_columns.items())
+        return selected_from(pa.table({"meta": metas}), ", ".join(["meta", *cells])).drop_columns("meta")
 
     def lines(self, split: str) -> Iterator[IndexLine]:
         seed = self.settings.shuffle

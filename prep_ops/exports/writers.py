@@ -7,13 +7,15 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_ops.errors import InputError
-from prep_ops.exports.card import data_card
+from prep_ops.exports.card import write_card
 from prep_ops.exports.croissant import croissant
 from prep_ops.exports.imagefolder import write_imagefolder
 from prep_ops.exports.job import ExportJob
+from prep_ops.exports.kohya import write_kohya
 from prep_ops.exports.lmdb_pictures import write_pictures
 from prep_ops.exports.tars import write_webdataset
 from prep_ops.formats.lmdb_file import LmdbWriter
@@ -82,16 +84,21 @@ def write_pmd(job: ExportJob, target: Path) -> None:
 
 def write_parquet(job: ExportJob, target: Path) -> None:
     (target / "data").mkdir(parents=True)
-    layout = job.layout
+    schema = pa.unify_schemas(
+        [job.layout.schema, pa.schema({"id": pa.string()}), job.own_cells(pa.array([], pa.string())).schema]
+    )
     for split in job.splits:
         for number, rows in enumerate(job.files(split, None)):
             path = target / "data" / f"{split}-{number:05}.parquet"
-            with pq.ParquetWriter(path, layout.schema, use_dictionary=["source"], write_statistics=False) as writer:
-                for batch in example_batches((example for _, example in rows), layout):
-                    writer.write_batch(batch)
-    card = data_card(job.contents, {split: f"data/{split}-*.parquet" for split in job.splits})
-    (target / "README.md").write_text(card, encoding="utf-8")
-    (target / "croissant.json").write_text(croissant(job, target), encoding="utf-8")
+            with pq.ParquetWriter(path, schema, use_dictionary=["source"], write_statistics=False) as writer:
+                examples, again = itertools.tee(example for _, example in rows)
+                for batch in example_batches(examples, job.layout):
+                    ids = [each.id for each in itertools.islice(again, len(batch))]
+                    writer.write_table(
+                        pa.table([*batch.columns, ids, *job.own_cells(batch["meta"]).columns], schema=schema)
+                    )
+    write_card(job, target, {split: f"data/{split}-*.parquet" for split in job.splits})
+    (target / "croissant.json").write_text(croissant(job, target, schema), encoding="utf-8")
 
 
 WRITERS = {
@@ -101,4 +108,5 @@ WRITERS = {
     "webdataset": write_webdataset,
     "parquet": write_parquet,
     "imagefolder": write_imagefolder,
+    "kohya": write_kohya,
 }

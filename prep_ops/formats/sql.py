@@ -47,9 +47,13 @@ def class_name_sql(classes: Sequence[str]) -> str:
 
 def sha256_of_each(texts: pa.ChunkedArray) -> pa.Array:
     """`hashlib` is as fast on one core, but holds Python's lock for short texts."""
+    return selected_from(pa.table({"text": texts}), "unhex(sha256(text))").column(0).combine_chunks()
+
+
+def selected_from(rows: pa.Table, cells: str) -> pa.Table:
+    """In the same order."""
     with _small_database(os.getpid()).cursor() as connection:
-        rows = connection.from_arrow(pa.table({"text": texts}))
-        return pa.table(rows.select("unhex(sha256(text))").arrow()).column(0).combine_chunks()
+        return pa.table(connection.from_arrow(rows).select(cells).arrow())
 
 
 def applied(function: str, text: str) -> str:
@@ -85,6 +89,10 @@ class Database:
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         for table in regrouped(self._connection.sql(query).arrow(_ROWS_AT_ONCE)):
             yield from table.to_batches()
+
+    def arrow(self, query: str) -> pa.Table:
+        found = self._connection.sql(query)
+        return pa.table({} if found is None else found.arrow())
 
     def schema(self, query: str) -> pa.Schema:
         return pa.table(self._connection.sql(f"FROM ({query}) LIMIT 0").arrow()).schema

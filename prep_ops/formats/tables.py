@@ -77,6 +77,8 @@ ITEM_PAIRS = pa.schema({"one": _TEXT, "other": _TEXT})
 BENCHMARK = pa.schema(
     {"name": _TEXT, "sha256": pa.binary(), "location": _TEXT, "offset": pa.int64(), "length": pa.int64()}
 )
+# The lines of the side tables that are joined by row id or picture hash, each with its join's number. `fields` is JSON.
+SIDE_LINES = pa.schema({"number": pa.int32(), "key": _TEXT, "fields": _TEXT})
 DECIDED_PICTURES = pa.schema({"picture": _KEY, "ref": _TEXT, "sha256": _TEXT})
 # References and hashes to leave out.
 ITEMS = pa.schema({"item": _TEXT})
@@ -103,7 +105,8 @@ INDEX = pa.schema(
         "attributes": _TEXT,
         "meta": _TEXT,
         "is_corrected": pa.bool_(),  # True if a person gave its caption or its label.
-        "source_text": _TEXT,  # What that caption replaces.
+        "is_joined": pa.bool_(),  # True if `meta` has fields that were joined by its id or its picture's hash.
+        "source_text": _TEXT,  # What a person's caption replaces.
         "part": _TEXT,
         "slot": pa.int32(),  # Its line in the part's ledger.
         "item": _KEY,
@@ -120,8 +123,8 @@ CHANGES = pa.schema({"position": pa.int64(), "change": _TEXT})
 # SQL for a row's id, from its `content` and, unless it is the first row with that content, its `occurrence`.
 CONTENT = "lower(hex(content::BLOB))"
 ROW_ID = f"if(occurrence IS NULL, {CONTENT}, sha256({CONTENT} || ' ' || occurrence)[:32])"
-# SQL for what a row's id does not cover, since it stays when a person corrects the row. For most rows it is empty.
-CORRECTIONS = "if(is_corrected, concat(' ', label, ' ', text), '')"
+# SQL for what a row's id does not cover, since that outlasts a correction and such a join. For most rows it is empty.
+CORRECTIONS = "if(is_corrected, concat(' ', label, ' ', text), '') || if(is_joined, meta, '')"
 
 _REPEATING_COLUMNS = ("split", "container", "reason", "fate", "rule", "part")
 

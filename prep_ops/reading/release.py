@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from prep_ops.corpus.history import resolve
@@ -11,7 +12,10 @@ from prep_ops.reading.withdrawn import as_of_today
 
 if TYPE_CHECKING:
     import datasets
+    import pandas
     import pyarrow
+
+    from prep_ops.reading.queries import Queries
 
 _INDEX_COLUMNS = ["id", "ref", "crop", "fate", "detail", "split", "sha256", "width", "height", "text", "label", "meta"]
 _INDEX_COLUMNS += ["rule", "copy_of"]
@@ -20,7 +24,7 @@ _INDEX_COLUMNS += ["rule", "copy_of"]
 class Release:
     """One immutable build of a corpus. Get it from `open_release`; later builds do not change it.
 
-    Pictures that have been taken down since it was published are left out.
+    Pictures that have been taken down since it was published are left out. `len` gives the number of its kept rows.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -28,6 +32,14 @@ class Release:
 
     def __repr__(self) -> str:
         return f"<Release {self._contents.ref}: {self._contents.manifest.rows.kept:,} rows>"
+
+    def _repr_html_(self) -> str:
+        from prep_ops.reading.notebook import as_html
+
+        return as_html(self._contents)
+
+    def __len__(self) -> int:
+        return self._contents.manifest.rows.kept
 
     @property
     def name(self) -> str:
@@ -75,6 +87,36 @@ class Release:
         """The names of its signals."""
         return list(self._contents.manifest.named_signals)
 
+    @cached_property
+    def _queries(self) -> "Queries":
+        from prep_ops.reading.queries import Queries
+
+        return Queries(self._contents)
+
+    def sql(self, query: str) -> "pyarrow.Table":
+        """The answer to a DuckDB query over the tables `rows` and `dropped`, which it reads from disk as it goes.
+
+        [From Python](from-python.md#looking-at-the-rows) lists their columns.
+        """
+        return self._queries.answer(query)
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """The kept rows in source order, with the list's own columns and the signals, and without the pictures."""
+        return self._queries.answer('SELECT * EXCLUDE (meta) FROM rows ORDER BY "row"', self._queries.embeddings)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The same as a data frame."""
+        import pandas
+        import pyarrow
+
+        # With nulls, pandas would make floats of whole numbers, and so round long ids.
+        table = self.to_arrow()
+        has_nulls = any(each.null_count for each in table.columns if each.type == pyarrow.int64())
+        frame: pandas.DataFrame = table.to_pandas(
+            types_mapper={pyarrow.int64(): pandas.Int64Dtype()}.get if has_nulls else None
+        )
+        return frame
+
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
         """A line for each source row, kept or dropped, in source order. Each signal but an array has a column too.
 
@@ -121,5 +163,5 @@ class Release:
 
 
 def open_release(ref: str, store: str | os.PathLike[str] | None = None) -> Release:
-    """Open `name`, `name@<release id>` or `name@<date>` in a folder or `s3://` store (else `$PREP_OPS_STORE`)."""
+    """Open `name`, `name@<release id>` or `name@<date>` in a store (else `$PREP_OPS_STORE`)."""
     return Release(as_of_today(Contents(*resolve(ref, store))))

@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ValidationError
 
 from prep_ops.errors import InputError, PrepOpsError, UsersCodeError, suggestion
-from prep_ops.spec.base import Section
+from prep_ops.spec.base import GIVEN_MODULE, Section
 from prep_ops.spec.kinds import installed_kinds
 from prep_ops.spec.loading import explain
 from prep_ops.spec.source_base import SourceSettings
@@ -95,6 +95,8 @@ def named_function(call: str, key: str) -> Callable[..., Any]:
         except ModuleNotFoundError as error:
             if not f"{module}.".startswith(f"{error.name}."):
                 raise
+            if module.startswith(GIVEN_MODULE):
+                raise InputError(f"{key}: this was given to prep_ops.build as an object; give it again") from None
             raise InputError(f"{key}: no module {module!r} is on the Python path or beside the spec") from None
     offered = dir(found)
     for attribute in name.split("."):

@@ -14,6 +14,8 @@ from prep_ops.clouds import CLOUDS, SCHEMES
 from prep_ops.errors import suggestion
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+GIVEN_TABLE = "a table given in Python.parquet"
+GIVEN_MODULE = "given_in_python"
 SPLIT_PATTERN = r"^[A-Za-z0-9_]{1,50}$"
 
 

@@ -16,7 +16,7 @@ class Join(Section):
     key: Annotated[str, Field(min_length=1)]
     """Its column that says which row a line belongs to."""
     row_key: str | None = None
-    """The rows' column to match, when that has another name. `ref` is the URL or the file's name."""
+    """The rows' column to match, when that has another name. Every row has `ref`, `row_id` and `sha256`."""
     format: ListFormat | None = None
     """Found from the file when left out."""
     encoding: Encoding | None = None

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,10 @@ def load_spec(path: str | os.PathLike[str]) -> Spec:
         raise InputError(f"{error}{_invisible_character(path)}") from None
 
 
+def specs_in(folder: Path) -> list[Path]:
+    return sorted(path.absolute() for path in folder.glob("[!.]*") if path.suffix in (".yaml", ".yml"))
+
+
 def _invisible_character(path: str | os.PathLike[str]) -> str:
     """Text that was copied from a web page has them, and looks right."""
     with suppress(OSError, UnicodeError):
@@ -61,9 +65,28 @@ def _load(path: str | os.PathLike[str]) -> Spec:
     return parse_spec(data, origin=str(path), folder=os.path.dirname(os.path.abspath(path)))
 
 
+def is_table(value: Any) -> bool:
+    """Of pandas, polars or Arrow."""
+    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "iterrows") or hasattr(value, "collect_schema")
+
+
+def _objects_in(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(data, dict | list):
+        for name, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _objects_in(value, f"{key}.{name}".lstrip(".")) if name not in ("notify", "airflow") else ()
+    elif is_table(data) or callable(data):
+        yield key, "a table" if is_table(data) else "a function"
+
+
 def parse_spec(data: Any, origin: str, folder: str = "") -> Spec:
     if not isinstance(data, dict):
         raise InputError(f"{origin}: a spec is a YAML mapping with at least `name` and `source`")
+    for key, what in _objects_in(data):
+        raise InputError(
+            f"{origin}: {key} is {what} in this process's memory, which only prep_ops.build and plan can take. "
+            "It cannot be a DAG, whose tasks run later and on other machines. Save the table to a file and give its "
+            "`path`, or put the function in a module and give its `call`"
+        )
     try:
         return Spec.model_validate(data, context={"folder": folder})
     except ValidationError as error:

@@ -24,7 +24,7 @@ from prep_ops.clouds import CLOUDS, cloud_of
 from prep_ops.errors import suggestion
 from prep_ops.spec import signals, sources
 from prep_ops.spec.access import Bucket, BucketName
-from prep_ops.spec.base import NAME_PATTERN, Count, Location, Section, SplitName, Sql
+from prep_ops.spec.base import GIVEN_TABLE, NAME_PATTERN, Count, Location, Section, SplitName, Sql
 from prep_ops.spec.curation import Captions, Join, Like, NearDedupe, Sample
 from prep_ops.spec.kinds import SIGNALS, SOURCES, settings_of_kind
 from prep_ops.spec.sections import (
@@ -69,7 +69,7 @@ _CRON = re.compile(r"@(hourly|daily|weekly|monthly|quarterly|yearly)|\S+( +\S+){
 
 
 class Spec(Section):
-    """One corpus. Relative paths start at the spec's folder."""
+    """One corpus, with [these keys](spec.md). Relative paths start at the spec's folder, else at the working folder."""
 
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
     """The corpus's name in the store, and in the DAG id `corpus_<name>`."""
@@ -295,7 +295,10 @@ class Spec(Section):
 
     def storable(self) -> dict[str, Any]:
         """What a run keeps of its spec: nothing about the deployment, where secrets could hide."""
-        return self.dumped(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
+        data = self.dumped(mode="json", exclude={"store", "notify", "airflow", "watch", "schedule"})
+        if str(data["source"].get("path")).endswith(f"/{GIVEN_TABLE}"):  # Its folder is another in each build.
+            data["source"]["path"] = GIVEN_TABLE
+        return data
 
     def dumped(self, **options: Any) -> dict[str, Any]:
         """With every default filled in, but for those that `resized` gives to `lmdb`, and parents to `resized`."""

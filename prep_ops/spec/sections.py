@@ -9,7 +9,7 @@ from prep_ops.spec.base import Count, Location, Section, Share, SplitName, Sql
 
 Size = Annotated[int, Field(gt=0, le=8192, strict=True)] | Literal["native"]
 _MOST_HOURS = 10**6  # Much more overflows the clocks that Airflow counts with.
-ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb", "imagefolder"]
+ExportFormat = Literal["lmdb", "pmd", "webdataset", "parquet", "pickled-lmdb", "imagefolder", "kohya"]
 
 
 class Download(Section):
@@ -170,7 +170,7 @@ class Export(Section):
     out: Location
     """A path, or a prefix in a bucket."""
     split: SplitName | None = None
-    """One split. When left out: `train` for the two LMDB formats, else all."""
+    """One split. When left out: `train` for `kohya` and the two LMDB formats, else all."""
     size: Size | None = None
     """Export this size of `resized`, not the originals (for `lmdb`: not every size)."""
     captions: bool = False
@@ -185,7 +185,9 @@ class Export(Section):
         if self.out.startswith(("http://", "https://")):
             raise ValueError("`out` must be a path, or a prefix in a bucket")
         if self.captions and self.format not in ("lmdb", "imagefolder"):
-            raise ValueError("`captions` is for lmdb and imagefolder; pmd, webdataset and parquet always hold captions")
+            raise ValueError(
+                "`captions` is for lmdb and imagefolder; pmd, webdataset, parquet and kohya always hold captions"
+            )
         if self.shard_rows and self.format not in ("webdataset", "parquet", "pmd"):
             raise ValueError(f"`shard_rows` is for webdataset, parquet and pmd; {self.format} is not cut into shards")
         return self

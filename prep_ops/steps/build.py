@@ -10,12 +10,12 @@ from prep_ops.corpus.leases import building, take_run_lease
 from prep_ops.corpus.progress_notes import note_failure
 from prep_ops.corpus.run import Run
 from prep_ops.corpus.turn import NotOurTurn, Turn, end_turn, take_turn, turn_of_another
-from prep_ops.errors import PrepOpsError, disk_errors_explained
+from prep_ops.errors import PrepOpsError, RefusedError, disk_errors_explained
 from prep_ops.spec.model import Spec
 from prep_ops.steps.driver import Driver
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.plan import plan
-from prep_ops.steps.report import BuildReport, RefusedError
+from prep_ops.steps.report import BuildReport
 from prep_ops.steps.session import TaskFacts
 from prep_ops.store.documents import new_id
 from prep_ops.store.repository import Repository

@@ -11,11 +11,11 @@ from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Sel
 from prep_ops.corpus.run import Run, RunPart, pack_keys, parts_of
 from prep_ops.corpus.tombstones import load_tombstones
 from prep_ops.corpus.turn import end_turn
-from prep_ops.errors import CheckError
+from prep_ops.errors import CheckError, RefusedError
 from prep_ops.spec.levels import Stage
 from prep_ops.steps.order import OUTPUT_STEPS, all_steps, steps_of_level
 from prep_ops.steps.parts import convert, fetch_and_convert, is_remade
-from prep_ops.steps.report import BuildReport, RefusedError
+from prep_ops.steps.report import BuildReport
 from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.store.pieces import DamagedPiece
 from prep_ops.store.repository import Repository

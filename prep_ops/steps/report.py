@@ -1,20 +1,57 @@
 """How a build ended."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ConfigDict, Field, PrivateAttr
 
 from prep_ops.corpus.manifest import RowCounts, SplitCounts
 from prep_ops.corpus.records import JoinCounts, Selection
 from prep_ops.corpus.run import Run
-from prep_ops.errors import CheckError
+from prep_ops.describe import describe_build
+from prep_ops.errors import InputError, RefusedError
+from prep_ops.progress import as_text
 from prep_ops.store.documents import Data
+from prep_ops.store.repository import Repository
+
+if TYPE_CHECKING:
+    from prep_ops.reading.release import Release
 
 
-class BuildReport(Data):
-    """What `prep-ops build --json` prints."""
+class Report(Data):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
     name: str
+    _corpus: Repository = PrivateAttr()
+
+    def of(self, corpus: Repository) -> Self:
+        self._corpus = corpus
+        return self
+
+    def _open(self, release: str) -> "Release":
+        from prep_ops.reading.release import open_release  # It loads Arrow, which a quiet run can do without.
+
+        return open_release(f"{self.name}@{release}", self._corpus.store.url)
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class ReleaseReport(Report):
+    release_id: str | None = Field(validation_alias="release", serialization_alias="release")
+
+    @cached_property
+    def release(self) -> "Release":
+        """The release that now stands for it."""
+        if not self.release_id:
+            raise InputError(f"there is no release of {self.name} to open")
+        return self._open(self.release_id)
+
+
+class BuildReport(ReleaseReport):
+    """What a build did. Printed, it is what the command says, and `model_dump()` gives what `--json` does."""
+
     date: str
-    release: str | None
     published: bool = False
     moved_latest: bool = False
     trial: bool
@@ -35,13 +72,20 @@ class BuildReport(Data):
     hosts: list[dict[str, Any]]
     examples: dict[str, list[dict[str, Any]]]
     warnings: list[str]
+    work: dict[str, int] = {}  # What this process did.
+
+    def as_refusal(self) -> RefusedError:
+        return RefusedError(f"{self.name} was refused: {'; '.join(self.failed_checks)}", self)
+
+    def __str__(self) -> str:
+        return "\n".join(map(as_text, describe_build(self.model_dump())))
 
 
 def build_report(name: str, run: Run, selection: Selection, release: str | None, **verdict: Any) -> BuildReport:
     return BuildReport(
         name=name,
         date=run.date,
-        release=release,
+        release_id=release,
         trial=run.is_trial,
         content_digest=selection.content_digest,
         parents=run.lineage.parents,
@@ -56,11 +100,3 @@ def build_report(name: str, run: Run, selection: Selection, release: str | None,
         warnings=run.warnings + selection.summary["warnings"],
         **verdict,
     )
-
-
-class RefusedError(CheckError):
-    """A gate stopped the build. Nothing that it fetched is lost."""
-
-    def __init__(self, report: BuildReport) -> None:
-        super().__init__(f"{report.name} was refused: {'; '.join(report.failed_checks)}")
-        self.report = report

@@ -19,7 +19,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _LEFT_BY_READERS = "lock.mdb"
 # The names of the files that hold an export's rows. A reader would take any such file for a part of the export.
 ROWS_FILE = re.compile(
-    r"\w+-\d{5}\.(tar|parquet)|data\.mdb|data-\d+-of-\d+\.arrow|metadata\.jsonl"
+    r"\w+-\d{5}\.(tar|parquet)|data\.mdb|data-\d+-of-\d+\.arrow|metadata\.jsonl|attribution\.csv"
     r"|[0-9a-f]{32}\.(jpg|png|webp|gif|bmp|tif|avif|jp2|ppm|txt)"
 )
 

@@ -10,14 +10,13 @@ from prep_ops.corpus.leases import building, process_lease, release_lease, take_
 from prep_ops.corpus.progress_notes import has_left_word, note_failure, note_the_end
 from prep_ops.corpus.run import Run, load_run
 from prep_ops.corpus.turn import NotOurTurn, end_turn
-from prep_ops.errors import InputError
+from prep_ops.errors import InputError, RefusedError
 from prep_ops.fetch.access import Access, using
 from prep_ops.sources.own_code import also_import_from
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Export
 from prep_ops.steps.driver import Driver
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.report import RefusedError
 from prep_ops.steps.session import TaskFacts
 from prep_ops.steps.validate.gates import gate_name
 from prep_ops.store.documents import new_id

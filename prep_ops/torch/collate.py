@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -69,6 +70,8 @@ def _stacked_for_the_parent(images: list[torch.Tensor]) -> torch.Tensor:
 class TextCollate:
     """A `collate_fn` that adds the tokenizer's outputs, such as `input_ids` and `attention_mask`, padded alike.
 
+    The tokenizer may also be a plain function of a list of captions. It gives a mapping, or else the `input_ids`.
+
     :param chat_template: True for the tokenizer's own template, or a template's text. Each caption is one message.
     :param role: Who that message is from.
     :param process_images: Give the images to the processor too; its outputs then replace `image`.
@@ -86,7 +89,10 @@ class TextCollate:
         **arguments: Any,
     ) -> None:
         self._is_processor = hasattr(tokenizer, "tokenizer")
-        if getattr(tokenizer, "tokenizer", tokenizer).pad_token is None:
+        self._is_plain = not (hasattr(tokenizer, "pad_token") or hasattr(tokenizer, "attributes"))
+        if self._is_plain and (max_length or chat_template or process_images):
+            raise InputError("max_length, chat_template and process_images need a Hugging Face tokenizer or processor")
+        if not self._is_plain and getattr(tokenizer, "tokenizer", tokenizer).pad_token is None:
             tokenizer = copy.deepcopy(tokenizer)  # The mask hides the padding, so any token will do.
             inner = getattr(tokenizer, "tokenizer", tokenizer)
             inner.pad_token = inner.eos_token
@@ -102,12 +108,15 @@ class TextCollate:
         }
         self._arguments |= {"max_length": max_length} if max_length else {}
         self._arguments |= {"add_special_tokens": False} if chat_template else {}  # A template writes its own.
-        self._arguments |= arguments
+        self._arguments = arguments if self._is_plain else self._arguments | arguments
 
     def __call__(self, items: list[dict[str, Any]]) -> dict[str, Any]:
         texts = [self._prompt(item["text"]) if self._chat_template else item["text"] for item in items]
         images = {"images": [item["image"] for item in items]} if self._process_images else {}
         rest = [{name: value for name, value in item.items() if not (images and name == "image")} for item in items]
+        if self._is_plain:
+            tokens = self._tokenizer(texts, **self._arguments)
+            return {**collate(rest), **(tokens if isinstance(tokens, Mapping) else {"input_ids": tokens})}
         return {**collate(rest), **self._tokenizer(text=texts, **images, **self._arguments)}
 
     def _prompt(self, text: str) -> Any:

@@ -22,7 +22,7 @@ from prep_ops.sources.own_code import describe, row_function, users_code, with_d
 from prep_ops.sources.splits import as_split
 from prep_ops.spec.source_base import SourceSettings
 
-_OWN_KEYS = ("url", "path", "bytes", "text", "split", "label", "version")
+OWN_KEYS = ("url", "path", "bytes", "text", "split", "label", "version")
 _SPOOL = "the bytes that the source gave"
 _LONGEST_BLOB = 900 * 10**6  # Within SQLite's limit.
 
@@ -82,8 +82,8 @@ class _Reader:
     def _read(self, mapping: Any, place: str, spool: sqlite3.Connection) -> list[Row]:
         if not isinstance(mapping, Mapping):
             raise TypeError(f"a {type(mapping).__name__} is not a mapping")
-        url, path, data, text, split, _, version = (_cell(mapping, key) for key in _OWN_KEYS)
-        meta = {key: value for key, value in mapping.items() if key not in _OWN_KEYS}
+        url, path, data, text, split, _, version = (_cell(mapping, key) for key in OWN_KEYS)
+        meta = {key: value for key, value in mapping.items() if key not in OWN_KEYS}
         path = os.fsdecode(path) if path else None
         if url:
             row = url_row(url, None, meta | ({"path": path} if path else {}), place)

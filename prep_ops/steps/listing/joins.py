@@ -29,6 +29,7 @@ from prep_ops.spec.sources import Table
 from prep_ops.steps.listing.snapshot import Columns, Snapshot, changed_segments
 
 _LINES_AT_ONCE = 2_000
+_LATE_KEYS = {"id": "id", "row_id": "id", "sha256": "sha256", "sha_256": "sha256"}
 _SIDE = pa.schema({"key": pa.string(), "fields": pa.string()})
 
 
@@ -54,7 +55,23 @@ class _SideTable:
         self.unreadable = 0
         self.first_fault = ""
 
-    def lines(self, is_reference: bool) -> Iterator[tuple[str, str]]:
+    def attached(self, db: Database, is_reference: bool) -> Relation:
+        try:
+            lines = batched(self._lines(is_reference), _LINES_AT_ONCE)
+            return db.attach_stream(
+                regrouped(pa.table(list(zip(*some, strict=True)), schema=_SIDE) for some in lines), _SIDE
+            )
+        except InputError as error:
+            raise InputError(f"join: {error}".replace("`source.", "`join.")) from None
+
+    def warnings(self) -> Iterator[str]:
+        if self.unreadable:
+            yield f"{self.unreadable:,} of its lines cannot be used, such as {self.first_fault[:300]}"
+        for given, new in self.names.items():
+            if given != new:
+                yield f"its column {given} is called {new}, since the rows have one too"
+
+    def _lines(self, is_reference: bool) -> Iterator[tuple[str, str]]:
         settings = Table(kind="join", **self._join.model_dump(include={"format", "encoding", "delimiter", "columns"}))
         column = Column("key", self._join.key)
         for file in self._files:
@@ -101,20 +118,57 @@ def _row_key(db: Database, listing: Relation, snapshot: Snapshot, join: Join) ->
     return binder.operand(["ref"]) if is_the_reference else operand.but(type="text")
 
 
-def joined(db: Database, snapshot: Snapshot, join: Join, files: list[InputFile]) -> Snapshot:
+def _late_key(join: Join, columns: ListingColumns) -> str | None:
+    """A column of the list's own comes first."""
+    name = canonical(join.row_key or join.key)
+    return None if name in map(canonical, (*columns.meta, *columns.roles)) else _LATE_KEYS.get(name)
+
+
+def with_its_columns(db: Database, snapshot: Snapshot, number: int, join: Join, files: list[InputFile]) -> Snapshot:
+    """A join by row id must not change the ids, and one by hash must wait for the pictures. Those only add names."""
+    facts, columns = snapshot.facts, snapshot.facts.columns
+    if not (key := _late_key(join, columns)):
+        return _joined(db, snapshot, join, files)
+    table = _SideTable(join, files, columns)
+    side, name = table.attached(db, False), without_secrets(posixpath.basename(join.path))
+    pattern = "[0-9a-f]{32}" if key == "id" else "[0-9a-f]{64}"
+    for example in db.column(
+        f"SELECT key[:80] FROM {side} WHERE NOT regexp_full_match(lower(key), '{pattern}') LIMIT 1"
+    ):
+        what = "a row's id" if key == "id" else "a SHA-256"
+        raise InputError(
+            f"join {name}: the rows have no column {join.row_key or join.key!r}, and {example!r} is not {what}"
+        )
+    repeated = db.value(f"SELECT count(*) - count(DISTINCT lower(key)) FROM {side}")
+    warnings = [f"{repeated:,} of its keys are repeated, and the first line of each counts"] * bool(repeated)
+    names = list(table.names.values())
+    late = {"late": [*columns.late, *names], "late_joins": columns.late_joins | {number: key}}
+    warnings = facts.warnings + [f"join {name}: {each}" for each in (*warnings, *table.warnings())]
+    return snapshot._replace(
+        facts=facts.but(columns=columns.but(meta=[*columns.meta, *names], **late), warnings=warnings)
+    )
+
+
+def late_lines(db: Database, joins: list[Join], files: list[list[InputFile]], columns: ListingColumns) -> Relation:
+    """All of those side tables, as lines of `SIDE_LINES`."""
+    earlier, queries = columns.but(meta=[each for each in columns.meta if each not in columns.late]), []
+    for number in sorted(columns.late_joins):
+        table = _SideTable(joins[number], files[number], earlier)
+        side = table.attached(db, False)
+        queries.append(
+            f"SELECT {number} AS number, lower(key) AS key, arg_min(fields, line) AS fields FROM {side} GROUP BY 2"
+        )
+        earlier = earlier.but(meta=[*earlier.meta, *table.names.values()])
+    return db.table(" UNION ALL ".join(queries))
+
+
+def _joined(db: Database, snapshot: Snapshot, join: Join, files: list[InputFile]) -> Snapshot:
     """Of the lines that share a key, the first counts. A row that has no line keeps its metadata as it was."""
     facts, listing = snapshot.facts, db.attach(snapshot.segments, LISTING)
     operand = _row_key(db, listing, snapshot, join)
     is_reference = (operand.origin, operand.key) == ("row", "ref")
     table = _SideTable(join, files, facts.columns)
-    try:
-        batches = (
-            pa.table(list(zip(*some, strict=True)), schema=_SIDE)
-            for some in batched(table.lines(is_reference), _LINES_AT_ONCE)
-        )
-        side = db.attach_stream(regrouped(batches), _SIDE)
-    except InputError as error:
-        raise InputError(f"join: {error}".replace("`source.", "`join.")) from None
+    side = table.attached(db, is_reference)
     row_key = f"trim(({operand_sql(operand, [])})::VARCHAR)"
     if not is_reference:
         row_key = rf"regexp_replace({row_key}, '^(\d+)\.0$', '\1')"
@@ -159,13 +213,7 @@ def _account(
     for (what, (count, place)), example in zip(found.items(), examples, strict=True):
         if count:
             warnings.append(f"{count:,} {what}, such as {db.value(f'SELECT {example} = {place}')[:200]!r}")
-    if table.unreadable:
-        warnings.append(f"{table.unreadable:,} of its lines cannot be used, such as {table.first_fault[:300]}")
-    warnings += [
-        f"its column {given} is called {new}, since the rows have one too"
-        for given, new in table.names.items()
-        if given != new
-    ]
+    warnings += table.warnings()
     rows, unused, repeated = (count for count, _ in found.values())
     counts = JoinCounts(
         path=name,

@@ -5,7 +5,7 @@ from functools import cached_property
 from prep_ops.corpus.records import ListingFacts, ListingRecord
 from prep_ops.fetch.access import row_prefixes
 from prep_ops.fetch.inputs.inputs import Inputs
-from prep_ops.formats.sql import Database
+from prep_ops.formats.sql import Database, Relation
 from prep_ops.sources.base import Source
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.model import Spec
@@ -14,7 +14,7 @@ from prep_ops.steps.listing.captions import captioned
 from prep_ops.steps.listing.classes import with_settled_classes
 from prep_ops.steps.listing.earlier import EarlierListing
 from prep_ops.steps.listing.erase import erase_rows
-from prep_ops.steps.listing.joins import joined
+from prep_ops.steps.listing.joins import late_lines, with_its_columns
 from prep_ops.steps.listing.parents import Parents
 from prep_ops.steps.listing.snapshot import Snapshot, take_snapshot
 from prep_ops.steps.listing.union import union_snapshot
@@ -27,7 +27,7 @@ _CURATION_REVISION = 2
 # Raise it when the same rows of any source should give another listing.
 _REVISION = 2
 # Raise it when the same parents should give another.
-_UNION_REVISION = 2
+_UNION_REVISION = 3
 
 
 class Listing:
@@ -92,12 +92,16 @@ class Listing:
             earlier = EarlierListing(self._corpus, self._reading, scratch)
             snapshot = take_snapshot(self.source, spec, self._origin, scratch, earlier)
         snapshot = with_settled_classes(snapshot, spec.classes, scratch)
-        for join, files in zip(spec.join, self._side_tables, strict=True):
-            snapshot = joined(self._db, snapshot, join, files)
+        for number, (join, files) in enumerate(zip(spec.join, self._side_tables, strict=True)):
+            snapshot = with_its_columns(self._db, snapshot, number, join, files)
         if spec.listed_captions:
-            snapshot = captioned(self._db, snapshot, spec.listed_captions)
+            snapshot = captioned(self._db, snapshot, spec.listed_captions.with_signals(snapshot.facts.columns.late))
         self._inputs.require_unchanged()
         return snapshot
+
+    def late_lines(self) -> Relation | None:
+        columns = self.facts.columns
+        return late_lines(self._db, self._spec.join, self._side_tables, columns) if columns.late_joins else None
 
     def paths(self) -> list[str]:
         if self._record:

@@ -108,7 +108,14 @@ def _merged_traits(releases: list[Contents], classes: list[str], warnings: list[
     if not (are_alike := all(each.attributes == traits[0].attributes for each in traits)):
         warnings.append("the parents' attributes differ, so this corpus has none")
     licences = {each.corpus.name: each.manifest.outputs.license or each.manifest.traits.license for each in releases}
-    listed = "; ".join(f"{name}: {licence or 'not stated'}" for name, licence in licences.items())
+    lists = {
+        each.corpus.name for each in releases if each.manifest.lineage.parents and not each.manifest.outputs.license
+    }
+    named = (
+        text if name in lists and ": " in (text or "") else f"{name}: {text or 'not stated'}"
+        for name, text in licences.items()
+    )
+    listed = "; ".join(map(str, named)) if len(set(licences.values())) > 1 else next(iter(licences.values()))
     return Traits(
         classes=classes,
         attributes=traits[0].attributes if are_alike else [],

@@ -11,28 +11,35 @@ import pyarrow as pa
 from prep_ops.columns.signals.clusters import with_its_centres
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.barred import canonical_item
-from prep_ops.corpus.columns import INHERITED, Signal, key_in_the_spec
+from prep_ops.corpus.columns import INHERITED, Operand, Signal, key_in_the_spec
 from prep_ops.corpus.curation_settings import Benchmark, Caption, Condition, Curation
 from prep_ops.corpus.decisions import decision_names
+from prep_ops.corpus.history import latest
 from prep_ops.corpus.operands import unreadable_cells
 from prep_ops.corpus.records import BenchmarkRecord, ListingFacts
+from prep_ops.corpus.side_lines import write_side_lines
+from prep_ops.corpus.tombstones import load_tombstones, tombstone_names
 from prep_ops.curation.expressions.binding import Binder
 from prep_ops.curation.judging import full_name_sql, local_tables
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs.inputs import InputFile, Inputs
 from prep_ops.formats.expressions import ExpressionError, faults_named, sandbox
 from prep_ops.formats.sql import Database, Relation, quoted
-from prep_ops.formats.tables import BENCHMARK, ITEM_PAIRS, write_table
+from prep_ops.formats.tables import BENCHMARK, INDEX, ITEM_PAIRS, write_table
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.redaction import without_secrets
 from prep_ops.sources.lists.text import read_lines
-from prep_ops.spec.levels import Level
+from prep_ops.spec.levels import Level, Stage
 from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.parents import Parents
 from prep_ops.steps.plan.decisions import Decided
 from prep_ops.steps.plan.functions import declared_in, for_each_caption, settled
 from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository, as_blob
+
+_THE_PICTURE = Operand(
+    path=["the picture"], origin="picture", key="width"
+)  # A rule that has it waits for the download.
 
 
 def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
@@ -108,8 +115,24 @@ class CurationPlanner:
         self._warn_of_unknown_items(listing, path)
         return blob
 
-    def settle(self, listing: Relation, facts: ListingFacts) -> Curation:
-        spec = self.spec
+    def _side_lines(self, lines: Relation) -> Blob:
+        db, corpus = self._db, self._corpus
+        barred = load_tombstones(corpus, tombstone_names(corpus))
+        segments = manifest.index_files if not barred.is_empty and (manifest := latest(corpus)) else []
+        their_ids = f"SELECT id FROM {db.attach_stored(corpus, segments, INDEX)} WHERE fate = 'taken_down'"
+        path = write_side_lines(db, lines, barred, their_ids)
+        self.tables[blob := as_blob("tables", path)] = path
+        return blob
+
+    def settle(self, rows: Relation, facts: ListingFacts, late_lines: Relation | None) -> Curation:
+        captions = self.spec.captions and self.spec.captions.with_signals(facts.columns.late)
+        spec = self.spec = self.spec.model_copy(update={"captions": captions})
+        # The types of all columns are told from this.
+        listing = (
+            self._db.view(f"FROM {rows} UNION ALL BY NAME SELECT fields AS meta FROM {late_lines}")
+            if late_lines
+            else rows
+        )
         needs_names = (
             self._declared
             or self._inherited
@@ -127,14 +150,15 @@ class CurationPlanner:
         ]
         self._warn_of_unreadable_cells(listing, bound)
         self.warnings += [warning for record in self.records for warning in record.facts]
-        has_splits, split_by = self._has_several_splits(listing), self._split_by(listing, facts)
+        has_splits, split_by = self._has_several_splits(rows), self._split_by(listing, facts)
         return bound.but(
             benchmarks=self._benchmarks,
             drops_near_copies=spec.near is not None,
             is_benchmark=self._is_benchmark,
             separates_splits=has_splits and not self._is_benchmark,
             split_by=split_by if has_splits else None,
-            not_duplicates=self._not_duplicates(listing),
+            not_duplicates=self._not_duplicates(rows),
+            side_lines=self._side_lines(late_lines) if late_lines else None,
             decisions=self._decisions,
             has_keeps=self.decided.has_keeps,
             copy_embedding=spec.copy_embedding,
@@ -165,6 +189,12 @@ class CurationPlanner:
             names = binder([*(each.as_signal() for each in self._declared), *self._inherited])
             functions = [*(settled(each, spec, self._levels, names) for each in self._declared), *self._inherited]
             functions = [self._with_any_centres(each, functions) for each in functions]
+            for each in (each for each in functions if each.stage == Stage.BEFORE):
+                for key in {one.key for one in each.inputs if one.origin == "meta"}.intersection(facts.columns.late):
+                    raise InputError(
+                        f"signals.{each.name} runs before the download, and {key} is joined after it; let the function "
+                        "take `images` too"
+                    )
             stored = StoredValues(self._corpus, list(functions))
             shaped = binder([each.but(shape=stored.shape(each)) for each in functions])
             captions = list(self._captions(shaped)) or self._inherited_captions()
@@ -172,7 +202,7 @@ class CurationPlanner:
                 signals=list(for_each_caption([each for each in functions if each.kind == "signal"], len(captions))),
                 edit=next((each for each in functions if each.kind == "edit"), None),
                 captions=captions,
-                conditions=list(self._conditions(shaped)),
+                conditions=list(self._conditions(shaped, facts.columns.late)),
                 groupings=list(self._groupings(shaped)),
             )
 
@@ -198,11 +228,13 @@ class CurationPlanner:
                     raise ExpressionError("a caption can read only the list's columns and signals")
             yield caption
 
-    def _conditions(self, binder: Binder) -> Iterator[Condition]:
+    def _conditions(self, binder: Binder, late: list[str]) -> Iterator[Condition]:
         for name, sql in self.spec.filters.where.items():
             sql = without_secrets(sql) if "://" in sql else sql  # As the rows spell their URLs.
             with faults_named(f"filters.where.{name}", sql):
-                yield Condition(name=name, sql=sql, operands=binder.bind(sql, "a condition"))
+                operands = binder.bind(sql, "a condition")
+            must_wait = any(each.origin == "meta" and each.key in late for each in operands)
+            yield Condition(name=name, sql=sql, operands=operands + [_THE_PICTURE] * must_wait)
 
     def _groupings(self, binder: Binder) -> Iterator[Condition]:
         for sql in self.spec.sample.groupings if self.spec.sample else ():

@@ -129,7 +129,7 @@ class Planner:
 
     def _bare_run(self, listing: Relation) -> Run:
         given, facts = self._given, self.listing.facts
-        curation = self.curation.settle(listing, facts)
+        curation = self.curation.settle(listing, facts, self.listing.late_lines())
         traits = self.curation.decided.applied_to(facts.traits)
         listed = [each for each in facts.warnings if not (curation.captions and each == NO_CAPTION_COLUMN)]
         warnings = listed + self.curation.warnings + (self.parents.warnings if self.parents else [])

@@ -31,7 +31,7 @@ from prep_ops.store.documents import Blob, digest
 
 _WIDE_COLUMNS = ["position", "ref", "crop", "text", "label", "attributes", "meta"]
 _OF_A_DECODED_PICTURE = ("part", "slot", "place", "stored_width", "stored_height")
-_CORRECTIONS = {"new_text": "VARCHAR", "new_label": "BIGINT", "source_text": "VARCHAR"}
+_CORRECTIONS = {"new_text": "VARCHAR", "new_label": "BIGINT", "new_meta": "VARCHAR", "source_text": "VARCHAR"}
 _LOST_BECAUSE = """CASE WHEN original IS NULL THEN NULL
     WHEN rule = 'held_out' OR is_theirs_held_out > is_held_out THEN 'it is held out for ' || their_split
     WHEN their_pixels > width::BIGINT * height THEN 'it is larger'
@@ -143,7 +143,8 @@ class IndexWriter:
             SELECT position, {ROW_ID} AS id, fate, rule, coalesce({copy} || original, detail) AS detail,
                    coalesce(original, lower(hex(leaked))) AS copy_of, CASE WHEN fate = 'kept' THEN split END AS split,
                    CASE WHEN original IS NOT NULL THEN split END AS former_split, lost_because,
-                   nullif(new_text NOTNULL OR new_label NOTNULL, false) AS is_corrected, {", ".join(_CORRECTIONS)},
+                   nullif(new_text NOTNULL OR new_label NOTNULL, false) AS is_corrected,
+                   nullif(new_meta NOTNULL, false) AS is_joined, {", ".join(_CORRECTIONS)},
                    lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, edited::BLOB AS edited, {decoded},
                    lower(hex(converted_sha256)) AS converted_sha256, fate = 'kept' AND is_repeat IS NULL AS "first"
                    {"".join(f", {name}" for name in self._schema.names[len(INDEX) :])}
@@ -153,6 +154,6 @@ class IndexWriter:
         if narrow is None or not narrow["position"].equals(pa.chunked_array([wide["position"]])):
             raise CheckError(_OUT_OF_LINE)
         columns = {name: table[name] for table in (narrow, wide) for name in table.column_names}
-        columns |= {name: pc.coalesce(narrow[f"new_{name}"], wide[name]) for name in ("text", "label")}
+        columns |= {name: pc.coalesce(narrow[f"new_{name}"], wide[name]) for name in ("text", "label", "meta")}
         columns["part"] = pa.array(self._parts, pa.string()).take(narrow["part"])
         return blanked_rows(conform(pa.table(columns), self._schema), pc.equal(narrow["fate"], "taken_down"))

@@ -9,6 +9,7 @@ from prep_ops.columns.stored import ValueTables
 from prep_ops.corpus.files import FileLine, part_keys
 from prep_ops.corpus.records import SelectInputs, SelectRecord
 from prep_ops.corpus.shortfall import falls_short
+from prep_ops.curation.decisions import has_decisions
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.rules import Phase, active_rules
 from prep_ops.formats.sql import Relation, among
@@ -24,7 +25,7 @@ def looks_only_back(judging: Judging) -> bool:
     return not (
         build.lineage.parents
         or build.curation.captions
-        or build.curation.decisions
+        or has_decisions(build)
         or build.curation.functions  # New values can change the types of a whole column.
         or any(operand.key == "caption_repeats" for each in build.curation.conditions for operand in each.operands)
         or falls_short(judging.parts, build.outputs.decoding, "part")

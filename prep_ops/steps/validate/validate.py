@@ -7,7 +7,7 @@ from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.records import DraftRecord, ListingRecord, Selection
 from prep_ops.corpus.run import Run
 from prep_ops.formats.tables import LISTING, conform, read_batches, without_secrets_in, write_segment
-from prep_ops.steps.report import RefusedError, build_report
+from prep_ops.steps.report import build_report
 from prep_ops.steps.validate.decision import PublishDecision, decide_publish
 from prep_ops.steps.validate.manifest import bare_manifest, checked_manifest, with_changes
 from prep_ops.store.documents import Blob
@@ -29,7 +29,8 @@ def refuse(corpus: Repository, run: Run, selection: Selection, decision: Publish
     account = draft(corpus, run, selection, decision.previous).but(**failed)
     corpus.save(refusal_path(run.id), account)
     verdict = failed | {"previous": account.previous, "changes": account.changes, "refused_build": run.id}
-    raise RefusedError(build_report(corpus.name, run, selection, None, **verdict))
+    report = build_report(corpus.name, run, selection, None, **verdict)
+    raise report.as_refusal()
 
 
 def draft(corpus: Repository, run: Run, selection: Selection, previous: Manifest | None) -> Manifest:

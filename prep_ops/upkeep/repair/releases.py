@@ -52,7 +52,9 @@ def mend_release(
     keys = list(dict.fromkeys(filter(None, moved.values())))
     base = old
     if not has_listing:
-        curation = old.curation.but(benchmarks=[], not_duplicates=None, drops_near_copies=False, decided_pictures=None)
+        curation = old.curation.but(
+            benchmarks=[], not_duplicates=None, drops_near_copies=False, decided_pictures=None, side_lines=None
+        )
         remade = {"listing_files": _listing_from_index(corpus, old, keys), "exclusions": None, "curation": curation}
         # Its rows carry their fates, so a sample is not drawn from them again.
         base = old.but(**remade, outputs=old.outputs.but(choices=old.outputs.choices.but(sample=None)))

@@ -1,5 +1,7 @@
 """Erasing taken-down images: their bytes, all that was made from them, and their rows' captions and metadata."""
 
+from typing import TypeVar
+
 from prep_ops.columns.erasing import chunks_that_hold, erase_values, keys_in_use
 from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.barred import Items, matches, tombstone_items
@@ -12,9 +14,10 @@ from prep_ops.corpus.manifest import Manifest, Tombstone
 from prep_ops.corpus.readers import Opened, note_purge
 from prep_ops.corpus.records import ListingRecord, PackRecord
 from prep_ops.corpus.run import Run
+from prep_ops.corpus.side_lines import write_side_lines
 from prep_ops.corpus.summary import EXAMPLE_REF_LENGTH
 from prep_ops.formats.sql import Database, Relation, database
-from prep_ops.formats.tables import INDEX
+from prep_ops.formats.tables import INDEX, SIDE_LINES
 from prep_ops.steps.listing.erase import erase_rows
 from prep_ops.store.aside import ASIDE
 from prep_ops.store.documents import Blob, Record
@@ -23,6 +26,7 @@ from prep_ops.upkeep.garbage import delete_garbage, find_garbage, keep_spares
 from prep_ops.upkeep.revise import obey_takedowns, revised, save_in_place
 from prep_ops.upkeep.takedown.holders import matching_rows
 
+Build = TypeVar("Build", Manifest, Run)
 # Their files or facts hold rows of any part. Those that no release names are made again when needed.
 _RECORDS_OF_WHOLE_INDEXES = ("select", "chosen", "validate", "wanted", "output")
 # There while a purge is under way. Near its end, only files that nothing names still hold the images.
@@ -53,11 +57,17 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         segments.update(blob for each in listings for blob in each.files.values())
         described = _rows_that_describe(corpus, db, manifests, staying, barred)
         erased = _erase_listings(corpus, db, list(segments), barred, described)
+        every_row = db.attach_stored(corpus, {blob for each in manifests for blob in each.index_files}, INDEX)
+        ids = f"SELECT id FROM {every_row} WHERE {matches(barred)}"
+        for run in list(corpus.load_all(Run, "runs")):
+            if (without := _without_side_lines(corpus, db, run, tombstone, ids)) != run:
+                corpus.replace(run.path, without)
 
         for old in (*(each for each in manifests if each.id in retired), *corpus.load_all(Manifest, "layouts")):
             note_purge(corpus, Opened(old.id, old.revision))
         for old in staying:
             base = old.but(listing_files=[erased.get(blob, blob) for blob in old.listing_files])
+            base = _without_side_lines(corpus, db, base, tombstone, ids)
             if (new := revised(corpus, base, replaced, tombstone)) != old:
                 note_purge(corpus, Opened(old.id, old.revision))
                 save_in_place(corpus, old, new)
@@ -79,6 +89,13 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
         delete_garbage(corpus, find_garbage(corpus, revisions, runs, records, wanted, going), check)
         corpus.delete([_UNFINISHED])
     return retired
+
+
+def _without_side_lines(corpus: Repository, db: Database, build: Build, barred: Tombstone, ids: str) -> Build:
+    if not (blob := build.curation.side_lines) or corpus.fault(blob, rehash=False):
+        return build
+    path = write_side_lines(db, db.attach_stored(corpus, [blob], SIDE_LINES), barred, ids)
+    return build.but(curation=build.curation.but(side_lines=corpus.put("tables", path)))
 
 
 def _replacements(corpus: Repository, db: Database, barred: Items) -> dict[str, str]:
