@@ -9,9 +9,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-com
 # Most installed modules are never imported. The rest are compiled on first use, and must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
-CORE_TESTS := $(addprefix tests/,cli columns corpus curation exports fetch imaging migration sources spec steps store upkeep)
+CORE_TESTS := $(addprefix tests/,api cli columns corpus curation exports fetch imaging migration review sources spec steps store upkeep)
 
-.PHONY: demo up test test-slow test-scheduler test-models test-frameworks test-browser test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-slow test-scheduler test-models test-frameworks test-browser test-azure test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -42,11 +42,15 @@ test-frameworks: .venv/.dev
 test-browser: .venv/.dev .venv/fab/.ready
 	$(PYTEST) -m browser tests/browser
 
+# Needs azurite-blob on PATH, from the npm package azurite.
+test-azure: .venv/.dev
+	$(PYTEST) -m azure tests/clouds
+
 # Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
 test-stack: .venv/.dev
 	$(PYTEST) -m stack tests/stack
 
-# The oldest and the newest Airflow and the reader, each installed afresh. Needs git and the package index.
+# The oldest and the newest Airflow and the reader, each installed afresh. Needs git, Azurite and the package index.
 test-installs: .venv/.dev .venv/torch/.ready
 	$(PYTEST) -m installs tests/installs
 
@@ -103,7 +107,7 @@ bench: .venv/.dev
 .venv/oldest/.ready: .venv/.dev .venv/torch/.ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python --seed .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --exclude-newer 2025-09-26 apache-airflow==3.1.0 -e ".[amazon]" \
-		setuptools hypothesis "moto[server]" pytest pytest-timeout pytest-xdist trustme webdataset
+		setuptools hypothesis polars "moto[server]" pytest pytest-timeout pytest-xdist trustme webdataset
 	echo "$(CURDIR)/.venv/torch" > "$$(echo .venv/oldest/lib/*/site-packages)/torch.pth"
 	@touch $@
 

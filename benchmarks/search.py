@@ -1,5 +1,6 @@
 """The search for close hashes on its own, among generated ones that are as skewed as real ones."""
 
+import itertools
 import random
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from prep_ops.curation.copies.search import close_looks
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import LOOK_HASHES, read_table, write_stream, write_table
 from prep_ops.imaging.likeness.views import views_of
+from prep_ops.startup import prepare_own_process
 from prep_ops.store.scratch import scratch_folder
 
 _PART = 10_000
@@ -106,20 +108,18 @@ def _write_views(folder: Path, words: np.ndarray) -> None:
 
 def _recall(words: np.ndarray, pairs: Path, among: range, queries: int, most: int) -> str:
     """Against brute force, for a sample of hashes. It must be large: a few hashes have a hundred close ones."""
-    found, columns = read_table(pairs), np.ascontiguousarray(words.T)
+    import faiss
+
+    found, hashes = read_table(pairs), words.view(np.uint8)
     one, other = found["one"].to_numpy(), found["other"].to_numpy()
+    (index := faiss.IndexBinaryFlat(256)).add(hashes)
+    asked = random.Random(0).sample(among, min(len(among), queries))
+    starts, _, near = index.range_search(hashes[asked], most + 1)
     wanted = hits = 0
-    for query in random.Random(0).sample(among, min(len(among), queries)):
-        near: list[int] = []
-        for start in range(0, len(words), 2**16):  # In pieces that fit the processor's cache.
-            first, second = (np.bitwise_count(columns[at, start : start + 2**16] ^ words[query, at]) for at in (0, 1))
-            near += (np.flatnonzero(first + second <= most) + start).tolist()
-        apart = np.bitwise_count(words[near] ^ words[query]).sum(axis=1)
-        close = set(np.array(near)[apart <= most].tolist()) - {query}
-        wanted, hits = (
-            wanted + len(close),
-            hits + len(close & {*other[one == query].tolist(), *one[other == query].tolist()}),
-        )
+    for query, (start, end) in zip(asked, itertools.pairwise(starts), strict=True):
+        close = set(near[start:end].tolist()) - {query}
+        wanted += len(close)
+        hits += len(close & {*other[one == query].tolist(), *one[other == query].tolist()})
     return f"{hits:,} of {wanted:,} ({hits / max(wanted, 1):.1%})"
 
 
@@ -157,4 +157,5 @@ def _search(folder: Path, old: int, end: int, out: Path, bands: Bands) -> int:
 
 
 if __name__ == "__main__":
+    prepare_own_process()
     print(_search(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]), _BANDS[sys.argv[5]]))

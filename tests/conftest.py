@@ -10,7 +10,9 @@ _HOME = tempfile.mkdtemp(prefix="prep-ops-tests-")
 OUTSIDE = dict(os.environ)  # Only for downloading models.
 _PEERS = os.environ.get("PREP_OPS_PEERS", "")
 for _name in list(os.environ):
-    if _name.upper().startswith(("AWS_", "AIRFLOW", "PREP_OPS_", "HF_")) or _name.upper().endswith("_PROXY"):
+    if _name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "AIRFLOW", "PREP_OPS_", "HF_")) or _name.upper().endswith(
+        "_PROXY"
+    ):
         del os.environ[_name]
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -20,6 +22,9 @@ os.environ |= {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AZURE_STORAGE_CONNECTION_STRING": "AccountName=testing;AccountKey=dGVzdGluZw==;BlobEndpoint=http://127.0.0.1:1/testing",
+    "GOOGLE_BASE_URL": "http://127.0.0.1:1",
+    "GOOGLE_BEARER_TOKEN": "testing",
     "HF_HOME": f"{_HOME}/hf",
     "HF_ENDPOINT": "http://127.0.0.1:1",
     "HF_HUB_OFFLINE": "1",

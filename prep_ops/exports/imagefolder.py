@@ -84,12 +84,10 @@ def _to_agree(ours: dict[str, Any], splits: list[dict[str, Any]]) -> tuple[dict[
     fillers, left_out = {}, set()
     for name, shape in ours.items():
         others = [each[name] for each in splits if each[name] is not None]
-        if any(each != others[0] for each in others) or (
-            0 < len(others) < len(splits) and others[0] not in (str, float)
-        ):
+        if any(each != others[0] for each in others) or (0 < len(others) < len(splits) and others[0] is not str):
             left_out.add(name)
         elif others and shape is None:
-            fillers[name] = "" if others[0] is str else float("nan")
+            fillers[name] = ""
     return fillers, left_out
 
 

@@ -11,6 +11,7 @@ from prep_ops.exports.job import ExportJob
 from prep_ops.formats.sql import among
 from prep_ops.formats.tables import INDEX
 from prep_ops.spec.base import GIVEN_MODULE
+from prep_ops.spec.signals import USUAL_PROMPT
 from prep_ops.store.repository import Repository
 
 _PLACES = ("dataset", "subset", "path", "images", "mirror", "call")
@@ -66,6 +67,8 @@ def counts_by_rule(job: ExportJob, corpus: Repository, manifest: Manifest) -> It
 
 def models(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
     for name, given in manifest.settings.get("signals", {}).items():
+        if given["kind"] == "caption" and not given.get("prompt"):
+            given = given | {"prompt": f"for a chat model: {USUAL_PROMPT}"}
         maker = ", ".join(filter(None, [given["kind"], _shown(given.get("model") or given.get("call"))]))
         yield name, maker, _settings({key: value for key, value in given.items() if key not in _OF_THE_MACHINE})
     if captions := _settings({key: value for key, value in (manifest.settings.get("captions") or {}).items() if value}):

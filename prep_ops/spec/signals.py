@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 RunsOn = Literal["cpu", "model"]
 CALL_SECONDS = 600.0
+USUAL_PROMPT = "Describe the picture."
 # The columns that rules, indexes, exports and loaders already have.
 _TAKEN = """id ref url crop fate detail split sha256 width height file_bytes text caption_words caption_repeats label
             attributes meta image source images texts captions"""

@@ -345,9 +345,9 @@ def test_kohya_gets_its_settings_and_only_formats_that_it_reads(project):
         project.write(f"in/{name[0]}.txt", name)
     project.configure(source={"kind": "folder", "path": "in"}).build()
 
-    out = export(project, "imagefolder", "--captions")
+    out = export(project, "kohya")
 
-    settings = tomllib.loads((out / "kohya.toml").read_text())
+    settings = tomllib.loads((out / "dataset.toml").read_text())
     assert settings["general"] == {"caption_extension": ".txt", "enable_wildcard": True}
     pictures = [
         path

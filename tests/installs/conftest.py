@@ -1,5 +1,6 @@
 """New environments, away from the checkout, with the package from a wheel or from a git URL."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,10 @@ class Environment:
     def replace(self, name, requirement):
         uv("pip", "uninstall", "--python", self.folder, name)
         self.install(f"{name} @ {requirement}")
+
+    def borrow_torch(self):
+        torch = os.environ.get("TORCH_FOLDER") or str(ROOT / ".venv/torch")
+        (next(self.folder.glob("lib/*/site-packages")) / "torch.pth").write_text(torch)
 
     def versions(self):
         lines = uv("pip", "list", "--python", self.folder, "--format", "freeze").splitlines()

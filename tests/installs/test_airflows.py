@@ -14,6 +14,7 @@ from demo.local_airflow import wait_for
 from tests.installs.conftest import DAYS, Environment, commit, run, wheel_of
 from tests.support.chromium import chromium_page, log_in
 from tests.support.deployment import Deployment
+from tests.support.notebook import require_the_notebook_to_work
 from tests.support.project import ROOT, Project
 from tests.support.web import Site
 
@@ -150,3 +151,13 @@ plan, download = map(dags["corpus_dogs"].get_task, ("plan", "download"))
 print(plan.executor_config["pod_override"].spec.node_selector, download.executor_config, faults)"""
     said = run(environment.bin / "python", "-c", program, dags / "corpora", env=airflow.environment, cwd=dags)
     assert "{'kind': 'cpu'} {} [" in said and "pod_override.spec.node_selector: a pod has no such key" in said
+
+
+def test_the_notebook_runs_from_the_wheel_and_from_a_git_url(source, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.install(wheel_of(source), "nbclient", "ipykernel")
+    environment.borrow_torch()
+
+    require_the_notebook_to_work(environment.bin / "python", tmp_path / "wheel", PYTHONPATH="")
+    environment.replace("prep-ops", f"git+{source.as_uri()}")
+    require_the_notebook_to_work(environment.bin / "python", tmp_path / "git", PYTHONPATH="")

@@ -1,13 +1,13 @@
 """prep-ops-reader, on a machine with no Airflow ."""
 
 import json
-import os
 import subprocess
 import tomllib
 
 import pytest
 
 from tests.installs.conftest import DAYS, Environment, run, uv, wheel_of
+from tests.support.clouds import azurite, new_container
 from tests.support.project import ROOT
 
 pytestmark = pytest.mark.installs
@@ -26,27 +26,38 @@ for epoch in range(4):
         optimiser.step()
         losses[epoch] += loss.item()  # Two batches hold different pictures, so only whole epochs compare.
         seen.update(batch["text"])
+assert len(release) == release.sql("SELECT count(*) FROM rows")[0][0].as_py() and "<img" in release._repr_html_()
 absent = [name for name in ("airflow", "datasets") if not importlib.util.find_spec(name)]
 print(json.dumps([len(seen), losses[-1] < losses[0], absent, prep_ops.__file__.startswith(sys.prefix)]))
 """
 
 
-def test_it_verifies_pulls_and_trains_from_s3_and_disk(project, site, bucket, source):
+@pytest.fixture
+def container(monkeypatch):
+    with azurite() as address:
+        yield f"{new_container(address, monkeypatch)}/corpora"
+
+
+def test_it_verifies_pulls_and_trains_from_s3_azure_and_disk(project, site, bucket, container, source):
     project.store = f"{bucket}/corpora"
     project.serve(site, range(6))
     project.build()
     reader = Environment(project.folder / "reader")
     reader.install(wheel_of(source / "reader"))
     assert len(reader.versions()) <= 27
-    torch = os.environ.get("TORCH_FOLDER") or str(ROOT / ".venv/torch")
-    (next(reader.folder.glob("lib/*/site-packages")) / "torch.pth").write_text(torch)
+    reader.borrow_torch()
     command, away = reader.bin / "prep-ops", {"cwd": project.folder}
+    project.run("pull", "cats", "--to", container)
+    refused = subprocess.run([command, "list", "--store", container], capture_output=True, text=True, **away)
+    assert (refused.returncode, "install the extra [clouds]" in refused.stderr) == (2, True)
+    reader.install(f"{wheel_of(source / 'reader')}[clouds]")
+    assert len(reader.versions()) <= 28
 
     for way in ("wheel", "git"):
         if way == "git":
             reader.replace("prep-ops-reader", f"git+{source.as_uri()}#subdirectory=reader")
         run(command, "pull", "cats", "--store", project.store, "--to", way, **away)
-        for store in (project.store, way):
+        for store in (project.store, way, container):
             assert "is whole" in run(command, "verify", "cats", "--all", "--store", store, **away)
             assert "6 rows" in run(command, "verify", "cats", "--store", store, **away)
             trained = json.loads(run(reader.bin / "python", "-c", TRAIN, store, **away))

@@ -16,6 +16,7 @@ from prep_ops.spec.loading import load_spec, parse_spec
 from prep_ops.spec.model import Spec
 from tests.manual.inputs import ROWS, write_inputs
 from tests.manual.test_reference import MANUAL
+from tests.support.notebook import require_the_notebook_to_work
 from tests.support.project import ROOT
 
 BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -110,3 +111,8 @@ def test_every_kind_of_source_has_an_example_that_builds_and_makes_a_dag(folder)
         rows = folder.json("build", path.name, "--workers", 1)["rows"]
         assert (load_spec(path).source.kind, rows["kept"], rows["dropped"]) == (kind, rows["source"], {})
         assert {"plan", "convert", "publish"} <= set(corpus_dag(path).task_ids)
+
+
+@pytest.mark.slow
+def test_the_notebook(project):
+    require_the_notebook_to_work(sys.executable, project.folder)

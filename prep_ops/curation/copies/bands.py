@@ -28,7 +28,7 @@ class Bands(NamedTuple):
 
 
 PICTURE_BANDS = Bands(52, 24, 36)
-VECTOR_BANDS = Bands(64, 18, 48)  # A crop's embedding differs in more bits than a copy's view does.
+VECTOR_BANDS = Bands(120, 21, 48)  # A crop's embedding differs in more bits than a copy's view does.
 
 
 def every_match(db: Database, hashed: Relation, bands: Bands) -> Relation:

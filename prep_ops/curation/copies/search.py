@@ -125,28 +125,32 @@ class _Search:
         return pa.table(list(map(np.concatenate, zip(*found, strict=True))), schema=_CLOSE)
 
     def _sorted(self, pile: np.ndarray, band: int) -> tuple[np.ndarray, np.ndarray]:
-        """The lines' numbers in order, and whether each agrees with the next on the band."""
+        """The lines' numbers in order, with the bits that stand for each one's band."""
         keys, number_bits = _band_keys(pile, self._masks[band]) & 2**64 - 2**_BELOW_THE_BAND, len(pile).bit_length()
         further = pile[:, band % 4] >> band * 5 % 48 << _BELOW_THE_BAND - 16
         keys |= further & 2**_BELOW_THE_BAND - 2**number_bits
         keys |= np.arange(len(pile), dtype=np.uint64)
         keys.sort()
-        shared = keys >> _BELOW_THE_BAND
-        return (keys & 2**number_bits - 1).view(np.int64), np.append(shared[1:] == shared[:-1], False)
+        return (keys & 2**number_bits - 1).view(np.int64), keys >> _BELOW_THE_BAND
 
     def _in_pile(self, pile: np.ndarray, band: int) -> list[np.ndarray]:
-        (order, goes_on), most = self._sorted(pile, band), self._bands.most_differing_bits
-        first, second, at, ones, others = pile[:, 0][order], pile[:, 1][order], np.flatnonzero(goes_on), [], []
-        for step in range(1, _NEIGHBOURS + 1):
-            # Half of the bits are enough to rule out most strangers.
-            bits = np.bitwise_count(first.take(at) ^ first[step:].take(at))
-            bits += np.bitwise_count(second.take(at) ^ second[step:].take(at))
-            ones.append(at.compress(bits <= most))
-            others.append(ones[-1] + step)
-            if not len(at := at.compress(goes_on[step:].take(at))):
-                break
-        one, other = (pile.take(order.take(np.concatenate(each)), axis=0) for each in (ones, others))
+        (order, shared), most = self._sorted(pile, band), self._bands.most_differing_bits
+        ways = [_neighbours(pile, order[::way], shared[::way], most) for way in ((1, -1) if self._old else (1,))]
+        one, other = (pile.take(np.concatenate(each), axis=0) for each in zip(*itertools.chain(*ways), strict=True))
         distance = np.bitwise_count(one ^ other)[:, :4] @ np.ones(4, np.uint16)
         one, other = one[:, _NODE], other[:, _NODE]
-        wanted = np.flatnonzero((distance <= most) & ((one | other) & 1 == 1) & (one != other))
+        wanted = np.flatnonzero((distance <= most) & (one != other))
         return [each[wanted] for each in (np.minimum(one, other), np.maximum(one, other), distance)]
+
+
+def _neighbours(pile: np.ndarray, order: np.ndarray, shared: np.ndarray, most: int) -> Iterator[list[np.ndarray]]:
+    """The numbers of new lines, and of later ones that may be close. Half of the bits rule out most strangers."""
+    first, second, goes_on = pile[:, 0][order], pile[:, 1][order], np.append(shared[1:] == shared[:-1], False)
+    at = np.flatnonzero(goes_on[: len(order)] & (pile[:, _NODE] & 1).astype(bool)[order])
+    for step in range(1, _NEIGHBOURS + 1):
+        bits = np.bitwise_count(first.take(at) ^ first[step:].take(at))
+        bits += np.bitwise_count(second.take(at) ^ second[step:].take(at))
+        close = at.compress(bits <= most)
+        yield [order[close], order[close + step]]
+        if not len(at := at.compress(goes_on[step:].take(at))):
+            return

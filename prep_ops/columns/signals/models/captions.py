@@ -9,8 +9,7 @@ from prep_ops.columns.signals.models.base import Model, Tensors
 from prep_ops.columns.signals.models.vision import within_ratio
 from prep_ops.columns.signals.runner import Inputs
 from prep_ops.imaging.settings import Value
-
-_USUAL_PROMPT = "Describe the picture."
+from prep_ops.spec.signals import USUAL_PROMPT
 
 
 class Captioner(Model):
@@ -25,7 +24,7 @@ class Captioner(Model):
             processor.image_processor.do_image_splitting = self.settings.tiles
         self._is_chat = bool(getattr(processor, "chat_template", None))
         if self._is_chat:
-            content = [{"type": "image"}, {"type": "text", "text": prompt or _USUAL_PROMPT}]
+            content = [{"type": "image"}, {"type": "text", "text": prompt or USUAL_PROMPT}]
             prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         self._prompt, self._lock = prompt, threading.Lock()
         return model
