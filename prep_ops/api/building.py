@@ -74,7 +74,7 @@ def build(
 ) -> BuildReport:
     """Build a corpus, and give a `BuildReport`. It raises `RefusedError` if a gate refuses the build.
 
-    The other arguments are the options of [`prep-ops build`](commands.md#build).
+    The other arguments are the options of [`prep-ops build`](commands.md).
 
     :param spec: A path, a `Spec`, or a mapping with a spec's keys. In a mapping, `source` may be
         [a data frame, and a signal or an edit a function](from-python.md), and paths start at the working folder.

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from prep_ops.errors import InputError
-from prep_ops.formats.sql import literal
+from prep_ops.formats.sql import literal, without_progress_bar
 
 _REFUSED = {
     "SUBQUERY": "a subquery",
@@ -115,7 +115,8 @@ def sandbox() -> Iterator[Sandbox]:
         "threads": 1,
     }
     with duckdb.connect(config=settings) as connection:
-        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET lock_configuration = true")
+        without_progress_bar(connection)
+        connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
         yield Sandbox(connection)
 
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NewType
 
@@ -152,6 +152,11 @@ class Database:
         return self.view(f"FROM {rows} ANTI JOIN {later} USING (file_number, line)")
 
 
+def without_progress_bar(connection: duckdb.DuckDBPyConnection) -> None:
+    with suppress(duckdb.InvalidInputException):  # In a notebook without widgets it is off, and cannot be set.
+        connection.execute("SET enable_progress_bar = false")
+
+
 @contextmanager
 def database(scratch: Path | None = None) -> Iterator[Database]:
     """By default, in a scratch folder of its own."""
@@ -166,7 +171,7 @@ def database(scratch: Path | None = None) -> Iterator[Database]:
     with nullcontext(scratch) if scratch else scratch_folder() as folder:
         try:
             with duckdb.connect(config=settings | {"temp_directory": tempfile.mkdtemp(dir=folder)}) as connection:
-                connection.execute("SET enable_progress_bar = false")
+                without_progress_bar(connection)
                 yield Database(connection, folder)
         except duckdb.OutOfMemoryException as error:
             raise StoreError(f"a join ran out of memory or disk; raise $PREP_OPS_SQL_MEMORY: {error}") from None

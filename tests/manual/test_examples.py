@@ -81,7 +81,7 @@ def run_dags(folder):
 )
 @pytest.mark.slow
 def test_a_page_s_examples(page, folder, request):
-    if page.stem == "training":
+    if page.stem in ("training", "exports"):
         folder.run("build", "cats.yaml")
     names = {}
     for language, text in BLOCK.findall(page.read_text()):
