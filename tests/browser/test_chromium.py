@@ -272,5 +272,5 @@ def test_a_person_decides_in_airflow_s_frame_and_a_viewer_cannot(airflow, page, 
                                  body: '{"positions": [0], "verdict": "drop"}'})
               .then(reply => reply.text())"""
     assert page.evaluate(post, f"{build}/decisions") == "You may not edit the DAG corpus_reviewed."
-    airflow.parse_again("corpus_demo")
+    airflow.parse_again("corpus_demo")  # Its file makes the new DAG too.
     require_them_kept(project, site, images, lambda: airflow.run("corpus_reviewed"), "admin")

@@ -1,5 +1,6 @@
 """Headless Chromium, Airflow's login page, and a person's decisions."""
 
+import itertools
 import shutil
 from contextlib import contextmanager
 
@@ -48,6 +49,7 @@ def decide_in_every_way(page, frame):
         expect(frame.locator("#deciding")).to_be_visible()
 
     tab("Gallery")
+    expect(frame.locator("#deciding")).to_be_visible()
     box(1).click()
     box(3).click(modifiers=["Shift"])
     expect(frame.locator("output")).to_have_text("3 selected")
@@ -73,19 +75,18 @@ def decide_in_every_way(page, frame):
     page.keyboard.press("d")
     expect_pending(4)
 
-    for count, (name, position, key) in enumerate(
-        (
-            ("Dropped", at.NARROW, "k"),
-            ("Dropped", at.UNSAFE, "k"),
-            ("Copies", at.SMALL_COPY, "n"),
-            ("Leaks", at.LEAK, "n"),
-        ),
-        5,
+    counts = itertools.count(5)
+    for name, key, positions in (
+        ("Dropped", "k", (at.NARROW, at.UNSAFE)),
+        ("Copies", "n", [at.SMALL_COPY]),
+        ("Leaks", "n", [at.LEAK]),
     ):
         tab(name)
-        box(position).click()
-        page.keyboard.press(key)
-        expect_pending(count)
+        for position in positions:
+            expect(frame.locator("#deciding")).to_be_visible()
+            box(position).click()
+            page.keyboard.press(key)
+            expect_pending(next(counts))
     tab("Decisions")
     frame.get_by_role("row").filter(has_text="/7.jpg").get_by_role("button", name="Undo").click()
     expect(frame.get_by_text("undone by")).to_be_visible()
