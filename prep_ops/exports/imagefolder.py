@@ -1,5 +1,6 @@
 """A folder of pictures for each split, with the `metadata.jsonl` that `datasets` and diffusers read."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,31 +16,35 @@ from prep_ops.exports.json_shapes import widened
 from prep_ops.exports.picture_files import add_caption, for_kohya, write_picture
 
 _ROWS_AT_ONCE = 2_000
+_BYTES_THAT_SET_THE_TYPES = 5 * 2**20  # `datasets` reads twice that.
+_DRAFT = "draft"
 
 
 def write_imagefolder(job: ExportJob, target: Path) -> None:
-    patterns, drafts = {}, {split: job.db.scratch / f"metadata-{at}" for at, split in enumerate(job.splits)}
-    shapes: dict[str, dict[str, Any]] = {split: {} for split in job.splits}
-    for split, draft in drafts.items():
-        (folder := target / _folder_name(split, job.splits)).mkdir(parents=True)
-        extensions = set()
-        with draft.open("w", encoding="utf-8") as lines:
+    folders = {split: target / _folder_name(split, job.splits) for split in job.splits}
+    patterns, shapes = {}, []
+    for split, folder in folders.items():
+        folder.mkdir(parents=True)
+        extensions, shape, at_first = set(), None, None
+        with (folder / _DRAFT).open("wb") as lines:
             for fields in _with_own_columns(job, _written(job, split, folder)):
+                if not at_first and lines.tell() > _BYTES_THAT_SET_THE_TYPES:
+                    at_first = copy.deepcopy(shape)
                 extensions.add(Path(fields["file_name"]).suffix)
-                shapes[split] = widened(shapes[split], fields)
-                lines.write(json.dumps(fields) + "\n")
+                shape = widened(shape, fields)
+                lines.write(json.dumps(fields).encode() + b"\n")
+        shapes += filter(None, [shape, at_first])
         # `datasets` chooses its reader by the commonest extension, so the captions' files are not named.
         names = *sorted(f"*{each}" for each in extensions), "metadata.jsonl"
         patterns[split] = [f"{folder.name}/{name}" for name in names]
-    for split, draft in drafts.items():
-        with (
-            draft.open() as lines,
-            (target / _folder_name(split, job.splits) / "metadata.jsonl").open("w", encoding="utf-8") as file,
-        ):
-            fillers, left_out = _to_agree(shapes[split], list(shapes.values()))
+    filled, left_out = _to_agree(shapes)
+    for folder in folders.values():
+        with (folder / _DRAFT).open() as lines, (folder / "metadata.jsonl").open("w", encoding="utf-8") as file:
             for fields in map(json.loads, lines):
-                cells = {name: cell for name, cell in (fields | fillers).items() if name not in left_out}
+                fields |= {name: fields[name] or "" for name in filled}
+                cells = {name: cell for name, cell in fields.items() if name not in left_out}
                 file.write(json.dumps(cells, ensure_ascii=False) + "\n")
+        (folder / _DRAFT).unlink()
     write_card(job, target, patterns)
 
 
@@ -76,19 +81,16 @@ def _with_own_columns(job: ExportJob, rows: Iterable[tuple[dict[str, Any], str]]
             yield fields | {_field(name): cell for name, cell in cells.items()}
 
 
-def _to_agree(ours: dict[str, Any], splits: list[dict[str, Any]]) -> tuple[dict[str, Any], set[str]]:
-    """`datasets` refuses splits whose fields have other types, as where one has only nulls.
+def _to_agree(shapes: list[dict[str, Any]]) -> tuple[set[str], set[str]]:
+    """`datasets` tells a field's type from the start of each split, and fails where that has only nulls.
 
-    Gives what this split has in place of such nulls, and the fields that cannot be mended so. Those stay in `meta`.
+    Gives the fields whose nulls must so become empty text, and those that can only stay in `meta`.
     """
-    fillers, left_out = {}, set()
-    for name, shape in ours.items():
-        others = [each[name] for each in splits if each[name] is not None]
-        if any(each != others[0] for each in others) or (0 < len(others) < len(splits) and others[0] is not str):
-            left_out.add(name)
-        elif others and shape is None:
-            fillers[name] = ""
-    return fillers, left_out
+    filled, left_out = set[str](), set[str]()
+    for name in shapes[0] if shapes else ():
+        if any(each[name] != shapes[0][name] for each in shapes):
+            (filled if all(each[name] in (None, str) for each in shapes) else left_out).add(name)
+    return filled, left_out
 
 
 def _folder_name(split: str, splits: list[str]) -> str:

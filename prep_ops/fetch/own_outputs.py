@@ -34,7 +34,7 @@ def _is_a_corpus(folder: str) -> bool:
 
 
 def own_prefixes(store: Store, top: str, names: Collection[str]) -> tuple[str, ...]:
-    """Those among the keys below a prefix on S3."""
+    """Those among the keys below a prefix in a bucket."""
     own = {found[1] for found in map(_IN_A_CORPUS.match, names) if found}
     for export in {found[1] for found in map(_IN_AN_EXPORT.match, names) if found}:
         with suppress(ValueError, TypeError, KeyError):

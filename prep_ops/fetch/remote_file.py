@@ -1,4 +1,4 @@
-"""A file on S3 or over HTTP, as one that can be read and searched."""
+"""A file in a bucket or over HTTP, as one that can be read and searched."""
 
 from collections.abc import Callable
 

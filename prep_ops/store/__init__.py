@@ -1,1 +1,1 @@
-"""A folder or S3 behind one small interface. Start with `base.py`, and then `repository.py`."""
+"""A folder or a cloud behind one small interface. Start with `base.py`, and then `repository.py`."""

@@ -15,6 +15,7 @@ import datasets
 import pytest
 from huggingface_hub import DatasetCard
 
+from prep_ops.exports import imagefolder
 from tests.support.functions import Functions, own
 from tests.support.listing import listed  # noqa: F401
 from tests.support.pictures import jpeg
@@ -69,6 +70,16 @@ def test_own_columns_and_signals_are_real_columns(built, format):
         built.index()[0]["id"],
     )
     assert train.get("votes") == ([1, 2] if format == "parquet" else None) and '"votes"' in train["meta"][0]
+
+
+def test_a_column_that_starts_with_nulls_does_not_break_an_imagefolder(project, listed, monkeypatch):  # noqa: F811
+    listed(note=["", "", "late"], count=["", "", "1"])
+    project.build()
+    monkeypatch.setattr(imagefolder, "_BYTES_THAT_SET_THE_TYPES", 1)
+
+    lines = map(json.loads, (exported(project, "imagefolder") / "train/metadata.jsonl").read_text().splitlines())
+
+    assert [(line["note"], "count" in line) for line in lines] == [("", False), ("", False), ("late", False)]
 
 
 def test_the_card_tells_how_it_was_made_and_each_picture_is_credited(built):

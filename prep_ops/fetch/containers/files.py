@@ -1,4 +1,4 @@
-"""Images that are files in a folder or under an S3 prefix, or that wait in a plan's spool."""
+"""Images that are files in a folder or under a bucket's prefix, or that wait in a plan's spool."""
 
 import os
 import sqlite3

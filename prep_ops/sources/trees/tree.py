@@ -1,4 +1,4 @@
-"""The files under a folder, on disk, on S3 or inside archives. Each ends up used, or named in a warning."""
+"""The files under a folder, on disk, in a bucket or inside archives. Each ends up used, or named in a warning."""
 
 import fnmatch
 import hashlib
