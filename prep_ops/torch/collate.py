@@ -89,7 +89,9 @@ class TextCollate:
         **arguments: Any,
     ) -> None:
         self._is_processor = hasattr(tokenizer, "tokenizer")
-        self._is_plain = not (hasattr(tokenizer, "pad_token") or hasattr(tokenizer, "attributes"))
+        # A user's own class may also keep a `tokenizer` inside.
+        is_theirs = any(each.__module__.startswith("transformers") for each in type(tokenizer).__mro__)
+        self._is_plain = not (is_theirs or hasattr(tokenizer, "pad_token"))
         if self._is_plain and (max_length or chat_template or process_images):
             raise InputError("max_length, chat_template and process_images need a Hugging Face tokenizer or processor")
         if not self._is_plain and getattr(tokenizer, "tokenizer", tokenizer).pad_token is None:

@@ -185,6 +185,20 @@ def test_collate_pads_masks_and_truncates(project, tokenizer):
     assert TextCollate(tokenizer, max_length=1)(captioned(project))["input_ids"].tolist() == [[3], [2]]
 
 
+def test_collate_with_a_plain_function_or_a_user_s_own_class(project):
+    class Own:
+        tokenizer = staticmethod(len)
+
+        def __call__(self, captions):
+            return {"lengths": list(map(self.tokenizer, captions))}
+
+    items = captioned(project)
+    lengths = [len(item["text"]) for item in items]
+
+    assert TextCollate(Own())(items)["lengths"] == lengths
+    assert TextCollate(lambda texts, more: [len(each) + more for each in texts], more=0)(items)["input_ids"] == lengths
+
+
 def test_collate_with_a_chat_template_and_a_processor(project, tokenizer):
     tokenizer.chat_template = "{{ messages[0].role }} {{ messages[0].content }}{{ ' bot' if add_generation_prompt }}"
     assert TextCollate(tokenizer, chat_template=True)(captioned(project))["input_ids"].tolist() == [
