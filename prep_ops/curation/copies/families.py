@@ -61,9 +61,9 @@ def find_models(
         f"""FROM {close} SEMI JOIN {_crowded(db, close)} USING (one)
             QUALIFY {_is_among_first("distance, other")} OR {_is_among_first("hash(one, other)")}"""
     )
-    if not db.value(f"SELECT count(*) FROM {nearby}"):
-        return known
     links = as_models(db, nearby, known)
+    if not db.value(f"SELECT count(*) FROM {links}"):
+        return known
     looks = db.table(
         f"""SELECT *, row_number() OVER (ORDER BY NOT is_model, look) - 1 AS number
             FROM (SELECT look, look IN (SELECT model FROM {known}) AS is_model
