@@ -22,7 +22,8 @@ _DRAFT = "draft"
 
 def write_imagefolder(job: ExportJob, target: Path) -> None:
     folders = {split: target / _folder_name(split, job.splits) for split in job.splits}
-    patterns, shapes = {}, []
+    patterns = {}
+    shapes: list[Any] = []
     for split, folder in folders.items():
         folder.mkdir(parents=True)
         extensions, shape, at_first = set(), None, None

@@ -157,4 +157,4 @@ def test_a_trial_keeps_the_curation(project, listed):
 
     report, _ = build(project.corpus, spec, Options(limit=1), workers=1)
 
-    assert [(line["text"], "looks" in line) for line in project.index(report.release)] == [("c", True)]
+    assert [(line["text"], "looks" in line) for line in project.index(report.release_id)] == [("c", True)]

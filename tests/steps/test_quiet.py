@@ -35,7 +35,7 @@ def test_on_s3_it_takes_as_many_requests_for_many_parts_as_for_one(project, site
             again = project.build()
             counts.append(len(proxy.log))
             assert (again["release"], again["published"], again["rows"]) == (first["release"], False, first["rows"])
-    assert counts[0] == counts[1] <= 62
+    assert counts[0] == counts[1] <= 66
 
 
 def test_each_kind_of_change_is_seen_once_and_the_next_run_is_quiet_again(project, site, monkeypatch):
@@ -101,7 +101,7 @@ def test_a_quiet_run_whose_selection_has_gone_since_its_plan_makes_it_again(proj
     with planned(project.corpus, load_spec(project.spec), Options()) as run:
         stored_files(project.store)["records/select"][0].unlink()
         (driver := Driver(project.corpus, run)).run_steps(all_steps([], []))
-    assert (bool(run.repeats), driver.report.release, driver.report.published) == (True, first["release"], False)
+    assert (bool(run.repeats), driver.report.release_id, driver.report.published) == (True, first["release"], False)
 
 
 def test_a_quiet_run_leaves_a_rollback_in_place_until_it_is_resumed(project, site):

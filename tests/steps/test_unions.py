@@ -87,7 +87,7 @@ def test_a_union_borrows_all_and_follows_its_parents(any_store, parents, site):
 
 
 def test_it_adds_little_to_the_store(project):
-    for number in range(60):
+    for number in range(80):
         project.write(f"in/{number}.png", encoded(scene(number, (200, 150)), "png"))
     project.configure(source={"kind": "folder", "path": "in"}, shards=None).build()
     before = len(stored_bytes(project.store))

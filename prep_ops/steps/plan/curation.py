@@ -37,9 +37,8 @@ from prep_ops.steps.plan.functions import declared_in, for_each_caption, settled
 from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository, as_blob
 
-_THE_PICTURE = Operand(
-    path=["the picture"], origin="picture", key="width"
-)  # A rule that has it waits for the download.
+# A rule that has it waits for the download.
+_THE_PICTURE = Operand(path=["the picture"], origin="picture", key="width")
 
 
 def _pairs_in(file: InputFile) -> Iterator[dict[str, str]]:
