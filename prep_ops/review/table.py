@@ -43,9 +43,9 @@ class Marks(NamedTuple):
 
 def read_marks(index: Index, file: InputFile) -> Marks:
     """The whole table is checked before it gives a line."""
-    db = index.db
+    db, traits = index.db, index.manifest.traits
     try:
-        marks = (pa.Table.from_pylist(some, _MARKS) for some in batched(_marks(file, index.manifest.traits), ROW_GROUP))
+        marks = (pa.Table.from_pylist(some, _MARKS) for some in batched(_marks(file, traits), ROW_GROUP))
         matched = _matched(index, db.attach_stream(marks, _MARKS))
     except NoColumnError as error:
         raise InputError(
@@ -58,7 +58,7 @@ def read_marks(index: Index, file: InputFile) -> Marks:
         what = f"names a row of {index.contents.ref}" if count else "has a verdict, a caption or a label"
         raise InputError(f"{file.location}: no line {what}")
     batches = db.batches(f"FROM {matched} ORDER BY number")
-    found = ([line for mark in batch.to_pylist() for line in _lines(mark, file.location)] for batch in batches)
+    found = ([line for mark in each.to_pylist() for line in _lines(mark, traits, file.location)] for each in batches)
     lines = db.attach_stream((pa.Table.from_pylist(some, _LINES) for some in found), _LINES)
     _refuse_contradictions(index, lines, file.location)
     passed_over = f"FROM {lines} WHERE passed_over IS NOT NULL"
@@ -104,12 +104,19 @@ def _wish(cells: dict[str, Any], traits: Traits) -> Wish:
     verdict, caption, label = (Column(name, None, (name,)).cell(cells) for name in Wish.model_fields)
     if (verdict := (_text(verdict) or "").lower()) not in ("keep", "drop", ""):
         raise InputError(f"the verdict {verdict[:40]!r} is not keep, drop or empty")
-    return settled(Wish(verdict=verdict or None, caption=_text(caption), label=label_text(label)), traits)
+    label = label_text(label)
+    if "class" in cells:  # As `prep-ops rows` writes it. Its label is a number, even where classes are named 1, 2, 3.
+        label = _class_of(int(label), traits) if label and label.isdecimal() else label
+    return settled(Wish(verdict=verdict or None, caption=_text(caption), label=label), traits)
+
+
+def _class_of(number: int | None, traits: Traits) -> str:
+    return traits.classes[number] if number is not None and 0 <= number < len(traits.classes) else str(number)
 
 
 def _matched(index: Index, marks: Relation) -> Relation:
     """Each mark, with the `rows` that it names."""
-    rows, cells = index.rows(), ("ref", "sha256", "crop", "fate", "rule", "text", "source_text")
+    rows, cells = index.rows(), ("ref", "sha256", "crop", "fate", "rule", "text", "source_text", "label")
     row = "{" + ", ".join(f"'{name}': rows.{name}" for name in cells) + "}"
     joins = " ".join(
         f"""LEFT JOIN (SELECT {key}, list({row} ORDER BY position) AS by_{key} FROM {rows} AS rows
@@ -120,8 +127,15 @@ def _matched(index: Index, marks: Relation) -> Relation:
     return index.db.table(f"SELECT * EXCLUDE ({named}), coalesce({named}) AS rows FROM {marks} {joins}")
 
 
-def _lines(mark: dict[str, Any], location: str) -> Iterator[dict[str, Any]]:
+def _lines(mark: dict[str, Any], traits: Traits, location: str) -> Iterator[dict[str, Any]]:
     number, rows, wish = mark["number"], mark["rows"] or [], Wish.model_validate(mark)
+    # People add a verdict to their whole list. Its other cells must not hold out against the source's later changes.
+    if any((row["text"] or "").strip() == wish.caption for row in rows):
+        wish = wish.but(caption=None)
+    if rows and all(_class_of(row["label"], traits) == wish.label for row in rows):
+        wish = wish.but(label=None)
+    if wish == Wish():
+        return
     if wish.caption and len(captions := {(row["crop"], source_text(row)) for row in rows}) > 1:
         raise InputError(
             f"{location} line {number}: its picture has {len(captions)} captions; say which by its row's `id`"

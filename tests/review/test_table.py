@@ -79,3 +79,21 @@ def test_a_wrong_table_is_refused_whole(cats, table, message):
 
     assert message in cats.run("review", "cats", "--file", cats.write("wrong.csv", table), status=2).stderr
     assert cats.corpus.names("decisions") == before
+
+
+def test_a_verdict_added_to_the_rows_or_to_the_list_decides_nothing_else(tmp_path):
+    project = Project(tmp_path)
+    listed = [(f"{number}.jpg", f"picture {number}", name) for number, name in enumerate(["1", "2", "3"])]
+    for number, (name, caption, label) in enumerate(listed):
+        project.write(f"pictures/{label}/{name}", jpeg(number))
+        project.write(f"pictures/{label}/{number}.txt", caption)
+    project.configure(source={"kind": "folder", "path": "pictures", "layout": "{label}"}, shards=None).build()
+    written = project.run("rows", "cats", "--format", "csv").stdout.splitlines()
+    verdicts = ["verdict", "", "drop", ""]
+    own = [("file", "caption", "label"), *((f"{label}/{name}", caption, label) for name, caption, label in listed)]
+
+    assert project.json("review", "cats", "--file", project.write("same.csv", text(own)))["decisions"] == []
+    for lines in written, text(own).splitlines():
+        table = project.write("marks.csv", "\n".join(map(",".join, zip(lines, verdicts, strict=True))))
+        (made,) = project.json("review", "cats", "--file", table)["decisions"]
+        assert made["summary"] == "drop 1"
