@@ -70,6 +70,10 @@ class OutageError(StoreError):
     """Most of a part's URLs failed for now. Its successes are stored, and a retry asks for the rest."""
 
 
+class DeniedError(StoreError):
+    """Google or Azure answered 403."""
+
+
 class DiskFullError(StoreError):
     """There is no room for what must be written."""
 

@@ -7,7 +7,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTT
 
 from prep_ops.clouds import bucket_and_key, cloud_of
 from prep_ops.concurrency import thread_map
-from prep_ops.errors import Drop, StoreError
+from prep_ops.errors import DeniedError, Drop, StoreError
 from prep_ops.fetch.access import connection_for
 from prep_ops.fetch.locations import in_bucket
 from prep_ops.fetch.validators import Fetched, Validators
@@ -50,6 +50,9 @@ def _from_any_store(location: str, known: Validators, max_bytes: int) -> Fetched
             return Drop("too_large", f"{entry.size:,} bytes is over the cap of {max_bytes:,}")
         if entry and (found := store.read(key)):
             return Fetched(found[0], Validators(entry.version))
+    except DeniedError:
+        next(store.entries(key), None)  # A wrong login gets a 403 too, and then this raises.
+        return status_failure(403)
     except StoreError as error:
         if not isinstance(error.__cause__, ValueError):  # That is for a key which no object can have.
             raise

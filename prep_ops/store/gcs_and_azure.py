@@ -11,12 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, PreconditionError
 from obstore.store import AzureStore, GCSStore
 
 from prep_ops.clouds import ConnectionSource, bucket_and_key, usual_connections
 from prep_ops.concurrency import thread_map
-from prep_ops.errors import InputError, StoreError
+from prep_ops.errors import DeniedError, InputError, StoreError
 from prep_ops.store.base import Store, StoredFile
 
 _CHUNK_BYTES = 16 * 2**20
@@ -75,14 +75,14 @@ class CloudStore(Store):
             yield _client(self._bucket, connection, os.getpid(), int(time.time() // _SECONDS_FOR_A_CLIENT))
         except (BaseError, FileNotFoundError, ValueError) as error:
             cause = " ".join(str(error).partition("\n\nDebug source")[0].split())
-            raise StoreError(f"cannot {action} {self.describe(key)}: {cause}") from error
+            kind = DeniedError if isinstance(error, PermissionDeniedError) else StoreError
+            raise kind(f"cannot {action} {self.describe(key)}: {cause}") from error
 
     def read(self, key: str) -> tuple[bytes, str] | None:
         with self._asking("read", key) as client, suppress(FileNotFoundError):
             reply = client.get(self._prefix + key)
-            version = reply.meta[
-                "version" if self._scheme == "gs" else "e_tag"
-            ]  # Google's conditions name a generation.
+            # Google's conditions name a generation.
+            version = reply.meta["version" if self._scheme == "gs" else "e_tag"]
             return bytes(reply.bytes()), version
         return None
 

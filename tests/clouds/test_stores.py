@@ -1,6 +1,7 @@
 """`gs://` and `az://`."""
 
 import json
+from urllib.parse import unquote
 
 import pytest
 
@@ -10,6 +11,7 @@ from prep_ops.torch import dataloaders
 from tests.store.contract import StoreContract
 from tests.support.clouds import connection_string
 from tests.support.pictures import jpeg
+from tests.support.s3 import refuse
 
 
 class TestCloudStores(StoreContract):
@@ -57,6 +59,23 @@ def test_a_list_and_its_rows_may_lie_there_but_only_where_the_spec_allows(projec
 
     assert project.fates() == ["kept", "not_found", "not_found", "bad_row"]
     assert project.build("--refetch", "--force")["work"]["bytes_fetched"] == 0
+
+
+def test_a_denied_row_is_dropped_but_a_denied_login_stops_the_build(project, google):
+    bucket, translate = open_store(google.bucket), google.meddle
+    for number in range(2):
+        bucket.leave(f"{number}.jpg", jpeg(number))
+    project.write_list([(f"{google.bucket}/{number}.jpg", "x") for number in range(2)])
+    project.configure(buckets={google.bucket: {"allow_rows": True}})
+
+    google.meddle = lambda request: refuse(request, 403, "AccessDenied")
+    assert "403" in project.build("--force", status=3)["error"]
+    google.meddle = lambda request: (
+        refuse(request, 403, "AccessDenied") if unquote(request.path).endswith("1.jpg") else translate(request)
+    )
+    project.build("--force")
+
+    assert project.fates() == ["kept", "forbidden"]
 
 
 def test_of_two_racing_builds_one_publishes(project, site, cloud):
