@@ -27,9 +27,8 @@ class Machine:
 
     gpu: str | None = None  # Its UUID.
     models: dict[object, Any] = field(default_factory=dict)
-    turn: AbstractContextManager[Any] = field(
-        default_factory=threading.Lock
-    )  # Held while a batch is given to the device.
+    # Held while a batch is given to the device.
+    turn: AbstractContextManager[Any] = field(default_factory=threading.Lock)
 
     @property
     def environment(self) -> dict[str, str]:

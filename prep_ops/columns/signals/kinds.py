@@ -149,9 +149,8 @@ def describe_edits(edits: Sequence[Blur | OwnEdit], folder: str) -> Description:
             depends_on.append("blur")
             parameters.append(["images", boxes_parameter(edit)])
         else:
-            parameters.append(
-                OwnCall(f"edits.{number}", edit).parameters
-            )  # It loads the module, whose text comes next.
+            # It loads the module, whose text comes next.
+            parameters.append(OwnCall(f"edits.{number}", edit).parameters)
             depends_on += [_keys(edit, folder), *_code(edit, folder)]
     return Description(depends_on, parameters)
 
