@@ -134,7 +134,7 @@ def test_a_flipped_byte_in_any_file_of_curation_changes_no_fate_and_no_value(pro
     kinds = sorted(
         {*files.keys() - KINDS, "columns", "records/column", "tables/chunk", "tables/index", "tables/listing"}
     )
-    assert ([line["fate"] for line in whole].count("kept"), len(kinds)) == (3, 12)
+    assert ([line["fate"] for line in whole].count("kept"), len(kinds)) == (3, 13)
     restore = saved_copy(project, "store")
     for path in [path for kind in kinds for path in files[kind]][::STRIDE]:
         restore()
