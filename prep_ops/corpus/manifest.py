@@ -61,6 +61,9 @@ class Traits(Data):
     is_grey: bool = False
     license: str | None = None
 
+    def class_name(self, label: int | None) -> str | None:
+        return self.classes[label] if self.classes and label is not None else None
+
 
 def plain_class_name(name: str) -> str:
     """Unicode forms and stray spaces make no other class."""

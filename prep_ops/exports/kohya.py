@@ -29,11 +29,11 @@ num_repeats = 1
 
 def write_kohya(job: ExportJob, target: Path) -> None:
     """A row without a caption gets its class's name."""
-    (split,), classes, size = job.splits, job.contents.manifest.traits.classes, job.settings.size
+    (split,), traits, size = job.splits, job.contents.manifest.traits, job.settings.size
     (folder := target / split).mkdir(parents=True)
     for line, (image,), _ in job.contents.with_bytes(job.lines(split), [size]):
         path, texts = write_picture(folder, for_kohya(image)), list(filter(None, job.contents.captions(line).values()))
-        for text in texts or ([classes[line["label"]]] if classes and line["label"] is not None else []):
+        for text in texts or filter(None, [traits.class_name(line["label"])]):
             add_caption(path, text.replace("{", "{{").replace("}", "}}"))  # It takes {a|b} for a choice.
     place = split if "://" in job.settings.out else os.path.abspath(f"{job.settings.out}/{split}")
     resolution = size if isinstance(size, int) else _USUAL_RESOLUTION

@@ -44,14 +44,13 @@ def find_row(index: Index, rows: Relation, given: str) -> Line:
 
 
 def facts_of(manifest: Manifest, line: Line) -> dict[str, Any]:
-    classes, label = manifest.traits.classes, line["label"]
     signals = line.get("signals") or {}
     given = ("id", "ref", "crop", "fate", "rule", "detail", "copy_of", "split", "text", "label")
     return {
         "row": line["position"] + 1,
         **{name: line[name] for name in given},
         **({"captions": list(filter(None, line["captions"] or ()))} if manifest.curation.captions else {}),
-        "class": classes[label] if classes and label is not None else None,
+        "class": manifest.traits.class_name(line["label"]),
         **{name: line[name] for name in ("width", "height", "sha256")},
         "meta": json.loads(line["meta"] or "{}"),
         "signals": {name: signals.get(name) for name in plain_shapes(manifest.signals)},

@@ -37,10 +37,10 @@ def _first_lines(contents: Contents) -> Iterator[IndexLine]:
 
 def _figure(contents: Contents, line: IndexLine) -> str:
     size = next((each for each in contents.sizes if isinstance(each, int) and each >= _SIDE), None)
-    image, classes = Image.open(io.BytesIO(contents.image(line, size))), contents.manifest.traits.classes
+    image = Image.open(io.BytesIO(contents.image(line, size)))
     image.thumbnail((_SIDE, _SIDE))
     image.convert("RGB").save(data := io.BytesIO(), "jpeg", quality=80)
-    label = classes[line["label"]] if classes and line["label"] is not None else line["label"]
+    label = contents.manifest.traits.class_name(line["label"]) or line["label"]
     words = contents.captions(line)[contents.drawn_caption(line)] or ("" if label is None else str(label))
     source = f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
     return (
