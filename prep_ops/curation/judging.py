@@ -49,9 +49,8 @@ class Judging:
     groups: Relation | None = None  # With `split_by`: a hash of each row's value, as `lot`.
     warnings: set[str] = field(default_factory=set)
     decision_lines: Relation | None = None
-    decided: Relation | None = (
-        None  # By `position`: a person's `verdict`, `new_text`, `new_label`, `source_text`; `new_meta`.
-    )
+    # By `position`: a person's `verdict`, `new_text`, `new_label` and `source_text`, and a late join's `new_meta`.
+    decided: Relation | None = None
     source_rows: Relation | None = None  # `listing` as it was before those corrections.
     pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them.
 

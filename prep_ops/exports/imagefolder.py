@@ -61,7 +61,7 @@ def _written(job: ExportJob, split: str, folder: Path) -> Iterator[tuple[dict[st
         if traits.has_labels:
             fields["label"] = -1 if example.label is None else example.label
         if traits.has_labels and traits.classes:
-            fields["class"] = "" if example.label is None else traits.classes[example.label]
+            fields["class"] = traits.class_name(example.label) or ""
         signals = as_json(example.signals)
         meta = json.dumps(json.loads(example.meta) | signals, ensure_ascii=False)
         yield (
