@@ -75,8 +75,9 @@ def colour_change(profile: object, mode: str) -> "ImageCms.ImageCmsTransform | N
 
 
 def in_srgb(array: np.ndarray, profile: Any) -> np.ndarray:
-    """Converts an array of RGB and padding in place."""
+    """Of an array of RGB and padding."""
     if transform := _to_srgb(profile, "RGBX"):
+        array = array.copy()
         transform.apply_in_place(Image.frombuffer("RGBX", array.shape[1::-1], array, "raw", "RGBX", 0, 1))
     return array
 

@@ -36,6 +36,11 @@ class Pixels(NamedTuple):
     array: np.ndarray  # Height x width x (1 or 4); a fourth channel is padding.
     reduction: int = 1  # The picture is this many times larger than the array.
     profile: bytes | None = None
+    is_to_convert: bool = False  # From that profile to sRGB. It takes less time once a picture has been shrunk.
+
+    def converted(self, array: np.ndarray) -> np.ndarray:
+        """For this array, or one that was made from it."""
+        return in_srgb(array, self.profile) if self.is_to_convert else array
 
 
 @contextmanager
@@ -158,8 +163,7 @@ class Original:
         if self.is_jpeg and (self.will_do or (self._is_plain and self._image.mode == "RGB")):
             array = self._decode_jpeg("GRAY" if self._image.mode == "L" else "RGBX", reduction)
             if array is not None:
-                profile = self._image.info.get("icc_profile")
-                return Pixels(array, reduction, profile) if self.will_do else Pixels(in_srgb(array, profile), reduction)
+                return Pixels(array, reduction, self._image.info.get("icc_profile"), not self.will_do)
         elif self.is_jpeg:
             self._decode_jpeg("CMYK" if self._image.mode == "CMYK" else "GRAY", 8)
         with _undecodable_on_error():

@@ -50,15 +50,21 @@ class _Image:
         self.may_reduce = original.will_do and not (has_crops or true_size)
         self.reduction = _reduction(*size, recipe) if self.may_reduce else 1
         self._decoded: dict[int, Pixels] = {}
+        self._converted: dict[int, Pixels] = {}
         if has_crops or not self.will_do or any(output.needs_pixels for output in recipe.outputs):
-            self.pixels(self.reduction)
+            self.decoded(self.reduction)
         elif not true_size:
             original.prove()
 
-    def pixels(self, reduction: int) -> Pixels:
+    def decoded(self, reduction: int) -> Pixels:
         if reduction not in self._decoded:
             self._decoded[reduction] = self.original.pixels(reduction)
         return self._decoded[reduction]
+
+    def pixels(self, reduction: int) -> Pixels:
+        if (decoded := self.decoded(reduction)).is_to_convert and reduction not in self._converted:
+            self._converted[reduction] = Pixels(decoded.converted(decoded.array), decoded.reduction)
+        return self._converted.get(reduction, decoded)
 
 
 class Picture:
@@ -72,7 +78,9 @@ class Picture:
 
     def pixels(self, reduction: int = 1) -> np.ndarray:
         """Height x width x (1 or 4); a fourth channel is padding."""
-        array = self._image.pixels(reduction).array
+        return self._cropped(self._image.pixels(reduction).array)
+
+    def _cropped(self, array: np.ndarray) -> np.ndarray:
         if not self._crop:
             return array
         left, top, width, height = self._crop
@@ -83,10 +91,10 @@ class Picture:
         has_own_scale = image.may_reduce and image.original.is_jpeg and not _is_shrinking(self._recipe)
         return self.pixels(_allowed_reduction(*image.size, _SCALE_OF_VIEWS) if has_own_scale else image.reduction)
 
-    def _resized(self, reduction: int, placements: list[Placement], resample: str) -> list[np.ndarray]:
-        image, array = self._image, self.pixels(reduction)
-        steps: tuple[float, float] = (image.pixels(reduction).reduction,) * 2
-        if image.is_shrunk:
+    def _resized(self, pixels: Pixels, placements: list[Placement], resample: str) -> list[np.ndarray]:
+        array = self._cropped(pixels.array)
+        steps: tuple[float, float] = (pixels.reduction,) * 2
+        if self._image.is_shrunk:
             steps = self.width / array.shape[1], self.height / array.shape[0]
         return resize(array, steps, placements, resample)
 
@@ -96,7 +104,7 @@ class Picture:
         settings = self._recipe.resize
         assert settings
         placements = [place(self.width, self.height, size, settings) for size in settings.sizes]
-        arrays = self._resized(self._image.reduction, placements, settings.resample)
+        arrays = self._resized(self._image.pixels(self._image.reduction), placements, settings.resample)
         return dict(zip(settings.sizes, arrays, strict=True))
 
     @cached_property
@@ -111,10 +119,13 @@ class Picture:
         image, settings, size = self._image, self._recipe.decode, self.stored_size
         if image.will_do and not self._crop:
             return None
-        reduction = image.reduction if settings.shrinks or image.pixels(image.reduction).reduction == 1 else 1
-        array = self.pixels(reduction)
-        if size != (self.width, self.height):
-            (array,) = self._resized(reduction, [Placement((0, 0, self.width, self.height), size, size)], "lanczos")
+        reduction = image.reduction if settings.shrinks or image.decoded(image.reduction).reduction == 1 else 1
+        if size == (self.width, self.height):
+            array = self.pixels(reduction)
+        else:
+            pixels = (image.decoded if settings.shrinks else image.pixels)(reduction)
+            (array,) = self._resized(pixels, [Placement((0, 0, self.width, self.height), size, size)], "lanczos")
+            array = pixels.converted(array)
         if settings.shrinks:
             return encode_shrunk(array, settings.reencode == "png", settings.quality)
         as_jpeg = {"jpeg": True, "png": False}.get(settings.reencode, self.is_lossy)

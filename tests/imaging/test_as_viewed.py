@@ -26,6 +26,9 @@ def test_a_profile_is_applied_unless_it_is_srgb(format):
         assert np.abs(pixels(data) - (20, 20, 200)).max() <= 4
         assert "icc_profile" not in Image.open(io.BytesIO(data)).info
     assert usual.converted is None
+    shrunk = run(encoded(red, format, icc_profile=SWAPPED), keep="shrunk", short_side=16)
+    for data in (shrunk.converted, shrunk.resized[0]):
+        assert np.abs(pixels(data) - (20, 20, 200)).max() <= 4
     left = run(encoded(red, format, icc_profile=SWAPPED), to_srgb=False)
     assert left.converted is None and np.abs(pixels(left.resized[0]) - (200, 20, 20)).max() <= 4
 
