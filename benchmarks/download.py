@@ -1,14 +1,13 @@
-"""A whole build of a list of URLs, beside img2dataset."""
+"""A whole build of a list of URLs, beside img2dataset and a bare program."""
 
 import json
 import os
-from functools import partial
+import sys
 from pathlib import Path
 
 import certifi
 
-from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures, photographs
-from benchmarks.floors import decoding_and_encoding, floor
+from benchmarks.bench import PARTS, PREP_OPS, Bench, Figures
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, require, side_by_side, timed
 from prep_ops.concurrency import usable_cores
@@ -43,6 +42,12 @@ def _compare(bench: Bench, scheme: str) -> Figures:
         print(f"    img2dataset with {threads} threads: {successes} of {rows} in {result.seconds} s")
         return result._replace(seconds=round(result.seconds * rows / successes, 2))
 
+    def bare() -> Timed:
+        arguments = bench.folder / "list.tsv", bench.empty("bare"), _SIDE, _QUALITY
+        result = timed([sys.executable, "-m", "benchmarks.bare_download", *arguments], env=environment)
+        require("pictures written", int(result.output), count)
+        return result
+
     with hosts(bench.sample("mixed"), bench.folder, scheme) as write_list:
         if scheme == "https":  # What a machine usually trusts, and our own authority.
             trusted = Path(certifi.where()).read_text() + (bench.folder / "authority.pem").read_text()
@@ -51,12 +56,11 @@ def _compare(bench: Bench, scheme: str) -> Figures:
         trial = count // (30 if scheme == "https" else 6)  # Five more whole runs would take up to an hour.
         best = min(_THREAD_COUNTS, key=lambda threads: theirs(trial, threads).seconds)
         write_list(count)
-        medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs(count, best)})
-    work = partial(decoding_and_encoding, sides=[_SIDE], quality=_QUALITY, square=False)
+        medians = side_by_side(bench.runs, {"prep-ops": ours, "peer": lambda: theirs(count, best), "bare": bare})
     return medians | {
         "times as fast": round(medians["peer"] / medians["prep-ops"], 2),
         "peer's threads": best,
-        "floor": floor(work, photographs(bench.sample("mixed")), count),
+        "times as long as the bare program": round(medians["prep-ops"] / medians["bare"], 2),
     }
 
 
