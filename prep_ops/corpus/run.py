@@ -64,6 +64,7 @@ class Run(BuildInputs):
     inputs: list[str] = []
     parts: Blob | None = None  # The list of `RunPart`s.
     unfinished: int = 0  # How many of them have a task.
+    is_packed_ahead: bool = False  # Whether `plan` has packed some of their images itself.
     basis: Basis | None = None
     repeats: Repeat | None = None
 

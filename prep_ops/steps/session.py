@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from prep_ops.columns.decoding import shared_pool
 from prep_ops.corpus.run import Run
@@ -12,6 +12,9 @@ from prep_ops.formats.pack import Place
 from prep_ops.imaging.pool import ImagePool
 from prep_ops.progress import Advance, progress
 from prep_ops.store.repository import Repository
+
+if TYPE_CHECKING:
+    from prep_ops.fetch.containers.one_pass import OnePass
 
 Thing = TypeVar("Thing")
 
@@ -35,7 +38,9 @@ class Session:
         todo: dict[str, int],
         task: TaskFacts,
         count: Callable[[str, str, int], None] | None = None,
+        one_pass: "OnePass | None" = None,
     ) -> None:
+        self.one_pass = one_pass
         self.corpus = corpus
         self.run = run
         self.todo = todo

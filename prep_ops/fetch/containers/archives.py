@@ -8,8 +8,9 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import IO
 
 from prep_ops.concurrency import thread_map
@@ -99,14 +100,14 @@ def tar_files(
             raise EOFError("it has no end marker")
 
 
-def read_tar(reading: Reading) -> Members:
+def read_tar(reading: Reading, name_of: Callable[[tarfile.TarInfo], str] = attrgetter("name")) -> Members:
     """One pass, which stops at the last member that is wanted."""
     wanted = set(reading.members)
     with reading.file.open() as stream, archive_errors_explained(reading.location):
-        for entry, content in tar_files(stream, reading.location):
-            if entry.name in wanted:
-                wanted.remove(entry.name)
-                yield entry.name, reading.over_cap(entry.size) or content.read()
+        for entry, content in any_tar_files(stream, reading.location):
+            if entry.isfile() and (member := name_of(entry)) in wanted:
+                wanted.remove(member)
+                yield member, reading.over_cap(entry.size) or content.read()
                 if not wanted:
                     return
 
@@ -124,15 +125,9 @@ def read_archive(reading: Reading) -> Members:
     """A zip or any tar, whatever it is named. A tar's members are named by their spans, which are never alike."""
     file = reading.file
     if is_zip(start := file.read(0, min(START_BYTES, file.size))):
-        yield from read_zip(reading)
-    elif not _COMPRESSED.match(start):
-        yield from read_spans(reading)
-    else:
-        wanted = set(reading.members)
-        with file.open() as stream, archive_errors_explained(reading.location):
-            for entry, content in any_tar_files(stream, reading.location):
-                if (span := span_of(entry)) in wanted:
-                    wanted.remove(span)
-                    yield span, reading.over_cap(entry.size) or content.read()
-                    if not wanted:
-                        return
+        return read_zip(reading)
+    return read_tar(reading, span_of) if _COMPRESSED.match(start) else read_spans(reading)
+
+
+def is_compressed(file: Ranged) -> bool:
+    return bool(_COMPRESSED.match(file.read(0, min(START_BYTES, file.size))))

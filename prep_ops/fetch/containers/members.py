@@ -6,7 +6,18 @@ from pathlib import Path
 from prep_ops.errors import Drop
 from prep_ops.fetch.containers import archives, embedded, files
 from prep_ops.fetch.containers.container import Container, Members, Reading
+from prep_ops.fetch.locations import ranged
 from prep_ops.store.base import Store
+
+TAR_KINDS = ("tar", "archive", "batch")  # Those that may be a compressed tar.
+
+
+def _location(container: Container, store: Store) -> str:
+    return store.describe(container.stored_at) if container.stored_at else container.location
+
+
+def is_read_from_its_start(container: Container, store: Store) -> bool:
+    return container.kind == "tar" or archives.is_compressed(ranged(_location(container, store), container.size))
 
 
 def read_members(container: Container, members: Sequence[str], store: Store, max_bytes: int, scratch: Path) -> Members:
@@ -23,8 +34,7 @@ def read_members(container: Container, members: Sequence[str], store: Store, max
         "lmdb": embedded.read_lmdb_values,
         "spool": files.read_spool,
     }[container.kind]
-    location = store.describe(container.stored_at) if container.stored_at else container.location
-    reading = Reading(container, location, members, max_bytes, scratch)
+    reading = Reading(container, _location(container, store), members, max_bytes, scratch)
     unseen = set(members)
     for member, body in reader(reading):
         if member in unseen:

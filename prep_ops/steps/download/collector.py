@@ -58,10 +58,11 @@ class Collector:
         by_member: dict[str, list[WantedLine]] = defaultdict(list)
         for image in images:
             by_member[image.member or image.ref].append(image)
-        run, store = self._session.run, self._session.corpus.store
-        members = read_members(
-            run.containers[name], list(by_member), store, run.download.max_bytes, self._writer.path.parent
-        )
+        run, store, scratch = self._session.run, self._session.corpus.store, self._writer.path.parent
+        if (one_pass := self._session.one_pass) and name in one_pass.uses:
+            members = one_pass.read(name, list(by_member))
+        else:
+            members = read_members(run.containers[name], list(by_member), store, run.download.max_bytes, scratch)
         for member, body in members:
             for image in by_member[member]:
                 self._note(image, body, Validators())

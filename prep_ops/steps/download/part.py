@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -110,11 +110,11 @@ def download_part(session: Session, part: RunPart) -> None:
         packing.commit(writer, lines)
 
 
-def pack_ahead(session: Session, part: RunPart, is_at_hand: Callable[[WantedLine], bool]) -> None:
-    """Store the images of a part that only this process has. The download step fetches the rest."""
+def pack_ahead(session: Session, part: RunPart, containers: Collection[str]) -> None:
+    """Store those of a part's images that lie in some containers. The download step fetches the rest."""
     packing = _Packing(session, part)
     with scratch_folder() as scratch:
         wanted = packing.wanted(scratch)
-        if at_hand := list(filter(is_at_hand, wanted)):
+        if at_hand := [line for line in wanted if line.container in containers]:
             lines = packing.fill(writer := packing.writer(scratch), at_hand)
             packing.commit(writer, lines, is_a_share=len(at_hand) < len(wanted))

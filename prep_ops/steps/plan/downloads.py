@@ -23,7 +23,7 @@ def without_dropped_rows(corpus: Repository, run: Run) -> Run:
     """The run is saved with its new parts. To do this again changes nothing."""
     parts = parts_of(corpus, run)
     new = [part for part in parts if part.task == "download"]
-    if not new or any(each.kind == "spool" for each in run.containers.values()):  # Those are in the store already.
+    if not new or run.is_packed_ahead:
         return run
     listing = list(corpus.required_record(ListingRecord, run.listing).files.values())
     with open_judging(corpus, run, listing, [], StoredValues(corpus, all_columns(run))) as judging:

@@ -16,7 +16,6 @@ from prep_ops.progress import counted
 from prep_ops.spec.model import Spec
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.planner import Plan, Planner, open_planner
-from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.store.documents import Blob, Record
 from prep_ops.store.repository import Repository
 
@@ -77,15 +76,8 @@ def _stored(corpus: Repository, planner: Planner, drawn: Plan) -> Run:
     run = drawn.run.but(parts=save_list(corpus, RunPart, drawn.parts), unfinished=unfinished)
     if drawn.new_parts:
         planner.inputs.check_staged(run.containers.values())
-        _pack_what_only_we_have(corpus, run, drawn.new_parts)
+    if drawn.new_parts and run.containers:
+        from prep_ops.steps.download.ahead import pack_in_the_plan
+
+        run = run.but(is_packed_ahead=pack_in_the_plan(corpus, run, drawn.new_parts))
     return run
-
-
-def _pack_what_only_we_have(corpus: Repository, run: Run, parts: list[RunPart]) -> None:
-    """Bytes that the source handed over lie in this process's scratch folder, where no download task can see them."""
-    if spools := {name for name, container in run.containers.items() if container.kind == "spool"}:
-        from prep_ops.steps.download.part import pack_ahead
-
-        with Session(corpus, run, {}, TaskFacts()) as session:
-            for part in parts:
-                pack_ahead(session, part, lambda line: line.container in spools)
