@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from prep_ops.columns.kinds import value_type
-from prep_ops.concurrency import thread_map
+from prep_ops.corpus.catalog import stored_records
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ChunkFacts, ChunkRecord
 from prep_ops.corpus.shapes import Shape, common_shape
 from prep_ops.formats.tables import CHUNK, read_table, to_lines, write_table
@@ -32,16 +33,23 @@ def chunk_key(identity: str, *made_from: Any) -> str:
     return f"{identity}-{digest(*made_from)}"
 
 
-def load_chunks(corpus: Repository, identities: Collection[str] | None = None) -> list[ChunkRecord]:
+def load_chunks(corpus: Repository, identities: Collection[str] | None = None) -> Records[ChunkRecord]:
     """In order of precedence. By default, those of every column."""
-    keys = corpus.names("records/column") if identities is None or identities else []
-    ours = (key for key in keys if identities is None or key.partition("-")[0] in identities)
-    found = filter(None, thread_map(lambda key: corpus.record(ChunkRecord, key), ours, threads=16))
-    return sorted(found, key=lambda chunk: chunk.precedence)
+    if identities is not None and not identities:
+        return Records.of(ChunkRecord)
+    is_ours = None if identities is None else lambda key: key.partition("-")[0] in identities
+    return by_precedence(stored_records(corpus, ChunkRecord, is_ours))
+
+
+def by_precedence(chunks: Records[ChunkRecord]) -> Records[ChunkRecord]:
+    """Of two values for one item, the older counts. What gc rewrites keeps its age, and comes before its source."""
+    return chunks.sorted_by(chunks.created, [-each.merges for each in chunks.facts], chunks.keys)
 
 
 def attach_chunks(corpus: Repository, db: "Database", chunks: Iterable[ChunkRecord]) -> "Relation":
     """Their `value` can be read only if it has one type in all of them."""
+    if isinstance(chunks, Records):
+        return chunks.attach(corpus, db, CHUNK)
     return db.attach_stored(corpus, (chunk.files["values"] for chunk in chunks), CHUNK)
 
 
@@ -49,9 +57,9 @@ def piece_at(packs: dict[int, Blob], place: dict[str, int]) -> Piece:
     return Piece(packs[place["file"]], place["offset"], place["length"], place["crc32"])
 
 
-def packs_by_number(chunks: Iterable[ChunkRecord]) -> dict[int, Blob]:
+def packs_by_number(*chunks: Records[ChunkRecord]) -> dict[int, Blob]:
     """By the `file` of a place."""
-    return {chunk.files["pack"].number: chunk.files["pack"] for chunk in chunks if "pack" in chunk.files}
+    return {pack.number: pack for some in chunks for pack in some.blobs("pack")}
 
 
 def chunk_schema(kind: str, shape: Shape = None) -> pa.Schema:

@@ -15,6 +15,7 @@ from prep_ops.columns.stored import StoredValues, ValueTables
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, size_column
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.operands import operand_sql
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.formats.tables import conform, write_table
@@ -74,7 +75,7 @@ def missing_values(
     return missing
 
 
-def wanted_lines(db: Database, missing: Relation, packs: list[PackRecord], ledgers: Relation) -> Iterator[pa.Table]:
+def wanted_lines(db: Database, missing: Relation, packs: Records[PackRecord], ledgers: Relation) -> Iterator[pa.Table]:
     """As `WANTED_VALUES`, in the order of the packs. Wide columns are joined for a few parts at a time."""
     for batch in db.batches(
         f"SELECT key::BLOB AS item, name AS ref, inputs, [identity] AS identities "
@@ -91,7 +92,7 @@ def wanted_lines(db: Database, missing: Relation, packs: list[PackRecord], ledge
             JOIN (SELECT item, min({{'file_number': file_number, 'line': line}}) AS home FROM {ledgers}
                   WHERE item IN (SELECT item FROM {missing}) GROUP BY item) USING (item)"""
     )
-    blobs = pa.array([pack.files["pack"].model_dump() for pack in packs], WANTED_VALUES.field("pack").type)
+    blobs = pa.array(packs.of_file("pack"), WANTED_VALUES.field("pack").type)
     stretches = f"""SELECT list(DISTINCT file_number) FROM {found}
                     GROUP BY file_number // {_PARTS_AT_ONCE} ORDER BY min(file_number)"""
     for numbers in db.column(stretches):

@@ -24,9 +24,10 @@ def take_from_others(stored: StoredValues, db: Database, column: Column, missing
             return
         try:
             other = corpus.sibling(name)
-            chunks = [] if name == corpus.name else load_chunks(other, [column.identity])
-            commit = commit or next(filter(None, (each.facts.model_commit for each in chunks)), None)
-            if not (chunks := [each for each in chunks if not each.facts.loan and each.facts.model_commit == commit]):
+            chunks = load_chunks(other, [] if name == corpus.name else [column.identity])
+            commit = commit or next(filter(None, (each.model_commit for each in chunks.facts)), None)
+            usable = [at for at, each in enumerate(chunks.facts) if not each.loan and each.model_commit == commit]
+            if not (chunks := chunks.take(usable)):
                 continue
             lines = f"SELECT item, file_number, line FROM {attach_chunks(other, db, chunks)} WHERE reason IS NULL"
             theirs = db.table(

@@ -1,22 +1,23 @@
 """The values that the store has of some columns, as SQL."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, reduce
+from typing import Any
 
 import pyarrow as pa
 
-from prep_ops.columns.chunks import chunk_schema, load_chunks
+from prep_ops.columns.chunks import by_precedence, chunk_schema, load_chunks
 from prep_ops.corpus.columns import Column, Operand
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.operands import operand_sql
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ChunkRecord
 from prep_ops.corpus.shapes import Shape, arrow_type, common_shape, is_bytes, json_structure
 from prep_ops.errors import InputError
-from prep_ops.formats.sql import Database, Relation, literal
+from prep_ops.formats.sql import Database, Relation, literal, numbers_sql
 from prep_ops.formats.tables import INDEX, PLACE, place_column
-from prep_ops.store.documents import Blob
+from prep_ops.store.documents import file_number
 from prep_ops.store.repository import Repository
 
 # A success comes before any failure. Then the oldest value counts, or the newest failure.
@@ -41,9 +42,11 @@ def key_sql(column: Column, columns: Mapping[str, Column]) -> str:
     return f"sha256({' || '.join([*parts, *map(content, column.inputs)])})[:32]::UUID"
 
 
-def place_sql(files: Iterable[Blob | None], crc32: str = "crc32", number: str = "file_number") -> str:
-    """A line's `PLACE`, where its `number` picks one of the files."""
-    file = f"({[each.number if each else 0 for each in files]}::BIGINT[])[{number} + 1]"
+def place_sql(records: Records[Any], crc32: str = "crc32", number: str = "file_number") -> str:
+    """A line's `PLACE`, where its `number` picks one of the records' packs."""
+    file = (
+        f"{numbers_sql(file_number(each) if each else 0 for each in records.of_file('pack', 'sha256'))}[{number} + 1]"
+    )
     place = f"""{{'file': {file}, 'offset': "offset", 'length': length, 'crc32': {crc32}::UINTEGER}}"""
     return f"CASE WHEN length IS NOT NULL THEN {place} END"
 
@@ -56,26 +59,30 @@ def winning_lines(db: Database, lines: Relation) -> Relation:
 class StoredValues:
     """Which chunks there are. It opens none of them."""
 
-    def __init__(self, corpus: Repository, columns: list[Column], uncommitted: Iterable[ChunkRecord] = ()) -> None:
+    def __init__(self, corpus: Repository, columns: list[Column], uncommitted: Sequence[ChunkRecord] = ()) -> None:
         self.corpus, self.columns = corpus, {column.name: column for column in columns}
-        stored = load_chunks(corpus, {each for column in columns for each in column.identities})
-        chunks = sorted({each.key: each for each in (*uncommitted, *stored)}.values(), key=lambda each: each.precedence)
+        chunks = load_chunks(corpus, {each for column in columns for each in column.identities})
+        if uncommitted:
+            chunks = by_precedence(chunks.plus(uncommitted))
+        numbers = chunks.numbers_by(lambda facts: facts.identity)
         self.chunks = {
-            column.name: [each for each in chunks if each.facts.identity in column.identities] for column in columns
+            column.name: chunks.take(sorted(at for each in set(column.identities) for at in numbers.get(each, ())))
+            for column in columns
         }
 
     def of_kind(self, kind: str) -> list[Column]:
         return [column for column in self.columns.values() if column.kind == kind]
 
     def identity(self) -> list[object]:
-        return [
-            (name, column.identity, [(each.key, each.files["values"].sha256) for each in self.chunks[name]])
-            for name, column in self.columns.items()
-        ]
+        return [(name, column.identity, self.chunks[name].identity()) for name, column in self.columns.items()]
+
+    def numbers_by_shape(self, name: str) -> dict[str, list[int]]:
+        """Of a column's chunks. A shape is given as JSON."""
+        return self.chunks[name].numbers_by(lambda facts: json.dumps(facts.shape))
 
     def shape(self, column: Column) -> Shape:
         try:
-            return reduce(common_shape, (chunk.facts.shape for chunk in self.chunks[column.name]), column.shape)
+            return reduce(common_shape, map(json.loads, self.numbers_by_shape(column.name)), column.shape)
         except ValueError as error:
             raise InputError(f"signals.{column.name}: {error}; after mending it, change its `version`") from None
 
@@ -85,7 +92,7 @@ class StoredValues:
 
     def model_commit(self, column: Column) -> str | None:
         """That of its model on the Hub, to which later values keep."""
-        return next(filter(None, (each.facts.model_commit for each in self.chunks[column.name])), None)
+        return next(filter(None, (each.model_commit for each in self.chunks[column.name].facts)), None)
 
     def key_sql(self, column: Column) -> str:
         return key_sql(column, self._shaped if column.inputs else {})
@@ -107,21 +114,16 @@ class ValueTables:
 
     def _lines(self, name: str) -> Relation:
         db, column, chunks = self._db, self.stored.columns[name], self.stored.chunks[name]
-        shape = self.stored.shape(column)
-        paths = self.stored.corpus.tables((each.files["values"] for each in chunks), self._db.scratch)
-        lines = db.attach(paths, chunk_schema(column.kind, shape))
-        # A user's function may give a field, or any value at all, only in a later chunk.
-        if any(json.dumps(chunk.facts.shape) != json.dumps(shape) for chunk in chunks):
-            numbers = defaultdict(list)
-            for number, chunk in enumerate(chunks):
-                numbers[json.dumps(chunk.facts.shape)].append(number)
+        corpus, shape, numbers = self.stored.corpus, self.stored.shape(column), self.stored.numbers_by_shape(name)
+        schema = chunk_schema(column.kind, shape)
+        if numbers.keys() <= {json.dumps(shape)}:
+            lines = chunks.attach(corpus, db, schema)
+        else:  # A user's function may give a field, or any value at all, only in a later chunk.
             value = f"json_transform(to_json(value), {literal(json_structure(shape))})"
-            widened = (
-                f"SELECT * REPLACE ({value} AS value) FROM {db.some_files(lines, some)}" for some in numbers.values()
-            )
-            lines = db.view(" UNION ALL ".join(widened))
+            alike = (chunks.attach(corpus, db, schema, some) for some in numbers.values())
+            lines = db.view(" UNION ALL ".join(f"SELECT * REPLACE ({value} AS value) FROM {each}" for each in alike))
         among_those = f"WHERE item IN (FROM {self._only})" if self._only else ""
-        place = place_sql(each.files.get("pack") for each in chunks)
+        place = place_sql(chunks)
         return db.view(f"SELECT *, {place} AS place FROM {lines} {among_those}")
 
     def _winners(self, name: str) -> Relation:

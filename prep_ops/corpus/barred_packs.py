@@ -1,6 +1,6 @@
 """Finding barred images in packs, and making packs without them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from prep_ops.corpus.barred import Items
@@ -13,7 +13,7 @@ from prep_ops.store.repository import Repository
 Holding = list[tuple[PackRecord, list[int]]]  # Packs, each with some lines of its ledger.
 
 
-def attach_ledgers(corpus: Repository, db: Database, packs: list[PackRecord]) -> Relation:
+def attach_ledgers(corpus: Repository, db: Database, packs: Iterable[PackRecord]) -> Relation:
     """With each hash as text, as an index has it."""
     return db.view(f"SELECT * REPLACE (lower(hex(sha256)) AS sha256) FROM {attach_packs(corpus, db, packs)}")
 

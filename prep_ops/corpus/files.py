@@ -1,10 +1,14 @@
 """A release's table of files: the packs, chunks and outputs that it is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from prep_ops.corpus.lists import load_list
 from prep_ops.corpus.manifest import Manifest
+from prep_ops.corpus.record_table import Records
+from prep_ops.formats.tables import conform, schema_of
 from prep_ops.store.documents import Blob, Data, Record, record_path
 from prep_ops.store.repository import Repository
 
@@ -31,6 +35,20 @@ def lines_of(record: Record, **more: Any) -> list[FileLine]:
         FileLine(step=record.step, key=record.key, role=role, file=file, **more)
         for role, file in record.results.items()
     ]
+
+
+FILES = schema_of(FileLine)
+
+
+def file_table(records: Records[Any], **of_each: Sequence[Any]) -> pa.Table:
+    """What `lines_of` gives for each record. `of_each` are more cells, with a value for each record."""
+    import pyarrow.compute as pc
+
+    files = records.files.filter(pc.not_equal(records.files["role"], "wanted"))
+    by_record = {name: pa.array(values, FILES.field(name).type) for name, values in of_each.items()}
+    cells = {name: values.take(files["record"]) for name, values in (by_record | {"key": records.table["key"]}).items()}
+    cells |= {"step": pa.repeat(records.kind.step_name(), len(files)), "role": files["role"], "file": files["file"]}
+    return conform(pa.table({name: cells.get(name, pa.nulls(len(files))) for name in FILES.names}), FILES)
 
 
 def files_of(corpus: Repository, manifest: Manifest) -> list[FileLine]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackFacts, PackRecord
 from prep_ops.formats.pack import PackWriter, Place
 from prep_ops.formats.tables import Key, read_table, schema_of, to_lines, write_table
@@ -120,6 +121,8 @@ def store_ledger(corpus: Repository, lines: list[LedgerLine], scratch: Path) -> 
 
 def attach_packs(corpus: Repository, db: "Database", packs: Iterable[Record]) -> "Relation":
     """Their ledgers."""
+    if isinstance(packs, Records):
+        return packs.attach(corpus, db, LEDGER)
     return db.attach_stored(corpus, (pack.files["ledger"] for pack in packs), LEDGER)
 
 

@@ -175,7 +175,7 @@ class Manifest(BuildInputs):
     waived_checks: list[str] = []  # The gates that it was forced or approved through.
     index: list[Segment] = []
     listing_files: list[Blob] = []
-    files: Blob | None = None
+    files: list[Blob] = []  # The pieces of its table of files.
     records: list[str] = []
     size: int = 0
     previous: str | None = None
@@ -194,7 +194,7 @@ class Manifest(BuildInputs):
         return {name: shape for name, shape in self.signals.items() if " " not in name}
 
     def own_blobs(self) -> list[Blob]:
-        return [*self.index_files, *self.listing_files, *filter(None, (self.files, self.added)), *self.rule_files()]
+        return [*self.index_files, *self.listing_files, *self.files, *filter(None, [self.added]), *self.rule_files()]
 
 
 class RecordsSummary(Data):

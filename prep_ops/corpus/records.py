@@ -86,11 +86,6 @@ class ChunkRecord(Record):
     step: str = "column"
     facts: ChunkFacts
 
-    @property
-    def precedence(self) -> tuple[str, int, str]:
-        """Of two values for one item, the older counts. What gc rewrites keeps its age, and comes before its source."""
-        return self.created, -self.facts.merges, self.key
-
 
 class WantedValuesRecord(Record):
     """The tables of missing values that one run's tasks share out."""
@@ -113,8 +108,8 @@ class Selection(Data):
     rows: RowCounts
     splits: dict[str, SplitCounts]
     index: list[Segment]
-    files: Blob | None = None  # The table of its packs and chunks. A dry run has none, and no tally.
-    tally: Blob | None = None
+    files: list[Blob] = []  # The list of its packs and chunks. A dry run has none, and no tally.
+    tally: list[Blob] = []
     summary: dict[str, Any]
     signals: dict[str, Shape] = {}
 

@@ -62,7 +62,7 @@ class Run(BuildInputs):
     retry_reasons: list[str] = []  # The stored failures of columns that get another try,
     retries_transient: bool = False  # and whether all do that may pass.
     inputs: list[str] = []
-    parts: Blob | None = None  # The list of `RunPart`s.
+    parts: list[Blob] = []  # The list of `RunPart`s.
     unfinished: int = 0  # How many of them have a task.
     is_packed_ahead: bool = False  # Whether `plan` has packed some of their images itself.
     basis: Basis | None = None
@@ -149,13 +149,13 @@ def parts_of(corpus: Repository, run: Run) -> list[RunPart]:
 
 def parts_unless_lost(corpus: Repository, run: Run) -> list[RunPart] | None:
     """A repair may have cost a run its list."""
-    return None if run.parts and corpus.fault(run.parts, rehash=False) else parts_of(corpus, run)
+    return None if any(corpus.fault(each, rehash=False) for each in run.parts) else parts_of(corpus, run)
 
 
 def run_files(corpus: Repository, run: Run) -> list[Blob]:
     """What its plan stored for it."""
     tables = (part.wanted for part in parts_unless_lost(corpus, run) or ())
-    return [*run.rule_files(), *filter(None, (run.parts, *tables))]
+    return [*run.rule_files(), *run.parts, *filter(None, tables)]
 
 
 def newest_run(corpus: Repository) -> Run | None:

@@ -1,12 +1,9 @@
 """Shrunk pictures of which the store has less than a spec now asks for. Only a refetch can mend that."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.formats.sql import among
 from prep_ops.imaging.settings import DecodeSettings
-from prep_ops.store.documents import Record
 
 _NO_BOUND = 2**31
 
@@ -27,12 +24,10 @@ def may_fall_short(kept: DecodeSettings, asked: DecodeSettings) -> bool:
     return kept.shrinks and (is_smaller or _encoding_falls_short(kept, asked))
 
 
-def falls_short(packs: Iterable[Record], asked: DecodeSettings, number: str) -> str | None:
+def falls_short(packs: Records[PackRecord], asked: DecodeSettings, number: str) -> str | None:
     """SQL over a picture's true `width` and `height`, and its pack's `number`. None where no picture can."""
-    numbers = defaultdict(list)
-    for at, pack in enumerate(packs):
-        if isinstance(pack, PackRecord) and (kept := pack.facts.shrunk_with) and may_fall_short(kept, asked):
-            numbers[kept].append(at)
+    by_settings = packs.numbers_by(lambda facts: facts.shrunk_with)
+    numbers = {kept: some for kept, some in by_settings.items() if kept and may_fall_short(kept, asked)}
     conditions = (
         f"{among(number, some)} AND ({_encoding_falls_short(kept, asked)} OR {_scale_sql(asked)} > {_scale_sql(kept)})"
         for kept, some in numbers.items()

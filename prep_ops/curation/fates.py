@@ -78,7 +78,7 @@ def current_pictures(judging: Judging) -> Relation:
 def _with_pictures(rows: Relation, judging: Judging, current: Relation) -> Relation:
     """With each picture's current line, and what `convert` found. Its `part` is a number in the parts."""
     db, images = judging.db, judging.values.winners(IMAGE_COLUMN)
-    in_its_pack = place_sql((pack.files["pack"] for pack in judging.parts), crc32="NULL", number="part")
+    in_its_pack = place_sql(judging.parts, crc32="NULL", number="part")
     lines = f"""SELECT picture, reason, detail, sha256, md5, sha1, item, kept_sha256, file_number AS part, line AS slot,
                        "offset", length FROM {current}"""
     sides = ", ".join(f"value.{name} AS {name}" for name in ("width", "height", "stored_width", "stored_height"))

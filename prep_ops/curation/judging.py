@@ -12,6 +12,7 @@ from prep_ops.corpus.barred import Items, excluded_items, tombstone_items
 from prep_ops.corpus.curation_settings import Benchmark
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import BuildInputs, Tombstone
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.tombstones import load_tombstones
 from prep_ops.formats.sql import Database, Relation, database, literal
@@ -37,7 +38,7 @@ class Judging:
     build: BuildInputs
     listing: Relation
     listing_paths: list[str]
-    parts: list[PackRecord]
+    parts: Records[PackRecord]
     barred: Tombstone
     takedowns: Items
     exclusions: Items
@@ -70,7 +71,7 @@ class Judging:
 
 @contextmanager
 def open_judging(
-    corpus: Repository, build: BuildInputs, listing: list[Blob], parts: list[PackRecord], stored: StoredValues
+    corpus: Repository, build: BuildInputs, listing: list[Blob], parts: Records[PackRecord], stored: StoredValues
 ) -> Iterator[Judging]:
     with database() as db:
         paths = corpus.tables(listing, db.scratch)

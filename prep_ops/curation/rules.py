@@ -10,7 +10,6 @@ from prep_ops.corpus.barred import Items
 from prep_ops.corpus.columns import DIGESTS_COLUMN
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.conditions import conditions_before
-from prep_ops.curation.copies.views import attach_views
 from prep_ops.curation.decisions import has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, stage_identity
@@ -138,10 +137,9 @@ def _copies_across_splits(judged: Relation, judging: Judging) -> str:
 
 def _has_a_mark(_: Any, judging: Judging) -> str:
     from prep_ops.curation.copies.marks import marked_images
-    from prep_ops.curation.copies.matching import stored_views
+    from prep_ops.curation.copies.matching import Matcher
 
-    views = attach_views(judging.db, judging.files([each["values"] for each in stored_views(judging)]))
-    return among("lower(hex(sha256))", marked_images(judging.db, views, judging.barred))
+    return among("lower(hex(sha256))", marked_images(judging.db, Matcher.of(judging).views, judging.barred))
 
 
 def _is_a_placeholder(_: Any, judging: Judging) -> str:

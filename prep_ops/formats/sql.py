@@ -3,7 +3,7 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NewType
@@ -20,6 +20,9 @@ from prep_ops.store.scratch import scratch_folder
 
 # The name of a table or view. The database makes it up, so code can only get one as an argument.
 Relation = NewType("Relation", str)
+# What a table that has the lines of many files adds to them: each file's number in it, and the line's in that file.
+MERGED_COLUMNS = pa.schema({"record": pa.int32(), "its_line": pa.int32()})
+_MOST_NUMBERS_IN_A_CONDITION = 200
 _ROWS_AT_ONCE = 2_048  # As many as DuckDB works on at once anyway.
 # Opening one takes longer than hashing a short list, so threads share it. A fork gets its own.
 _small_database: Once[int, duckdb.DuckDBPyConnection] = Once(lambda _pid: duckdb.connect(config={"threads": 1}), 8)
@@ -34,8 +37,16 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def numbers_sql(numbers: Iterable[int | None]) -> str:
+    """A list. As one text, a long one is parsed far sooner."""
+    return f"('[{','.join('NULL' if each is None else str(each) for each in numbers)}]'::BIGINT[])"
+
+
 def among(value: str, choices: Iterable[str | int]) -> str:
     """A condition. Unlike a bound list, it may be empty, and does not make DuckDB load pandas."""
+    choices = list(choices)
+    if len(numbers := [each for each in choices if isinstance(each, int)]) > _MOST_NUMBERS_IN_A_CONDITION:
+        return f"{value} IN (SELECT unnest({numbers_sql(numbers)}))"
     listed = ", ".join(literal(choice) if isinstance(choice, str) else str(choice) for choice in choices)
     return f"{value} IN ({listed})" if listed else "false"
 
@@ -72,7 +83,7 @@ class Database:
         self._connection = connection
         self.scratch = scratch  # A folder for whoever works with it. It lasts as long as the database does.
         self._numbers = itertools.count()
-        self._links: dict[Relation, Path] = {}
+        self._subsets: dict[Relation, Callable[[list[int]], Relation]] = {}
 
     def run(self, query: str) -> None:
         self._connection.execute(query)
@@ -120,8 +131,43 @@ class Database:
             (links / f"{number:08}.parquet").symlink_to(path)
         if not paths:
             write_table(links / "empty.parquet", pa.Table.from_batches([], schema))
-        attached = self.view(_scan(literal(str(links / "*.parquet")), "file_index"))
-        self._links[attached] = links
+
+        def subset(numbers: list[int]) -> Relation:
+            some = ", ".join(literal(str(links / f"{number:08}.parquet")) for number in numbers)
+            return self.view(_scan(f"[{some}]", f"{numbers_sql(numbers)}[file_index::INTEGER + 1]"))
+
+        self._subsets[attached := self.view(_scan(literal(str(links / "*.parquet")), "file_index"))] = subset
+        return attached
+
+    def attach_merged(
+        self, own: Mapping[int, str], merged: Sequence[str], copies: Mapping[int, tuple[int, int]], schema: pa.Schema
+    ) -> Relation:
+        """As `attach`, by the files' numbers. `copies` say where `merged` tables have the lines of those not `own`."""
+        if not copies and list(own) == list(range(len(own))):
+            return self.attach(list(own.values()), schema)
+        own_files, merged_files = self.attach(list(own.values()), schema), self.attach(merged, schema)
+        columns, places = ", ".join(map(quoted, schema.names)), {number: at for at, number in enumerate(own)}
+
+        def subset(numbers: list[int]) -> Relation:
+            some = self.some_files(own_files, (places[number] for number in numbers if number in places))
+            query = f"SELECT {columns}, {numbers_sql(own)}[file_number + 1]::INTEGER AS file_number, line FROM {some}"
+            wanted: list[dict[int, int]] = [{} for _ in merged]
+            for number in numbers:
+                if number in copies:
+                    wanted[copies[number][0]][copies[number][1]] = number
+            if not any(wanted):
+                return self.view(query)
+            counts = [max(each, default=-1) + 1 for each in wanted]
+            ours = numbers_sql(each.get(at) for each, count in zip(wanted, counts, strict=True) for at in range(count))
+            start = f"{numbers_sql(itertools.accumulate(counts, initial=1))}[file_number + 1]"
+            copied = f"""FROM (SELECT {columns}, {ours}[{start} + record]::INTEGER AS number, its_line
+                               FROM {self.some_files(merged_files, (at for at, each in enumerate(wanted) if each))}
+                               WHERE record < {numbers_sql(counts)}[file_number + 1])
+                         WHERE number IS NOT NULL"""
+            copied = f"SELECT {columns}, number AS file_number, its_line AS line {copied}"
+            return self.view(f"{copied} UNION ALL {query}" if own else copied)
+
+        self._subsets[attached := subset([*own, *copies])] = subset
         return attached
 
     def attach_stored(self, corpus: Repository, tables: Iterable[Blob], schema: pa.Schema) -> Relation:
@@ -129,10 +175,7 @@ class Database:
 
     def some_files(self, attached: Relation, numbers: Iterable[int]) -> Relation:
         """The rows of some of the attached files. With a filter on `file_number`, DuckDB would still read them all."""
-        if not (numbers := sorted(numbers)):
-            return self.view(f"FROM {attached} LIMIT 0")
-        paths = ", ".join(literal(str(self._links[attached] / f"{number:08}.parquet")) for number in numbers)
-        return self.view(_scan(f"[{paths}]", f"{numbers}[file_index::INTEGER + 1]"))
+        return self._subsets[attached](some) if (some := sorted(numbers)) else self.view(f"FROM {attached} LIMIT 0")
 
     def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:
         columns = list(zip(*rows, strict=True))

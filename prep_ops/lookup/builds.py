@@ -54,7 +54,7 @@ def has_rows(contents: Contents) -> bool:
     corpus, manifest = contents.corpus, contents.manifest
     if not manifest.failed_checks:
         return True
-    files = [*manifest.index_files, *filter(None, [manifest.files])]
+    files = [*manifest.index_files, *manifest.files]
     return bool(manifest.index) and not any(thread_map(lambda blob: corpus.fault(blob, rehash=False), files))
 
 

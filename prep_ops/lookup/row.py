@@ -9,6 +9,7 @@ from typing import Any
 
 from prep_ops.corpus.barred import canonical_item, is_hash, url_hashes
 from prep_ops.corpus.barred_packs import attach_ledgers
+from prep_ops.corpus.catalog import stored_records
 from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.shapes import plain_shapes
@@ -103,7 +104,7 @@ def _history(index: Index, line: Line) -> list[dict[str, Any]]:
 def _downloads(index: Index, line: Line) -> list[dict[str, Any]]:
     """Each attempt at its picture that the store remembers, oldest first."""
     corpus = index.contents.corpus
-    ledgers = attach_ledgers(corpus, index.db, corpus.records(PackRecord))
+    ledgers = attach_ledgers(corpus, index.db, stored_records(corpus, PackRecord))
     found = index.db.rows(
         f"""SELECT DISTINCT checked_at, coalesce(reason, 'fetched'), detail, sha256 FROM {ledgers}
             WHERE {_same_picture(line)} ORDER BY 1"""

@@ -15,14 +15,15 @@ import pyarrow as pa
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.blanking import blanked_rows
 from prep_ops.corpus.columns import of_caption
-from prep_ops.corpus.files import FileLine, blobs_of, files_of
+from prep_ops.corpus.files import FILES, FileLine, blobs_of, files_of
+from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.manifest import BuildInputs, Manifest, RowCounts, SplitCounts
 from prep_ops.corpus.readers import Opened, ReaderLease, loss_explained, reader_lease
 from prep_ops.corpus.shapes import Shape, arrow_type, is_bytes
 from prep_ops.errors import CheckError, InputError
 from prep_ops.formats.npy import read_vector
 from prep_ops.formats.shard import Example, Layout
-from prep_ops.formats.tables import place_column, read_batches, read_table, text_scalar
+from prep_ops.formats.tables import place_column, read_batches, text_scalar
 from prep_ops.imaging.geometry import place
 from prep_ops.imaging.metadata import without_metadata
 from prep_ops.progress import human_bytes
@@ -122,8 +123,7 @@ class Contents:
         """With the line of each file's number. A loader's worker needs few of them, so they stay in Arrow."""
         import pyarrow.compute as pc
 
-        assert self.manifest.files
-        files = read_table(self.corpus.checked(self.manifest.files), ["file"])["file"]
+        files = load_table(self.corpus, self.manifest.files, pa.schema([FILES.field("file")]))["file"]
         return files, {file_number(each): at for at, each in enumerate(pc.struct_field(files, "sha256").to_pylist())}
 
     def _find_file(self, number: int) -> Blob:

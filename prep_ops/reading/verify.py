@@ -1,15 +1,17 @@
 """Rereading a release: every hash and every count."""
 
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
+
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.faults import VERIFIED, note_faults
-from prep_ops.corpus.files import FileLine
+from prep_ops.corpus.files import FILES
 from prep_ops.corpus.history import load_pointer
 from prep_ops.corpus.index_stats import Slices, index_stats
+from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.errors import CheckError
 from prep_ops.formats import lmdb_file, shard
@@ -32,11 +34,11 @@ def count_fault(data_file: Path, name: str, rows: int, build: BuildInputs) -> st
     return None if (found, int(length)) == (expected, rows) else f"holds {found} entries, not {expected}"
 
 
-def miscounted_outputs(build: BuildInputs, files: Iterable[FileLine], slices: Slices) -> list[str]:
+def miscounted_outputs(build: BuildInputs, files: pa.Table, slices: Slices) -> list[str]:
     """Where the shards do not hold just the index's kept rows, or the LMDBs its pictures."""
     found, expected = Counter[tuple[object, ...]](), Counter[tuple[object, ...]]()
-    for line in files:
-        found[line.name, line.part, line.split] += line.rows or 0
+    for line in files.select(["name", "part", "split", "rows"]).filter(files["rows"].is_valid()).to_pylist():
+        found[line["name"], line["part"], line["split"]] += line["rows"]
     for part, by_split in slices.items():
         for split, each in by_split.items():
             expected["shards", part, split] = each.rows * bool(build.outputs.shard_rows)
@@ -72,8 +74,8 @@ def verify_and_note(contents: Contents) -> list[str]:
 def verify(contents: Contents) -> dict[str, str]:
     """The fault of each damaged file, by path. Empty if the release is whole."""
     corpus, manifest = contents.corpus, contents.manifest
-    if manifest.files and (fault := corpus.fault(manifest.files, rehash=True)):
-        return {manifest.files.path: fault}
+    if faults := {each.path: fault for each in manifest.files if (fault := corpus.fault(each, rehash=True))}:
+        return faults
     faults = file_faults(corpus, contents.blobs())
 
     def record_fault(path: str) -> tuple[str, str | None]:
@@ -100,7 +102,7 @@ def count_faults(contents: Contents) -> dict[str, str]:
         "content digest": (counted.content_digest, manifest.content_digest),
         "distinct row ids": (distinct_ids, manifest.rows.source),
     }
-    miscounted = miscounted_outputs(manifest, contents.files, counted.slices)
+    miscounted = miscounted_outputs(manifest, load_table(contents.corpus, manifest.files, FILES), counted.slices)
     return {each: f"{contents.ref}: {each}" for each in miscounted} | {
         name: f"{contents.ref}: {name}: the index gives {str(found)[:300]}, the manifest {str(claimed)[:300]}"
         for name, (found, claimed) in comparisons.items()

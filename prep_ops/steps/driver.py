@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
-from prep_ops.concurrency import thread_map, usable_cores
+from prep_ops.concurrency import usable_cores
 from prep_ops.corpus.faults import note_faults
 from prep_ops.corpus.progress_notes import Tally, note_the_end
 from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Selection, SelectRecord, WantedValuesRecord
@@ -19,6 +20,9 @@ from prep_ops.steps.report import BuildReport
 from prep_ops.steps.session import Session, TaskFacts
 from prep_ops.store.pieces import DamagedPiece
 from prep_ops.store.repository import Repository
+
+if TYPE_CHECKING:
+    from prep_ops.corpus.record_table import Records
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +95,10 @@ class Driver:
             from prep_ops.steps.validate.validate import validate
 
             self._begin("validate")
+            if not self.run.repeats:
+                from prep_ops.steps.catalog import update_catalog
+
+                update_catalog(self.corpus)
             validate(self.corpus, self.run, self.selected[0])
         if "publish" in steps:
             self.report = self._publish()
@@ -99,10 +107,13 @@ class Driver:
     def parts(self) -> list[RunPart]:
         return parts_of(self.corpus, self.run)
 
-    def packs(self) -> list[PackRecord]:
+    def packs(self) -> "Records[PackRecord]":
         """Oldest first. A refetch that brought nothing new leaves a part with no line, which is left out."""
-        found = thread_map(lambda key: self.corpus.required_record(PackRecord, key), pack_keys(self.parts), threads=16)
-        return sorted((pack for pack in found if pack.counts["pictures"]), key=lambda pack: pack.created)
+        from prep_ops.corpus.catalog import required_records
+        from prep_ops.corpus.record_table import oldest_first
+
+        found = required_records(self.corpus, PackRecord, pack_keys(self.parts))
+        return oldest_first(found.take(at for at, lines in enumerate(found.counts("pictures")) if lines))
 
     def _fetch_and_convert(self, steps: list[str], batch: Batch) -> None:
         unfinished = {part.key: part for part in self.parts if part.task} if self.run.unfinished else {}
@@ -148,7 +159,7 @@ class Driver:
     def _select(self) -> None:
         corpus, run, files = self.corpus, self.run, {}
         if not (selection := self.repeated):
-            from prep_ops.corpus.lists import save_list
+            from prep_ops.corpus.lists import as_files, save_list
             from prep_ops.steps.listing.erase import erase_taken_down_rows
             from prep_ops.steps.outputs import missing_outputs, outputs_of
             from prep_ops.steps.select.select import select
@@ -158,17 +169,17 @@ class Driver:
             if "taken_down" in selection.rows.dropped:
                 erase_taken_down_rows(corpus, listing, [segment.file for segment in selection.index])
             if keys := dict.fromkeys(each.part for each in missing_outputs(corpus, outputs_of(corpus, run, selection))):
-                files["parts"] = save_list(corpus, RunPart, (RunPart(key=key) for key in keys))
+                files = as_files("parts", save_list(corpus, RunPart, (RunPart(key=key) for key in keys)))
         # The first list stands, since tasks may already be mapped over it.
         chosen = corpus.commit(ChosenRecord(key=run.id, files=files, facts=selection.key))
         self._selected = selection, self._listed_in(chosen)
 
     def _listed_in(self, chosen: ChosenRecord) -> list[str]:
-        if "parts" not in chosen.files:
+        if not chosen.files:
             return []
         from prep_ops.corpus.lists import load_list
 
-        return [part.key for part in load_list(self.corpus, RunPart, chosen.files["parts"])]
+        return [part.key for part in load_list(self.corpus, RunPart, list(chosen.files.values()))]
 
     def _write_outputs(self, name: str, batch: Batch) -> None:
         corpus, (selection, parts) = self.corpus, self.selected
@@ -187,7 +198,7 @@ class Driver:
             missing = missing_outputs(corpus, wanted)
             write_outputs(contents, missing, self._task.workers, lambda each: self._tally.add(what, each.part, 1))
         except DamagedPiece as damage:
-            packs = [pack for pack in self.packs() if pack.key in ours]
+            packs = list(self.packs().with_keys(sorted(ours)))
             if not damage.file or not is_remade(corpus, self.run, damage.file, packs, self._task):
                 raise
             self._write_outputs(name, batch)

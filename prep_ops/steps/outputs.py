@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from prep_ops.columns.kinds import captions_identity, definitions
 from prep_ops.concurrency import thread_map, usable_cores
+from prep_ops.corpus.catalog import required_records, stored_keys
 from prep_ops.corpus.columns import IMAGE_COLUMN, size_column
-from prep_ops.corpus.files import FileLine, lines_of
+from prep_ops.corpus.files import FILES, file_table
 from prep_ops.corpus.index_stats import Slice, Slices, TallyLine, added_up
 from prep_ops.corpus.lists import load_list
 from prep_ops.corpus.manifest import BuildInputs
@@ -117,7 +120,7 @@ def outputs_of(corpus: Repository, build: BuildInputs, selection: Selection) -> 
 
 
 def missing_outputs(corpus: Repository, wanted: list[WantedOutput]) -> list[WantedOutput]:
-    there = set(corpus.names("records/output")) if wanted else set()
+    there = stored_keys(corpus, OutputRecord) if wanted else ()
     return [each for each in wanted if each.key not in there]
 
 
@@ -150,16 +153,20 @@ def _write(contents: Contents, wanted: WantedOutput) -> WantedOutput:
     return wanted
 
 
-def output_files(corpus: Repository, wanted: list[WantedOutput]) -> list[FileLine]:
+def output_files(corpus: Repository, wanted: list[WantedOutput]) -> pa.Table:
     """Each folder's rows stand on the line of its data file."""
+    for each in missing_outputs(corpus, wanted)[:1]:
+        raise StoreError(
+            f"part {each.part} lacks its {each.name}: the task `{OUTPUT_STEPS[each.name]}` has not finished"
+        )
+    records = required_records(corpus, OutputRecord, [each.key for each in wanted])
+    lines = file_table(
+        records, **{name: [getattr(each, name) for each in wanted] for name in ("name", "part", "split")}
+    )
 
-    def lines(each: WantedOutput) -> list[FileLine]:
-        if not (record := corpus.record(OutputRecord, each.key)):
-            raise StoreError(
-                f"part {each.part} lacks its {each.name}: the task `{OUTPUT_STEPS[each.name]}` has not finished"
-            )
-        rows = {f"{number}/{_FORMATS[each.name].data_file}": count for number, count in enumerate(record.facts)}
-        found = lines_of(record, name=each.name, part=each.part, split=each.split)
-        return [line.but(rows=rows.get(line.role)) for line in found]
+    def rows(at: int, role: str) -> int | None:
+        folder, _, name = role.partition("/")
+        return int(records.facts[at][int(folder)]) if name == _FORMATS[wanted[at].name].data_file else None
 
-    return list(itertools.chain.from_iterable(thread_map(lines, wanted, threads=16)))
+    counts = map(rows, records.files["record"].to_pylist(), records.files["role"].to_pylist())
+    return lines.set_column(FILES.names.index("rows"), "rows", pa.array(counts, pa.int64()))

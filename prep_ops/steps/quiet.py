@@ -1,6 +1,6 @@
 """A quiet run is one for which nothing has changed since the last. It is recognised without opening any part's records.
 
-`publish` leaves a summary of those records in the pointer, and `plan` compares it with a listing of their folders.
+`publish` leaves a summary of those records in the pointer. `plan` compares it with the catalog, or with their folders.
 """
 
 import time
@@ -33,14 +33,20 @@ def inputs_digest(run: Run, inputs: str) -> str:
     return digest(inputs, __version__, columns, SHARD_REVISION, rules_digest(run))
 
 
-def _records(corpus: Repository, run: Run) -> dict[str, str]:
-    """The version of each record that the run could use."""
+def _records_digest(corpus: Repository) -> str:
+    """Of the catalog, if there is one, and of the version of each record that it does not stand for."""
 
     def entries(step: str) -> list[StoredFile]:
         return [each for each in corpus.store.entries(corpus.key(f"records/{step}")) if each.key.endswith(".json")]
 
+    if corpus.has_catalog():
+        from prep_ops.corpus.catalog import catalog_state
+
+        if (state := catalog_state(corpus)) and state.catalog.lists:
+            noted = thread_map(lambda path: path and corpus.store.stat(corpus.key(path)), state.notes.values())
+            return digest(state.catalog.model_dump(), list(state.notes), [each and each.version for each in noted])
     found = thread_map(entries, ["pack", "column", "output"])
-    return {each.key.removeprefix(corpus.key("")): each.version for some in found for each in some}
+    return digest({each.key.removeprefix(corpus.key("")): each.version for some in found for each in some})
 
 
 def summarise_records(corpus: Repository, run: Run) -> RecordsSummary | None:
@@ -49,13 +55,14 @@ def summarise_records(corpus: Repository, run: Run) -> RecordsSummary | None:
         return run.repeats.summary.but(run=run.id)
     if not run.basis:
         return None
-    records = _records(corpus, run)
-    packs = (path.rpartition("/")[2].removesuffix(".json") for path in records if path.startswith("records/pack/"))
-    if packs_digest(packs) != run.basis.packs:  # Another build has fetched something since the plan.
+    from prep_ops.corpus.catalog import stored_keys
+
+    records = _records_digest(corpus)
+    if packs_digest(stored_keys(corpus, PackRecord)) != run.basis.packs:  # Another build has fetched something since.
         return None
     with suppress(CheckError):  # The next plan will report it.
         retries = (each for each in (run.basis.next_retry, _next_retry_in_new_parts(corpus, run)) if each is not None)
-        return RecordsSummary(run=run.id, digest=digest(records), next_retry=min(retries, default=None))
+        return RecordsSummary(run=run.id, digest=records, next_retry=min(retries, default=None))
     return None
 
 
@@ -80,9 +87,9 @@ def run_to_repeat(corpus: Repository, inputs: str) -> Run | None:
         run = corpus.load(Run, f"runs/{summary.run}.json")
         if not run or not run.basis or run.basis.inputs != inputs_digest(run, inputs):
             return None
-        if not (chosen := corpus.record(ChosenRecord, run.id)) or digest(_records(corpus, run)) != summary.digest:
+        if not (chosen := corpus.record(ChosenRecord, run.id)) or _records_digest(corpus) != summary.digest:
             return None
-        needed = record_path(SelectRecord.step_name(), chosen.facts), *([run.parts.path] if run.parts else [])
+        needed = record_path(SelectRecord.step_name(), chosen.facts), *(each.path for each in run.parts)
         if all(corpus.store.stat(corpus.key(path)) for path in needed):
             return run.but(unfinished=0, repeats=Repeat(selection=chosen.facts, summary=summary))
     return None

@@ -22,6 +22,7 @@ from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, Signal
 from prep_ops.corpus.lists import put_table
 from prep_ops.corpus.manifest import BuildInputs
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ListingRecord, PackRecord, SelectRecord, WantedValuesRecord
 from prep_ops.corpus.run import Run
 from prep_ops.curation.decisions import apply_decisions, has_verdict
@@ -41,14 +42,18 @@ def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterat
     """What `convert` has yet to compute of stored pictures. `pictures` is a query for those that rows still need."""
     db, stored = judging.db, judging.values.stored
     columns = [column for column in stored.columns.values() if column.runs_on == "convert"]
-    counts = {chunk.key: chunk.counts["lines"] for column in columns for chunk in stored.chunks[column.name]}
+    counts: dict[str, int] = {}
+    for chunks in (stored.chunks[column.name] for column in columns):
+        counts |= zip(chunks.keys, chunks.counts("lines"), strict=True)
 
-    def is_whole(pack: PackRecord) -> bool:
+    def is_whole(ledger: str) -> bool:
         """A size has fewer lines than the other columns where some pictures were not needed."""
-        lines = {counts.get(chunk_key(each.identity, pack.files["ledger"].sha256)) for each in columns}
+        ending = chunk_key("", ledger)
+        lines = {counts.get(each.identity + ending) for each in columns}
         return again == "false" and len(lines) == 1 and None not in lines
 
-    if not (numbers := [at for at, pack in enumerate(judging.parts) if pack.counts["fetched"] and not is_whole(pack)]):
+    parts = enumerate(zip(judging.parts.counts("fetched"), judging.parts.of_file("ledger", "sha256"), strict=True))
+    if not (numbers := [at for at, (fetched, ledger) in parts if fetched and not is_whole(ledger)]):
         return iter(())
     lines = current_pictures(judging) if judging.build.lineage.parents else db.some_files(judging.ledgers, numbers)
     is_barred = judging.takedowns.has("lower(hex(sha256))")
@@ -124,7 +129,7 @@ def _of_benchmarks(judging: Judging, signal: Signal) -> Iterator[pa.Table]:
 
 
 def find_wanted_values(
-    corpus: Repository, run: Run, parts: Callable[[], list[PackRecord]], level: str
+    corpus: Repository, run: Run, parts: Callable[[], Records[PackRecord]], level: str
 ) -> WantedValuesRecord:
     """The tables for one level's mapped step."""
     if record := corpus.record(WantedValuesRecord, key := f"{run.id}_{level}"):
@@ -133,7 +138,7 @@ def find_wanted_values(
     columns = [each for each in stored.columns.values() if each.runs_on == level]
     listing, packs = (
         corpus.required_record(ListingRecord, run.listing),
-        parts() if columns[0].stage != Stage.BEFORE else [],
+        parts() if columns[0].stage != Stage.BEFORE else Records.of(PackRecord),
     )
     if again != "false" or not corpus.record(SelectRecord, select_key(run, listing, packs, stored)):
         with open_judging(corpus, run, list(listing.files.values()), packs, stored) as judging:
@@ -145,7 +150,7 @@ def find_wanted_values(
 
 
 def compute_what_select_needs(
-    corpus: Repository, build: BuildInputs, listing: list[Blob], parts: list[PackRecord]
+    corpus: Repository, build: BuildInputs, listing: list[Blob], parts: Records[PackRecord]
 ) -> None:
     """In this process, for a selection that no plan has prepared. It runs no signal."""
     sizes = [each for each in build.columns if each.runs_on == "sizes"]

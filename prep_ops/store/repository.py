@@ -4,7 +4,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError
 from prep_ops.store.base import Store, file_sha256
 from prep_ops.store.cache import Cache
-from prep_ops.store.documents import Blob, Document, Record, digest, is_borrowed, record_path
+from prep_ops.store.documents import Blob, Document, Record, digest, is_borrowed, new_id, record_path
 from prep_ops.store.folder import link_or_copy
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
@@ -24,8 +24,12 @@ SPARES = "spares"
 DOCUMENTS_WITH_SPARES = ("latest.json", "releases/", "runs/", "tombstones/", "decisions/", "records/pack/")
 # Where content-addressed files live.
 BLOB_FOLDERS = ("packs", "columns", "tables", "lmdb", "shards", "inputs", f"{SPARES}/tables")
+# See `corpus/catalog.py`.
+CATALOG_FOLDER = "catalog"
+CATALOG, CATALOG_NOTES = f"{CATALOG_FOLDER}/lists.json", f"{CATALOG_FOLDER}/notes"
+_CATALOGUED = re.compile(r"records/(pack|column|output)/(.+)\.json")
 _STORED_PATH = re.compile(
-    r"(spares/)?(latest\.json|purging|renaming|(children|damaged|purged)/.+|(.+/)?\..+\.tmp"
+    r"(spares/)?(latest\.json|purging|renaming|(catalog|children|damaged|purged)/.+|(.+/)?\..+\.tmp"
     r"|(releases|layouts|refused|faults|dates|pins|tombstones|decisions|leases|readers|progress|runs|records)/.+\.json"
     r"|(packs|columns|tables|lmdb|shards|inputs)/[0-9a-f]{32}.*)"
 )
@@ -97,8 +101,33 @@ class Repository:
             spare = [f"{SPARES}/{path}"] * path.startswith(DOCUMENTS_WITH_SPARES)
             self.store.delete([self.key(each) for each in (*spare, path)])
 
-        for _ in thread_map(delete_one, (path for path in paths if not is_borrowed(path))):
-            pass
+        own = [path for path in paths if not is_borrowed(path)]
+        with self._noted("deleted" if any(map(_CATALOGUED.fullmatch, own)) else None, also_afterwards=True):
+            for _ in thread_map(delete_one, own):
+                pass
+
+    # The catalog
+
+    def has_catalog(self) -> bool:
+        return self.store.stat(self.key(CATALOG)) is not None
+
+    def forget_catalog(self) -> None:
+        with suppress(StoreError):  # A reader may have no right to.
+            self.store.delete([self.key(CATALOG)])
+
+    @contextmanager
+    def _noted(self, change: str | None, also_afterwards: bool = False) -> Iterator[None]:
+        """The note comes first, so that a kill cannot lose it. A catalog that is begun meanwhile gets one later."""
+
+        def note() -> bool:
+            if is_needed := change is not None and self.has_catalog():
+                self.store.leave(self.key(f"{CATALOG_NOTES}/{new_id()}_{change}"), b"")
+            return is_needed
+
+        is_noted = note()
+        yield
+        if also_afterwards or not is_noted:
+            note()
 
     # Small files
 
@@ -151,7 +180,9 @@ class Repository:
     def save(self, path: str, document: Document, *, if_version: str | None = None) -> bool:
         """Create a document, or replace the version that was read. False means that another writer came first."""
         data = document.to_bytes()
-        if saved := self.store.write(self.key(path), data, if_version=if_version):
+        with self._noted("_".join(named.groups()) if (named := _CATALOGUED.fullmatch(path)) else None):
+            saved = self.store.write(self.key(path), data, if_version=if_version)
+        if saved:
             self.count(bytes_written=len(data))
             if path.startswith(DOCUMENTS_WITH_SPARES):
                 self.keep_spare(path)

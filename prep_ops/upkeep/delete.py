@@ -13,7 +13,7 @@ from prep_ops.corpus.leases import BusyError, deleting, require_idle
 from prep_ops.corpus.readers import READERS, live_readers
 from prep_ops.corpus.tombstones import leave_tombstones_behind
 from prep_ops.errors import InputError
-from prep_ops.store.repository import SPARES, Repository, is_stored_path
+from prep_ops.store.repository import CATALOG, SPARES, Repository, is_stored_path
 
 
 def delete_corpus(corpus: Repository, dry_run: bool) -> dict[str, Any]:
@@ -58,7 +58,18 @@ def own_files(corpus: Repository) -> dict[str, int]:
 
 def in_order_of_deletion(paths: Iterable[str]) -> list[list[str]]:
     """Nothing outlives what it names, and the tombstones go last: what an interruption leaves is safe to build on."""
-    documents = (POINTER, "dates/", "pins/", "layouts/", "refused/", "releases/", "runs/", "records/", "decisions/")
+    documents = (
+        CATALOG,
+        POINTER,
+        "dates/",
+        "pins/",
+        "layouts/",
+        "refused/",
+        "releases/",
+        "runs/",
+        "records/",
+        "decisions/",
+    )
 
     def turn(path: str) -> tuple[int, bool]:
         own = path.removeprefix(f"{SPARES}/")

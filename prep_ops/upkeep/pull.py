@@ -162,7 +162,7 @@ def _files_to_copy(contents: Contents, but_for: dict[str, _Share]) -> list[Blob]
     lines = (line for line in contents.files if line.key not in but_for and line.part not in but_for)
     is_replaced = contents.manifest.lineage.parents or but_for
     named = (
-        blob for blob in blobs_of(contents.manifest, lines) if not (is_replaced and blob == contents.manifest.files)
+        blob for blob in blobs_of(contents.manifest, lines) if not (is_replaced and blob in contents.manifest.files)
     )
     return list({own_path(blob.path): blob for blob in named}.values())
 
@@ -186,7 +186,7 @@ def _copy_documents(target: Repository, contents: Contents, held: Manifest | Non
     """With the records, a build in the new store reuses the packs. The copy of a child needs no parent beside it."""
     source, manifest = contents.corpus, contents.manifest
     lines = [line.but(file=line.file.as_own()) for line in contents.files]
-    files = set(blobs_of(manifest, lines)) - ({manifest.files} if manifest.lineage.parents or cut else set())
+    files = set(blobs_of(manifest, lines)) - (set(manifest.files) if manifest.lineage.parents or cut else set())
 
     def copy(path: str) -> tuple[str, str] | None:
         ours = target.load(Record, path)

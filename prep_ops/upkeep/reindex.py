@@ -10,6 +10,7 @@ from prep_ops.columns.row_values import RowValues, cell, edited_sql
 from prep_ops.columns.stored import ValueTables, place_sql
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, size_column
 from prep_ops.corpus.manifest import Manifest
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.shapes import is_bytes
 from prep_ops.formats.sql import Database, Relation, among, literal
@@ -46,7 +47,7 @@ def with_new_places(
     db: Database,
     build: Manifest,
     moved: Mapping[str, str | None],
-    packs: list[PackRecord],
+    packs: Records[PackRecord],
     ledgers: Relation,
     values: ValueTables,
 ) -> Relation:
@@ -58,7 +59,7 @@ def with_new_places(
     moves = db.attach_rows(((old, new, numbers.get(new or "")) for old, new in moved.items()), _MOVES)
     lines = db.table(
         f"""SELECT DISTINCT ON (number, item, ref) file_number AS number, item, ref, line AS slot, kept_sha256,
-                   {place_sql((pack.files["pack"] for pack in packs), crc32="NULL")} AS place
+                   {place_sql(packs, crc32="NULL")} AS place
             FROM {ledgers} WHERE item IN (SELECT item FROM {index}) ORDER BY checked_at DESC, line"""
     )
     row_values, rows = RowValues(db, values), with_edits(db, index, values)

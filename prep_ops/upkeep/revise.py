@@ -7,10 +7,13 @@ from prep_ops.columns.missing import compute_here, missing_values, wanted_lines
 from prep_ops.columns.row_values import cell
 from prep_ops.columns.stored import StoredValues, ValueTables, index_schema
 from prep_ops.corpus.barred import blanked, matches, tombstone_items
+from prep_ops.corpus.catalog import required_records
 from prep_ops.corpus.files import FileLine, files_of, lines_of, part_keys
 from prep_ops.corpus.history import layout_path, manifest_path, move_marks, pointed_at, update_pointer
 from prep_ops.corpus.ledger import attach_packs
+from prep_ops.corpus.lists import as_table
 from prep_ops.corpus.manifest import Manifest, Pointer, Tombstone
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord, Selection
 from prep_ops.corpus.shapes import is_bytes
 from prep_ops.corpus.tombstones import load_tombstones, tombstone_names
@@ -57,7 +60,7 @@ def revised(
         lines = [each for each in old if each.step != "output" and each.key not in stale]
         if stale or files is not None:
             parts = {key: moved.get(key, key) for key in part_keys(old)}
-            packs = [corpus.required_record(PackRecord, key) for key in dict.fromkeys(filter(None, parts.values()))]
+            packs = required_records(corpus, PackRecord, list(dict.fromkeys(filter(None, parts.values()))))
             ledgers, staying = attach_packs(corpus, db, packs), blanked(db, index, is_barred)
             values = _with_missing_ones_computed(corpus, db, base, staying, packs, ledgers)
             rows = with_new_places(rows, db, base, parts, packs, ledgers, values)
@@ -70,7 +73,7 @@ def revised(
         key = digest(
             "revised", [each.file.sha256 for each in segments], [(each.key, each.file.sha256) for each in lines]
         )
-        selection = commit_selection(corpus, db, base, key, segments, lines, base.signals)
+        selection = commit_selection(corpus, db, base, key, segments, as_table(FileLine, lines), base.signals)
     manifest = finished(corpus, base, selection)
     has_lost_tensors = files is not None and any(
         is_bytes(base.signals.get(each.name or "")) for each in old if each.key in stale
@@ -80,7 +83,7 @@ def revised(
 
 
 def _with_missing_ones_computed(
-    corpus: Repository, db: Database, base: Manifest, index: Relation, packs: list[PackRecord], ledgers: Relation
+    corpus: Repository, db: Database, base: Manifest, index: Relation, packs: Records[PackRecord], ledgers: Relation
 ) -> ValueTables:
     """But for signals and edits, since upkeep runs no model and none of a user's code."""
     columns = released_columns(base)

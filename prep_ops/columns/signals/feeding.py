@@ -54,7 +54,7 @@ class Reader:
     def __init__(self, stored: StoredValues, decoding: DecodeSettings, threads: int) -> None:
         self._stored, self._threads, self._recipe = stored, threads, Recipe(decoding, (PILLOW,))
         self._columns = {column.identity: column for column in stored.columns.values()}
-        self._packs = packs_by_number(chunk for some in stored.chunks.values() for chunk in some)
+        self._packs = packs_by_number(*stored.chunks.values())
         PIL.Image.MAX_IMAGE_PIXELS = max(decoding.max_pixels, PIL.Image.MAX_IMAGE_PIXELS or 0)
 
     def rows(self, lines: list[Wanted], scratch: Path) -> Iterator[Row]:

@@ -131,8 +131,9 @@ class _Results:
 def _not_yet_stored(stored: StoredValues, table: str, lines: list[Wanted]) -> list[Wanted]:
     """An earlier try may have stored some."""
     done = set()
-    for chunk in (chunk for some in stored.chunks.values() for chunk in some):
-        if chunk.key.startswith(chunk_key(chunk.facts.identity, table)):
+    for name, chunks in stored.chunks.items():
+        starts = tuple(chunk_key(identity, table) for identity in stored.columns[name].identities)
+        for chunk in chunks.with_keys(key for key in chunks.keys if key.startswith(starts)):
             items = to_lines(read_table(stored.corpus.checked(chunk.files["values"]), ["item"]))
             done |= {(chunk.facts.identity, each["item"]) for each in items}
     left = (

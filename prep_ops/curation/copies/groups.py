@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep_ops.curation.copies.families import as_models
-from prep_ops.curation.copies.matching import Matcher, stored_views
+from prep_ops.curation.copies.matching import Matcher
 from prep_ops.curation.copies.pairs import models_in, pairs_of_copies
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation
@@ -34,7 +34,7 @@ class Copies:
     """
 
     def __init__(self, judging: Judging, judged: Relation, by_image: bool = False) -> None:
-        self._judging, db, matcher = judging, judging.db, Matcher.of(judging, stored_views(judging))
+        self._judging, db, matcher = judging, judging.db, Matcher.of(judging)
         pairs = judging.pairs = judging.pairs or pairs_of_copies(judging, matcher)
         judged = db.view(f"SELECT * REPLACE (0 AS region) FROM {judged}") if by_image else judged
         pairs = as_models(db, pairs, models := models_in(db, pairs))

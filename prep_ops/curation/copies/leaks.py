@@ -1,7 +1,7 @@
 """`exclude` with `like`: the rows that show a copy of a benchmark's picture."""
 
 from prep_ops.curation.copies.groups import not_duplicates
-from prep_ops.curation.copies.matching import Matcher, methods, stored_views
+from prep_ops.curation.copies.matching import Matcher, methods
 from prep_ops.curation.judging import Judging, full_name_sql
 from prep_ops.formats.sql import Relation
 from prep_ops.formats.tables import BENCHMARK
@@ -10,7 +10,7 @@ from prep_ops.formats.tables import BENCHMARK
 def leaks(judging: Judging, judged: Relation) -> str:
     """A query for those rows. Each names the same bytes if the benchmark has them, else its first picture that fits."""
     db, benchmarks = judging.db, judging.build.curation.benchmarks
-    matcher = Matcher.of(judging, [*(each.files for each in benchmarks), *stored_views(judging)])
+    matcher = Matcher.of(judging, [each.files for each in benchmarks])
     theirs, ours = f"file_number < {len(benchmarks)}", f"file_number >= {len(benchmarks)}"
     links = [f"SELECT look, look AS other FROM {matcher.views} WHERE {theirs}"]
     for method in methods(judging):

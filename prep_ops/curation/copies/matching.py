@@ -1,6 +1,7 @@
 """From views to the pairs of looks that are copies: a search for candidates, and then a look at their sketches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import pyarrow as pa
 
 from prep_ops.columns.stored import ValueTables
 from prep_ops.corpus.columns import VIEWS_COLUMN, Signal
+from prep_ops.corpus.record_table import Records
+from prep_ops.corpus.records import ChunkRecord
 from prep_ops.curation.copies.bands import PICTURE_BANDS, VECTOR_BANDS, Bands, every_match
-from prep_ops.curation.copies.views import ViewFiles, attach_views
+from prep_ops.curation.copies.views import VIEW_LINES, ViewFiles, views_in
 from prep_ops.curation.judging import Judging, local_tables
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.formats.tables import LOOK_PAIRS
@@ -44,38 +47,46 @@ def methods(judging: Judging) -> list[Method]:
     return [BY_VIEWS, Method(embedding, VECTOR_BANDS, one_is_a_piece, judging.values)] if embedding else [BY_VIEWS]
 
 
-def stored_views(judging: Judging) -> list[ViewFiles]:
-    return [chunk.files for chunk in judging.values.stored.chunks[VIEWS_COLUMN]]
-
-
 class Matcher:
-    """Over several tables of views. A view's `file_number` is its table's place among them."""
+    """Over some `files` of views, and then any `chunks`. A view's `file_number` is its table's place among them."""
 
-    def __init__(self, corpus: Repository, db: Database, files: list[ViewFiles], unstored: Mapping[Blob, Path]) -> None:
+    def __init__(
+        self,
+        corpus: Repository,
+        db: Database,
+        files: Sequence[ViewFiles],
+        unstored: Mapping[Blob, Path],
+        chunks: Records[ChunkRecord] | None = None,
+    ) -> None:
         self._corpus, self._db, self._files, self._unstored = corpus, db, files, unstored
-        self.views = attach_views(db, local_tables(corpus, [each["values"] for each in files], unstored, db.scratch))
+        self._chunks = chunks = chunks or Records.of(ChunkRecord)
+        self._pack = cache(lambda at: (files[at] if at < len(files) else chunks[at - len(files)].files)["pack"])
+        own = db.attach(local_tables(corpus, [each["values"] for each in files], unstored, db.scratch), VIEW_LINES)
+        stored = chunks.attach(corpus, db, VIEW_LINES)
+        later = f"SELECT * REPLACE (file_number + {len(files)} AS file_number) FROM {stored}"
+        self.views = views_in(db, db.view(f"FROM {own} UNION ALL {later}") if files else stored)
 
     @classmethod
-    def of(cls, judging: Judging, files: list[ViewFiles]) -> "Matcher":
-        return cls(judging.corpus, judging.db, files, judging.unstored)
+    def of(cls, judging: Judging, files: Sequence[ViewFiles] = ()) -> "Matcher":
+        """With the corpus's own views."""
+        return cls(judging.corpus, judging.db, files, judging.unstored, judging.values.stored.chunks[VIEWS_COLUMN])
 
-    def tables(self, method: Method) -> list[str]:
-        """The hash of each table that a method searches."""
-        return [each["values"].sha256 for each in self._files] + self._value_tables(method)
-
-    def _value_tables(self, method: Method) -> list[str]:
-        records = method.values.stored.chunks[method.embedding.name] if method.embedding and method.values else ()
-        return [record.files["values"].sha256 for record in records]
+    def tables(self, method: Method) -> list[list[str]]:
+        """The hashes of the tables that a method searches: those of views, and those of any embedding."""
+        views = [each["values"].sha256 for each in self._files] + self._chunks.of_file("values", "sha256")
+        if not (method.embedding and method.values):
+            return [views, []]
+        return [views, method.values.stored.chunks[method.embedding.name].of_file("values", "sha256")]
 
     def hashed(self, method: Method, searched: set[str]) -> Relation:
         """Each view's look and hash, its `file_number`, and whether its tables are among those `searched`."""
         db = self._db
-        is_old = among(
-            "views.file_number", (at for at, each in enumerate(self._files) if each["values"].sha256 in searched)
+        old_views, old_values = (
+            [at for at, each in enumerate(some) if each in searched] for some in self.tables(method)
         )
+        is_old = among("views.file_number", old_views)
         if not (method.embedding and method.values):
             return db.view(f"SELECT look, a, b, c, d, file_number, {is_old} AS is_old FROM {self.views} AS views")
-        old_values = (at for at, table in enumerate(self._value_tables(method)) if table in searched)
         return db.view(
             f"""SELECT look, vectors.value.a AS a, vectors.value.b AS b, vectors.value.c AS c, vectors.value.d AS d,
                        views.file_number, {is_old} AND {among("vectors.file_number", old_values)} AS is_old
@@ -128,7 +139,7 @@ class Matcher:
         sketches, pieces = {}, []
         for look, (place, length) in sorted(places.items(), key=lambda each: each[1]):
             number, offset = divmod(place, _FILE_BYTES)
-            if (pack := self._files[number]["pack"]) in self._unstored:
+            if (pack := self._pack(number)) in self._unstored:
                 sketches[look] = read_span(self._unstored[pack], offset, length)
             else:
                 pieces.append((look, [Piece(pack, offset, length, look)]))

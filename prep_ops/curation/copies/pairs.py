@@ -1,6 +1,8 @@
 """All the pairs of copies in a corpus. Only the tables that no earlier search has covered are searched."""
 
-from prep_ops.corpus.lists import load_list, save_list
+import itertools
+
+from prep_ops.corpus.lists import as_files, load_list, pieces_in, save_list
 from prep_ops.corpus.records import PairsFacts, PairsRecord, SearchedTable
 from prep_ops.curation.copies.families import as_models, candidates, find_models
 from prep_ops.curation.copies.matching import REVISION, Matcher, Method, methods
@@ -24,10 +26,11 @@ def pairs_of_copies(judging: Judging, matcher: Matcher) -> Relation:
 
 def _pairs(judging: Judging, matcher: Matcher, method: Method, records: list[PairsRecord]) -> Relation:
     corpus, db = judging.corpus, judging.db
-    name, tables = digest(REVISION, method.embedding and method.embedding.identity), set(matcher.tables(method))
+    name, lists = digest(REVISION, method.embedding and method.embedding.identity), matcher.tables(method)
+    tables = {each for some in lists for each in some}
     usable = [record for record in reversed(records) if record.facts.method == name][:_RECORDS_LOOKED_AT]
     covered = (
-        {each.sha256 for each in load_list(corpus, SearchedTable, record.files["searched"])} for record in usable
+        {each.sha256 for each in load_list(corpus, SearchedTable, pieces_in(record, "searched"))} for record in usable
     )
     searched, earlier = max(
         zip(covered, usable, strict=True), key=lambda each: len(tables & each[0]), default=(set(), None)
@@ -49,8 +52,10 @@ def _pairs(judging: Judging, matcher: Matcher, method: Method, records: list[Pai
     tables_of_pairs = (conform(each, LOOK_PAIRS) for each in batches)
     path = write_stream(judging.db.scratch / f"pairs-{name}.parquet", tables_of_pairs, LOOK_PAIRS)
     if not judging.is_dry:
-        listed = save_list(corpus, SearchedTable, (SearchedTable(sha256=each) for each in sorted(tables)))
-        files = {"pairs": corpus.put("tables", path), "searched": listed}
+        listed = (
+            save_list(corpus, SearchedTable, (SearchedTable(sha256=each) for each in some)) for some in lists if some
+        )
+        files = {"pairs": corpus.put("tables", path), **as_files("searched", itertools.chain(*listed))}
         corpus.commit(PairsRecord(key=digest(name, sorted(tables)), files=files, facts=PairsFacts(method=name)))
     return db.attach([path], LOOK_PAIRS)
 

@@ -11,11 +11,15 @@ from prep_ops.imaging.settings import COPY_VIEWS, DecodeSettings, Recipe
 from prep_ops.store.documents import Blob
 
 ViewFiles = dict[str, Blob]
+VIEW_LINES = chunk_schema("views")
 
 
 def attach_views(db: Database, paths: Sequence[str | Path]) -> Relation:
+    return views_in(db, db.attach(paths, VIEW_LINES))
+
+
+def views_in(db: Database, lines: Relation) -> Relation:
     """`offset` and `length` are those of a view's sketch, in its chunk's pack."""
-    lines = db.attach(paths, chunk_schema("views"))
     views = f'SELECT item, sha256, crop, file_number, "offset", unnest(value) AS one FROM {lines}'
     return db.view(
         f"""SELECT * EXCLUDE (start) REPLACE (look::UUID AS look, "offset" + start AS "offset")

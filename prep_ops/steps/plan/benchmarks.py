@@ -92,7 +92,7 @@ def _of_release(like: Like, corpus: Repository) -> _Pictures:
                 yield _Image(line["ref"], location, place.offset, place.length, partial(stored_bytes, line))
 
     manifest = contents.manifest
-    version = [contents.corpus.store.url, manifest.content_digest, manifest.files and manifest.files.sha256, like.split]
+    version = [contents.corpus.store.url, manifest.content_digest, [each.sha256 for each in manifest.files], like.split]
     return _Pictures(f"{contents.corpus.name}: ", version, images)
 
 

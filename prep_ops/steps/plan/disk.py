@@ -1,14 +1,16 @@
 """How much of the store a run's release will take, for each output, and which settings would make that less."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prep_ops.columns.estimates import USUAL_IMAGE_BYTES, shrunk_bytes, size_bytes
 from prep_ops.corpus.columns import IMAGE_COLUMN, size_column
+from prep_ops.corpus.record_table import Records
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.steps.plan.planner import Plan
-from prep_ops.store.documents import Record, is_borrowed
+from prep_ops.steps.plan.shrunk import packs_shrunk_with
+from prep_ops.store.documents import is_borrowed
 
 _TABLE_BYTES_FOR_A_PICTURE = 330  # Its lines in the ledger, the ledger's spare and the other tables of its part.
 _LMDB_PADDING = 2048  # A value ends, on average, half way through a page.
@@ -23,9 +25,9 @@ class _New(NamedTuple):
 def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -> dict[str, Any]:
     """What is stored counts at its true size. Each new picture counts as one that arrives, and is like those."""
     outputs, new, known = drawn.run.outputs, _new_pictures(db, drawn), drawn.judging.parts
-    pictures, chunks = new.pictures + sum(pack.counts["fetched"] for pack in known), drawn.judging.values.stored.chunks
+    pictures, chunks = new.pictures + sum(known.counts("fetched")), drawn.judging.values.stored.chunks
     sizes = dict.fromkeys(("images", "resized", "shards", "lmdb"), 0.0)
-    sizes["images"] = _own_bytes([*known, *chunks[IMAGE_COLUMN]]) + new.kept_bytes
+    sizes["images"] = _own_bytes(known) + _own_bytes(chunks[IMAGE_COLUMN]) + new.kept_bytes
     each = sizes["images"] / (pictures or 1)
     if outputs.shard_rows:  # A shard has a picture once for each of its rows.
         row = f"coalesce(place.length, {new.kept_bytes / new.pictures if new.pictures else each})"
@@ -35,8 +37,8 @@ def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -
     for size in outputs.sizes:
         assert outputs.resizing
         stored = chunks[size_column(size)]
-        done = sum(chunk.counts["lines"] for chunk in stored)
-        there = [one.files["pack"].size for one in stored if "pack" in one.files]
+        done = sum(stored.counts("lines"))
+        there = filter(None, stored.of_file("pack", "size"))
         guess = sum(there) / done if done else size_bytes(outputs.resizing, size, each)
         to_make = max(0, (kept if drawn.run.lineage.parents else pictures) - done)
         sizes["resized"] += _own_bytes(stored) + to_make * guess
@@ -51,15 +53,14 @@ def disk_forecast(db: Database, drawn: Plan, index: Relation, row_tables: int) -
     return {"store_bytes": rounded | {"total": sum(rounded.values())}, "store_savings": savings}
 
 
-def _own_bytes(records: Iterable[Record]) -> int:
-    packs = {record.files["pack"] for record in records if "pack" in record.files}
-    return sum(pack.size for pack in packs if not is_borrowed(pack.path))
+def _own_bytes(records: Records[Any]) -> int:
+    return sum(pack.size for pack in set(records.blobs("pack")) if not is_borrowed(pack.path))
 
 
 def _usual_bytes(drawn: Plan, shrunk_with: DecodeSettings | None) -> float | None:
-    packs = [each for each in drawn.judging.parts if each.facts.shrunk_with == shrunk_with]
-    pictures = sum(pack.counts["fetched"] for pack in packs)
-    return sum(pack.files["pack"].size for pack in packs) / pictures if pictures else None
+    packs = packs_shrunk_with(drawn.judging.parts, shrunk_with)
+    pictures = sum(packs.counts("fetched"))
+    return sum(packs.of_file("pack", "size")) / pictures if pictures else None
 
 
 def _new_pictures(db: Database, drawn: Plan) -> _New:

@@ -7,9 +7,11 @@ import pyarrow as pa
 from prep_ops.columns.estimates import PART_BYTES, in_groups
 from prep_ops.columns.kinds import all_columns
 from prep_ops.columns.stored import StoredValues
+from prep_ops.corpus.catalog import stored_keys
 from prep_ops.corpus.ledger import WANTED
 from prep_ops.corpus.lists import put_table, save_list
-from prep_ops.corpus.records import ListingRecord
+from prep_ops.corpus.record_table import Records
+from prep_ops.corpus.records import ListingRecord, PackRecord
 from prep_ops.corpus.run import Run, RunPart, parts_of
 from prep_ops.curation.fates import pictures_in_play
 from prep_ops.curation.judging import open_judging
@@ -26,7 +28,7 @@ def without_dropped_rows(corpus: Repository, run: Run) -> Run:
     if not new or run.is_packed_ahead:
         return run
     listing = list(corpus.required_record(ListingRecord, run.listing).files.values())
-    with open_judging(corpus, run, listing, [], StoredValues(corpus, all_columns(run))) as judging:
+    with open_judging(corpus, run, listing, Records.of(PackRecord), StoredValues(corpus, all_columns(run))) as judging:
         db, in_play = judging.db, pictures_in_play(judging)
         lines = db.attach(paths := corpus.tables((part.wanted for part in new if part.wanted), db.scratch), WANTED)
         staying = db.table(
@@ -46,7 +48,7 @@ def without_dropped_rows(corpus: Repository, run: Run) -> Run:
         fills = ((_fill(each, run.outputs.part_size), number) for number, each in shares.items())
         cut = [_merged(corpus, [shares[at] for at in group], map(rows_of, group)) for group in in_groups(fills)]
     parts = [*(part for part in parts if part.task != "download"), *cut]
-    keys = [*corpus.names("records/pack"), *(part.key for part in cut)]
+    keys = [*stored_keys(corpus, PackRecord), *(part.key for part in cut)]
     run = run.but(
         parts=save_list(corpus, RunPart, parts),
         unfinished=sum(part.task is not None for part in parts),

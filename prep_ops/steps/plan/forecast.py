@@ -134,7 +134,7 @@ def _best_case(drawn: Plan) -> _BestCase:
         tables = (drawn.tables[each.wanted] for each in drawn.parts if each.wanted and each.task == "convert")
         wanted, identities = db.attach(list(tables), WANTED_VALUES), [each.identity for each in sizes]
         to_resize = db.value(f"SELECT count(*) FROM {wanted} WHERE list_has_any(identities, {identities})")
-    writer = IndexWriter(judging, judged, [*(pack.key for pack in judging.parts), _NEW_PART])
+    writer = IndexWriter(judging, judged, [*judging.parts.keys, _NEW_PART])
     return _BestCase(list(writer.write().values()), count + waiting, dict(to_measure), to_resize)
 
 

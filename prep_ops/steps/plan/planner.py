@@ -11,15 +11,16 @@ from prep_ops.columns.chunks import load_chunks
 from prep_ops.columns.kinds import all_columns, columns_of
 from prep_ops.columns.missing import cut_by_image
 from prep_ops.columns.stored import StoredValues, ValueTables
-from prep_ops.concurrency import thread_map
 from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.barred import excluded_items, tombstone_items
 from prep_ops.corpus.barred_packs import Holding, erased_key, lines_with_bytes
+from prep_ops.corpus.catalog import required_records, stored_keys, stored_records
 from prep_ops.corpus.family import borrowed_chunk, borrowed_pack
 from prep_ops.corpus.files import part_keys
 from prep_ops.corpus.history import require_own_folder
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import Lineage, Outputs, Tombstone
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ChunkRecord, PackRecord
 from prep_ops.corpus.run import Basis, Run, RunPart
 from prep_ops.corpus.shortfall import falls_short
@@ -169,7 +170,10 @@ class Planner:
         values = ValueTables(StoredValues(corpus, all_columns(run), lent), db)
         if run.exclusions and self._exclusions:
             new_tables[run.exclusions] = self._exclusions.path
-        judging = Judging(corpus, db, run, listing, paths, [], barred, takedowns, exclusions, values, new_tables, True)
+        no_parts = Records.of(PackRecord)
+        judging = Judging(
+            corpus, db, run, listing, paths, no_parts, barred, takedowns, exclusions, values, new_tables, True
+        )
         if self.parents:
             return self._borrowing(self.parents, judging, new_tables, lent, purges_among(stones))
         return self._fetching(judging, new_tables)
@@ -177,8 +181,11 @@ class Planner:
     def _fetching(self, judging: Judging, new_tables: dict[Blob, Path]) -> Plan:
         corpus, db, spec, options = self._corpus, self.db, self._spec, self._options
         listing, takedowns = judging.listing, judging.takedowns
-        all_packs = corpus.records(PackRecord)
-        packs = [pack for pack in all_packs if not pack.facts.loan]  # It may once have been a child.
+        all_packs = stored_records(corpus, PackRecord)
+        packs = all_packs.take(
+            at for at, facts in enumerate(all_packs.facts) if not facts.loan
+        )  # It may once have been a child.
+        packs = packs.sorted_by(packs.created, packs.keys)
         attempts = attach_packs(corpus, db, packs)
         current = current_attempts(db, attempts)
         if judging.build.curation.decisions:
@@ -192,18 +199,17 @@ class Planner:
         cut = cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None)
 
         used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
-        warnings = [*run.warnings, *shrinking_warnings(run.outputs, [packs[at] for at in used])]
-        run = run.but(warnings=warnings)
-        judging = dataclasses.replace(judging, parts=[packs[at] for at in used])
+        judging = dataclasses.replace(judging, parts=packs.take(used))
+        run = run.but(warnings=[*run.warnings, *shrinking_warnings(run.outputs, judging.parts)])
         new_parts = [part for part, _ in cut]
         new_tables |= {part.wanted: path for part, path in cut if part.wanted}
-        stored = [RunPart(key=pack.key) for pack in judging.parts]
+        stored = [RunPart(key=key) for key in judging.parts.keys]
         parts = [*stored, *new_parts, *self._to_convert(judging, f"SELECT picture FROM {listed}", new_tables)]
         # A new URL may give a picture that has a decision, which only the next plan can tell the early rules.
         if options.is_routine and not (run.curation.decisions and new_parts):
             basis = Basis(
                 inputs=inputs_digest(run, self._given.digest),
-                packs=packs_digest([*(pack.key for pack in all_packs), *(part.key for part in new_parts)]),
+                packs=packs_digest([*all_packs.keys, *(part.key for part in new_parts)]),
                 next_retry=db.value(f"SELECT min(retry_at) FROM {listed} WHERE NOT is_wanted"),
             )
             run = run.but(basis=basis)
@@ -224,17 +230,24 @@ class Planner:
     ) -> Plan:
         """Every picture is in one of the parents' parts, so none is wanted."""
         corpus, db, takedowns = self._corpus, self.db, judging.takedowns
-        theirs = {(each.corpus.name, key): each.corpus for each in parents.releases for key in part_keys(each.files)}
-        found = thread_map(lambda at: borrowed_pack(at[0], theirs[at].required_record(PackRecord, at[1])), theirs, 16)
-        judging = dataclasses.replace(judging, parts=(packs := sorted(found, key=lambda pack: pack.created)))
+        found = (
+            borrowed_pack(each.corpus.name, pack)
+            for each in parents.releases
+            for pack in required_records(each.corpus, PackRecord, part_keys(each.files))
+        )
+        packs = sorted({pack.key: pack for pack in found}.values(), key=lambda pack: pack.created)
+        stored = stored_records(
+            corpus, PackRecord
+        )  # Those that it has borrowed before have their lines in its catalog.
+        judging = dataclasses.replace(judging, parts=stored.plus(packs).with_keys(pack.key for pack in packs))
         if judging.build.curation.decisions:
             judging = with_decided_pictures(judging, current_pictures(judging), tables)
         run = cast(Run, judging.build)
         has_purged = purged.hashes or purged.refs
         to_erase = lines_with_bytes(corpus, db, tombstone_items(db, purged), packs) if has_purged else []
         own = {pack.key: erased_key(pack, lines) for pack, lines in to_erase}
-        held = set(corpus.paths("records"))
-        records = [each for each in (*packs, *chunks) if each.key not in own and each.path not in held]
+        held = {*stored.keys, *stored_keys(corpus, ChunkRecord)}
+        records = [each for each in (*packs, *chunks) if each.key not in own and each.key not in held]
         taken_down = None
         if run.tombstones:
             barred = f"SELECT picture FROM {current_pictures(judging)} WHERE {takedowns.has('lower(hex(sha256))')}"

@@ -1,11 +1,13 @@
 """Which listed pictures must be fetched: the new ones, and the failures that deserve another try."""
 
 import time
+from collections.abc import Callable
 
 from prep_ops.corpus.attempts import MAY_PASS, retry_time
 from prep_ops.corpus.barred import Items
 from prep_ops.corpus.ledger import behind_failures
-from prep_ops.corpus.records import PackRecord
+from prep_ops.corpus.record_table import Records
+from prep_ops.corpus.records import PackFacts, PackRecord
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.spec.model import Spec
 from prep_ops.steps.plan.options import Options
@@ -18,7 +20,7 @@ def listed_pictures(
     screened: Relation,
     current: Relation,
     too_small: Relation | None,
-    packs: list[PackRecord],
+    packs: Records[PackRecord],
     takedowns: Items,
     spec: Spec,
     options: Options,
@@ -28,14 +30,16 @@ def listed_pictures(
     `too_small` has the `file_number` and `line` of each attempt that `falls_short` of what the spec would keep.
     """
     settings, retry_at = spec.download, retry_time(spec.download)
-    outdated = " OR ".join(
-        f"reason = '{reason}' AND "
-        + among("file_number", (at for at, pack in enumerate(packs) if pack.facts.policy.get(reason) != value))
-        for reason, value in behind_failures(settings).items()
-    )
+
+    def among_packs(is_one: Callable[[PackFacts], object]) -> str:
+        return among("file_number", packs.numbers_by(lambda facts: bool(is_one(facts))).get(True, ()))
+
+    def is_outdated(reason: str, setting: object) -> str:
+        return f"reason = '{reason}' AND {among_packs(lambda facts: facts.policy.get(reason) != setting)}"
+
+    outdated = " OR ".join(is_outdated(*each) for each in behind_failures(settings).items())
     # Only a pack of shrunk pictures has verdicts of the decoder, since no bytes were left to decode again.
-    limits = ((at, kept.max_pixels) for at, pack in enumerate(packs) if (kept := pack.facts.shrunk_with))
-    stricter = among("file_number", (at for at, most in limits if most < spec.images.max_pixels))
+    stricter = among_packs(lambda facts: (kept := facts.shrunk_with) and kept.max_pixels < spec.images.max_pixels)
     outdated += f" OR reason = 'too_many_pixels' AND {stricter}"
     shortfalls = f"SELECT file_number, line, true AS is_too_small FROM {too_small}" if too_small else _NO_SHORTFALLS
     # A link is not asked again if the last image that it gave is taken down, whatever it has answered since.

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.manifest import Outputs
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.shortfall import in_words, may_fall_short
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation
+from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.progress import counted
 from prep_ops.store.repository import Repository
 
@@ -15,7 +17,7 @@ _USUAL_RATIO = 2  # Few photographs are longer than this.
 
 
 def require_what_is_asked(
-    corpus: Repository, db: Database, listed: Relation, packs: list[PackRecord], outputs: Outputs
+    corpus: Repository, db: Database, listed: Relation, packs: Records[PackRecord], outputs: Outputs
 ) -> None:
     """Once `latest` has asked for as much, the pictures that still fall short are those whose links have died."""
     ((count, number),) = db.rows(f"SELECT count(*), min(file_number) FROM {listed} WHERE falls_short AND NOT is_wanted")
@@ -31,11 +33,16 @@ def require_what_is_asked(
         )
 
 
-def shrinking_warnings(outputs: Outputs, packs: list[PackRecord]) -> Iterator[str]:
+def packs_shrunk_with(packs: Records[PackRecord], settings: DecodeSettings | None) -> Records[PackRecord]:
+    """With None, those of originals."""
+    return packs.take(packs.numbers_by(lambda facts: facts.shrunk_with).get(settings, ()))
+
+
+def shrinking_warnings(outputs: Outputs, packs: Records[PackRecord]) -> Iterator[str]:
     decoding, resizing = outputs.decoding, outputs.resizing
     if not decoding.shrinks:
         return
-    if originals := sum(pack.counts["fetched"] for pack in packs if not pack.facts.shrunk_with):
+    if originals := sum(packs_shrunk_with(packs, None).counts("fetched")):
         yield f"the store keeps {counted(originals, 'original')} from before `keep: shrunk` was set"
     if decoding.max_side and resizing and resizing.shape != "pad":
         size = max(map(int, resizing.sizes))

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep_ops.columns.kinds import all_columns, output_digest
@@ -11,10 +14,11 @@ from prep_ops.columns.stored import StoredValues
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.columns import IMAGE_COLUMN
 from prep_ops.corpus.curation_summary import summarise_curation
-from prep_ops.corpus.files import FileLine, lines_of
+from prep_ops.corpus.files import FILES, file_table
 from prep_ops.corpus.index_stats import TallyLine, added_up, tally
-from prep_ops.corpus.lists import load_list, save_list
+from prep_ops.corpus.lists import as_files, load_table, save_list, save_table
 from prep_ops.corpus.manifest import BuildInputs, Segment
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ListingRecord, PackRecord, SelectInputs, Selection, SelectRecord
 from prep_ops.corpus.shapes import Shape
 from prep_ops.corpus.shortfall import falls_short
@@ -30,23 +34,22 @@ from prep_ops.progress import counted, progress
 from prep_ops.steps.order import steps_of_level
 from prep_ops.steps.select.earlier import IndexSegment, earlier_segments, latest_record
 from prep_ops.steps.select.untouched import from_segment, looks_only_back, untouched_segments
-from prep_ops.store.documents import Blob, Record, digest
+from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository
 
 # Raise it when the same rules should give another index.
 _REVISION = 4
 
 
-def select_key(build: BuildInputs, listing: ListingRecord, parts: list[PackRecord], stored: StoredValues) -> str:
-    ledgers = [(pack.key, pack.files["ledger"].sha256) for pack in parts]
-    return digest(_REVISION, listing.key, ledgers, *rules_identity(build), *stored.identity())
+def select_key(build: BuildInputs, listing: ListingRecord, parts: Records[PackRecord], stored: StoredValues) -> str:
+    return digest(_REVISION, listing.key, parts.identity(), *rules_identity(build), *stored.identity())
 
 
 def rules_digest(build: BuildInputs) -> str:
     return digest(_REVISION, rules_identity(build))
 
 
-def select(corpus: Repository, build: BuildInputs, listing: ListingRecord, parts: list[PackRecord]) -> Selection:
+def select(corpus: Repository, build: BuildInputs, listing: ListingRecord, parts: Records[PackRecord]) -> Selection:
     stored = StoredValues(corpus, all_columns(build))
     if record := corpus.record(SelectRecord, key := select_key(build, listing, parts, stored)):
         return record.facts
@@ -60,10 +63,10 @@ def select_anew(judging: Judging, listing: list[Blob], key: str, unfetched_are_l
     corpus, db, build = judging.corpus, judging.db, judging.build
     with progress("select", db.value(f"SELECT count(*) FROM {judging.listing}")) as advance:
         earlier, inputs = latest_record(corpus), None if unfetched_are_lost else _inputs(judging, listing)
-        earlier_files, segments = [], {}
+        earlier_files, segments = FILES.empty_table(), {}
         with suppress(CheckError):
             if inputs and earlier:
-                earlier_files = load_list(corpus, FileLine, earlier.facts.files)
+                earlier_files = load_table(corpus, earlier.facts.files, FILES)
                 segments = untouched_segments(judging, inputs, earlier, earlier_files)
         if first := len(segments):
             judging = from_segment(judging, first)
@@ -72,8 +75,9 @@ def select_anew(judging: Judging, listing: list[Blob], key: str, unfetched_are_l
             _count_as_lost(judging, judged)
         else:
             _require_every_value(judging, judged)
-        writer = IndexWriter(judging, judged, [pack.key for pack in judging.parts])
-        first_use = {line.key: at for line in earlier_files if (at := line.first_use or 0) < first}
+        writer = IndexWriter(judging, judged, judging.parts.keys)
+        uses = zip(earlier_files["key"].to_pylist(), earlier_files["first_use"].fill_null(0).to_pylist(), strict=True)
+        first_use = {key: at for key, at in uses if at < first}
         files = _files_in_use(judging, judged, first_use)
         names = {at: digest(_REVISION, each) for at, each in writer.keys(listing, first).items()}
         segments |= earlier_segments(corpus, earlier, names, judging.db.scratch)
@@ -118,24 +122,27 @@ def _require_every_value(judging: Judging, judged: Relation) -> None:
             )
 
 
-def _files_in_use(judging: Judging, judged: Relation, first_use: dict[str, int]) -> list[FileLine]:
-    """Also the parts that give only failures. `first_use` has what the segments that were not judged rely on."""
-    stored, files = judging.values.stored, []
-    users: list[tuple[str | None, Sequence[Record], Relation | None, str]] = [
+def _files_in_use(judging: Judging, judged: Relation, first_use: dict[str, int]) -> pa.Table:
+    """Also the parts that give only failures. `first_use` has what the segments that were not judged rely on.
+
+    The oldest come first, so that the list's start stays as it is.
+    """
+    stored, found, tables = judging.values.stored, judging.row_values.found, []
+    users: list[tuple[str | None, Records[Any], Relation | None, str]] = [
         (None, judging.parts, judged, "part"),
         (IMAGE_COLUMN, stored.chunks[IMAGE_COLUMN], judged, "image_chunk"),
     ]
-    found = judging.row_values.found
     users += [(name, chunks, found[name], "file_number") for name, chunks in stored.chunks.items() if name in found]
     for name, records, rows, number in users:
         first = dict(judging.db.rows(f"SELECT {number}, min(segment) FROM {rows} GROUP BY 1"))
-        for at, record in enumerate(records):
-            if (segment := first_use.get(record.key, first.get(at))) is not None:
-                files += lines_of(record, name=name, first_use=segment)
-    return files
+        uses = [first_use.get(key, first.get(at)) for at, key in enumerate(records.keys)]
+        lines = file_table(records, name=[name] * len(records), first_use=uses)
+        created = records.table["created"].take(pc.index_in(lines["key"], records.table["key"].combine_chunks()))
+        tables.append(lines.append_column("created", created).filter(lines["first_use"].is_valid()))
+    return pa.concat_tables(tables).sort_by("created").drop_columns("created")
 
 
-def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: list[PackRecord]) -> list[str]:
+def _shortfall_warnings(db: Database, judged: Relation, build: BuildInputs, parts: Records[PackRecord]) -> list[str]:
     condition = falls_short(parts, build.outputs.decoding, "part")
     query = f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND {condition}"
     if not condition or build.lineage.parents or not (count := db.value(query)):
@@ -150,7 +157,7 @@ def commit_selection(
     build: BuildInputs,
     key: str,
     segments: list[IndexSegment],
-    lines: list[FileLine],
+    lines: pa.Table,
     shapes: dict[str, Shape],
     warnings: Sequence[str] = (),
     inputs: SelectInputs | None = None,
@@ -161,7 +168,7 @@ def commit_selection(
     counted_before = [line for each in segments for line in each.tally or ()]
     uncounted = db.some_files(index, (at for at, each in enumerate(segments) if not each.tally))
     stats = added_up(counts := sorted([*counted_before, *tally(db, uncounted)], key=lambda line: line.segment))
-    tables = {"files": save_list(corpus, FileLine, lines), "tally": save_list(corpus, TallyLine, counts)}
+    tables = {"files": save_table(corpus, lines), "tally": save_list(corpus, TallyLine, counts)}
     summary = summarise(db, index, build, stats.rows, len(stats.splits) if build.curation.is_benchmark else 1)
     summary["warnings"] += warnings
     summary |= summarise_curation(db, index, build, shapes)
@@ -170,5 +177,11 @@ def commit_selection(
     selection = Selection(key=key, index=its_index, summary=summary, signals=shapes, **stats.totals, **tables)
     named = {f"{number:05}": blob for number, blob in enumerate(files)}
     keys = list(filter(None, (each.key for each in segments)))
-    record = SelectRecord(key=key, files=named | tables, facts=selection, segment_keys=keys, inputs=inputs)
+    record = SelectRecord(
+        key=key,
+        files=named | as_files("files", tables["files"]) | as_files("tally", tables["tally"]),
+        facts=selection,
+        segment_keys=keys,
+        inputs=inputs,
+    )
     return corpus.commit(record).facts

@@ -4,9 +4,12 @@ import dataclasses
 import itertools
 import operator
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.stored import ValueTables
-from prep_ops.corpus.files import FileLine, part_keys
+from prep_ops.corpus.files import file_table
 from prep_ops.corpus.records import SelectInputs, SelectRecord
 from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
@@ -33,16 +36,16 @@ def looks_only_back(judging: Judging) -> bool:
 
 
 def untouched_segments(
-    judging: Judging, now: SelectInputs, record: SelectRecord, files: list[FileLine]
+    judging: Judging, now: SelectInputs, record: SelectRecord, files: pa.Table
 ) -> dict[int, IndexSegment]:
     """The earlier index's segments, up to the first whose rows, pictures or values have changed."""
     if not (before := record.inputs) or before.rules != now.rules:
         return {}
-    chunks = (chunk for some in judging.values.stored.chunks.values() for chunk in some)
-    there = {(each.key, blob) for each in (*judging.parts, *chunks) for blob in each.files.values()}
-    changed = [line for line in files if (line.key, line.file) not in there]
-    same = {line.key for line in files} - {line.key for line in changed}
-    if [key for key in part_keys(files) if key in same] != [pack.key for pack in judging.parts if pack.key in same]:
+    there = [file_table(judging.parts), *map(file_table, judging.values.stored.chunks.values())]
+    changed = files.filter(pc.invert(pc.is_in(_names(files), _names(pa.concat_tables(there)))))
+    same = set(files["key"].unique().to_pylist()) - set(changed["key"].to_pylist())
+    parts = files["key"].filter(pc.equal(files["step"], "pack")).unique().to_pylist()
+    if [key for key in parts if key in same] != [key for key in judging.parts.keys if key in same]:
         return {}  # Their order settles ties between attempts.
     db = judging.db
     rows = db.value(f"SELECT count(*) FROM {judging.listing}")
@@ -51,10 +54,10 @@ def untouched_segments(
         return count if sum(each.rows for each in record.facts.index[:count]) >= _LEAST_SHARE_OF_ROWS * rows else 0
 
     same_segments = sum(itertools.takewhile(bool, map(operator.eq, before.listing, now.listing)))
-    count = min([same_segments, *(line.first_use or 0 for line in changed)])
+    count = min([same_segments, *changed["first_use"].fill_null(0).to_pylist()])
     if not if_worth_it(count) or _has_tried_a_failure_again(judging, same):
         return {}
-    new_lines = db.some_files(judging.ledgers, (at for at, pack in enumerate(judging.parts) if pack.key not in same))
+    new_lines = db.some_files(judging.ledgers, (at for at, key in enumerate(judging.parts.keys) if key not in same))
     count = if_worth_it(
         db.value(f"SELECT least(min(file_number), {count}) FROM {_having(judging.listing, 'picture', new_lines)}")
     )
@@ -62,11 +65,16 @@ def untouched_segments(
     return {at: found[at] for at in itertools.takewhile(found.__contains__, range(count))}
 
 
+def _names(files: pa.Table) -> pa.Array:
+    """A file's path has its hash."""
+    return pc.binary_join_element_wise(files["key"], pc.struct_field(files["file"], "path"), " ").combine_chunks()
+
+
 def _has_tried_a_failure_again(judging: Judging, same: set[str]) -> bool:
     """Only then does a new chunk change an earlier row."""
     for column in released_columns(judging.build):
         lines, chunks = judging.values.lines(column.name), judging.values.stored.chunks[column.name]
-        is_new = among("file_number", (at for at, chunk in enumerate(chunks) if chunk.key not in same))
+        is_new = among("file_number", (at for at, key in enumerate(chunks.keys) if key not in same))
         failed = judging.db.table(f"SELECT item FROM {lines} WHERE reason IS NOT NULL")
         again = f"""SELECT 1 FROM {lines} WHERE item IN (FROM {failed})
                     GROUP BY item HAVING count(*) > 1 AND bool_or({is_new})"""

@@ -1,14 +1,18 @@
 """Making a manifest, once every file that it names is there and the counts add up."""
 
+import random
 from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep_ops.columns.kinds import output_digest
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.damage import refuse_damaged
 from prep_ops.corpus.diff import diff_releases
-from prep_ops.corpus.files import FileLine, files_of
+from prep_ops.corpus.files import FILES
 from prep_ops.corpus.index_stats import Slices, TallyLine, added_up
-from prep_ops.corpus.lists import load_list, put_table, save_list
+from prep_ops.corpus.lists import as_table, load_list, load_table, put_table, save_table
 from prep_ops.corpus.manifest import BuildInputs, Manifest
 from prep_ops.corpus.records import Selection
 from prep_ops.errors import CheckError
@@ -18,6 +22,9 @@ from prep_ops.reading.verify import miscounted_outputs
 from prep_ops.steps.outputs import output_files, wanted_outputs
 from prep_ops.store.documents import Blob, lender_of, record_path
 from prep_ops.store.repository import Repository
+
+FILES_SAMPLED = 50
+FILES_IN_A_LISTING = 1_000  # As many as one request gives.
 
 
 def bare_manifest(build: BuildInputs, selection: Selection, warnings: Sequence[str] = ()) -> Manifest:
@@ -42,15 +49,21 @@ def checked_manifest(
     _reconcile(selection, listed_rows, slices)
     if faults := miscounted_outputs(bare, outputs, slices):
         raise CheckError(f"the counts do not add up: {faults[0]}")
-    files = [*files_of(corpus, bare), *outputs]
-    blobs = {blob.path: blob for blob in (*bare.index_files, *listing, *(line.file for line in files))}
-    _require_present(corpus, blobs, rehashed=set(bare.index_files) - set(previous.index_files if previous else ()))
+    tables = [*bare.files, *(save_table(corpus, outputs) if len(outputs) else ())]
+    blobs = _distinct_files(corpus, tables, [*bare.index_files, *listing])
+    _require_present(corpus, blobs, bare, previous)
     return bare.but(
         listing_files=listing,
-        files=save_list(corpus, FileLine, files) if outputs else bare.files,
+        files=tables,
         records=[record_path("listing", bare.listing), record_path("select", selection.key)],
-        size=sum(blob.size for blob in blobs.values()),
+        size=pc.sum(blobs["size"]).as_py(),
     )
+
+
+def _distinct_files(corpus: Repository, listed_in: list[Blob], others: list[Blob]) -> pa.Table:
+    listed = load_table(corpus, listed_in, pa.schema([FILES.field("file")]))["file"]
+    blobs = pa.concat_tables([pa.Table.from_struct_array(listed.combine_chunks()), as_table(Blob, others)])
+    return blobs.group_by(blobs.column_names, use_threads=False).aggregate([])
 
 
 def with_changes(corpus: Repository, manifest: Manifest, previous: Manifest | None) -> Manifest:
@@ -77,9 +90,31 @@ def _reconcile(selection: Selection, listed_rows: int, slices: Slices) -> None:
             raise CheckError(f"the counts do not add up: {name} come to {found:,}, not {expected:,}")
 
 
-def _require_present(corpus: Repository, blobs: dict[str, Blob], rehashed: set[Blob]) -> None:
-    """Files from earlier builds are not read again, but one listing of the store shows any that are gone or cut."""
-    sizes = corpus.blob_sizes(set(filter(None, map(lender_of, blobs))))
-    suspects = [blob for blob in blobs.values() if blob in rehashed or sizes.get(blob.path) != blob.size]
-    faults = thread_map(lambda blob: (blob.path, corpus.fault(blob, rehash=True)), suspects)
+def _require_present(corpus: Repository, blobs: pa.Table, bare: Manifest, previous: Manifest | None) -> None:
+    """Files from earlier builds are not read again, but a listing of the store shows any that are gone or cut.
+
+    Where that would take more requests, it looks at the new files and at a sample of the others.
+    """
+    rehashed = set(bare.index_files) - set(previous.index_files if previous else ())
+    if (some := _new_files_and_a_sample(corpus, blobs, previous)) is not None:
+        found = thread_map(lambda blob: corpus.fault(blob, rehash=False) and blob, some, threads=16)
+        suspects = {blob for blob in found if isinstance(blob, Blob)}
+    else:
+        paths, sizes = blobs["path"].to_pylist(), blobs["size"].to_pylist()
+        there = corpus.blob_sizes(set(filter(None, map(lender_of, paths))))
+        wrong = [at for at, path in enumerate(paths) if there.get(path) != sizes[at]]
+        suspects = {Blob(**each) for each in blobs.take(pa.array(wrong, pa.int64())).to_pylist()}
+    in_order = sorted(suspects | rehashed, key=lambda blob: blob.path)
+    faults = thread_map(lambda blob: (blob.path, corpus.fault(blob, rehash=True)), in_order)
     refuse_damaged(corpus, {path: fault for path, fault in faults if fault})
+
+
+def _new_files_and_a_sample(corpus: Repository, blobs: pa.Table, previous: Manifest | None) -> list[Blob] | None:
+    if not previous or len(blobs) <= FILES_SAMPLED * FILES_IN_A_LISTING:
+        return None
+    before = _distinct_files(corpus, previous.files, [*previous.index_files, *previous.listing_files])
+    new = blobs.filter(pc.invert(pc.is_in(blobs["path"], before["path"].combine_chunks())))
+    if len(blobs) <= (len(new) + FILES_SAMPLED) * FILES_IN_A_LISTING:
+        return None
+    sample = blobs.take(random.sample(range(len(blobs)), FILES_SAMPLED))
+    return [Blob(**each) for each in (*new.to_pylist(), *sample.to_pylist())]

@@ -42,7 +42,7 @@ def draft(corpus: Repository, run: Run, selection: Selection, previous: Manifest
     files, bare = _listing_to_hand_on(corpus, listing), bare_manifest(run, selection, run.warnings)
     manifest = checked_manifest(corpus, bare, selection, files, listing.counts["rows"], previous)
     manifest = with_changes(corpus, manifest, previous)
-    made = {blob.path: blob for blob in (manifest.files, manifest.added, *files) if blob}
+    made = {blob.path: blob for blob in (*manifest.files, manifest.added, *files) if blob}
     return corpus.commit(DraftRecord(key=key, files=made, facts=manifest)).facts
 
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
-from prep_ops.columns.chunks import attach_chunks
+from prep_ops.columns.chunks import attach_chunks, by_precedence
 from prep_ops.columns.erasing import keys_in_use
 from prep_ops.columns.estimates import PART_BYTES, in_groups
 from prep_ops.columns.kinds import all_columns
 from prep_ops.columns.stored import key_sql, winning_lines
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import BuildInputs, Manifest
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ChunkRecord, ListingRecord, PackRecord
 from prep_ops.formats.sql import Database, Relation, among
 from prep_ops.formats.tables import BENCHMARK, LISTING
@@ -38,7 +39,7 @@ class ChunkUsage:
         self._by_identity: dict[str, list[ChunkRecord]] = defaultdict(list)
         columns = {one: column for build in builds for column in all_columns(build) for one in column.identities}
         ours = (each for each in chunks if each.facts.identity in columns)
-        for chunk in sorted(ours, key=lambda each: each.precedence):
+        for chunk in by_precedence(Records.of(ChunkRecord, ours)):
             self._by_identity[chunk.facts.identity].append(chunk)
         tables = {each.files["pictures"] for build in builds for each in build.curation.benchmarks}
         # A repair may have cost a run its copy, which its next plan reads again.

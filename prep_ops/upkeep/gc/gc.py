@@ -10,6 +10,7 @@ from prep_ops.corpus.run import newest_run
 from prep_ops.errors import DiskFullError, disk_errors_explained
 from prep_ops.formats.sql import database
 from prep_ops.spec.sections import Retention
+from prep_ops.steps.catalog import update_catalog
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder_anywhere
 from prep_ops.upkeep.garbage import delete_garbage, keep_spares
@@ -57,6 +58,9 @@ def collect_garbage(
                 with deleting(corpus) as check:
                     _delete(corpus, survey := GarbageSurvey(corpus, db, None, keep_days), check)
                 rewrites = plan_rewrites(survey)._replace(merges=[], compactions=[])
+            if not dry_run and corpus.has_catalog():
+                with disk_errors_explained(), building(corpus):
+                    update_catalog(corpus, lists_the_folders=True)
     except BusyError as busy:
         report["yielded"] = str(busy)
     except DiskFullError as error:

@@ -13,6 +13,7 @@ from prep_ops.corpus.readers import READERS, Opened, live_readers
 from prep_ops.corpus.records import ChunkRecord, PackRecord, PairsRecord
 from prep_ops.corpus.run import Run, pack_keys, parts_unless_lost
 from prep_ops.formats.sql import Database
+from prep_ops.steps.catalog import unused_catalog_files
 from prep_ops.store.documents import Record, id_time, record_path
 from prep_ops.store.repository import Repository
 from prep_ops.upkeep.garbage import find_garbage
@@ -80,6 +81,7 @@ class GarbageSurvey:
         wanted |= {chunk.path for chunk in chunks if chunk.key in self.chunks.lines}
         refusals = [each for each in corpus.load_all(Manifest, "refused") if not self._is_settled(each.id)]
         self.garbage = find_garbage(corpus, [*self.releases, *layouts.values()], runs, ordered, wanted, going, refusals)
+        self.garbage.files.update(unused_catalog_files(corpus))
 
     def _retained(self, manifests: list[Manifest], keep_last: int) -> list[Manifest]:
         kept = {*self._corpus.names("pins"), *[each.id for each in manifests if not each.is_trial][-keep_last:]}

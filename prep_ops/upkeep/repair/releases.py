@@ -6,9 +6,11 @@ from prep_ops.columns.kinds import all_columns
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.attempts import picture_by_content
 from prep_ops.corpus.barred_packs import attach_ledgers
+from prep_ops.corpus.catalog import required_records
 from prep_ops.corpus.files import FileLine, files_of, lines_of, part_keys
 from prep_ops.corpus.history import load_manifest, manifest_path
 from prep_ops.corpus.manifest import Manifest
+from prep_ops.corpus.record_table import oldest_first
 from prep_ops.corpus.records import PackRecord
 from prep_ops.curation.judging import open_judging
 from prep_ops.formats.sql import database
@@ -33,7 +35,7 @@ def mend_release(
         return any(corpus.fault(blob, rehash=is_borrowed(blob.path)) for blob in suspects)
 
     has_index, has_listing = not is_gone(*old.index_files), not is_gone(*old.listing_files, *old.rule_files())
-    files = _files_from_elsewhere(corpus, old, has_index) if is_gone(old.files) else files_of(corpus, old)
+    files = _files_from_elsewhere(corpus, old, has_index) if is_gone(*old.files) else files_of(corpus, old)
     if (not files and old.rows.kept) or not (has_index or has_listing):
         report.copy_aside(corpus, manifest_path(old.id))
         corpus.delete([manifest_path(old.id)])
@@ -45,7 +47,7 @@ def mend_release(
         key: new if (new := replaced.get(key, key)) and corpus.record(PackRecord, new) else None
         for key in part_keys(files)
     }
-    is_hurt = is_gone(old.files, old.added, *(line.file for line in files))
+    is_hurt = is_gone(*old.files, old.added, *(line.file for line in files))
     is_hurt |= any(line.record in damaged for line in files)
     if has_index and has_listing and not is_hurt and all(key == new for key, new in moved.items()):
         return
@@ -79,7 +81,7 @@ def _files_from_elsewhere(corpus: Repository, manifest: Manifest, has_index: boo
 
 
 def _selected_again(corpus: Repository, base: Manifest, keys: list[str]) -> Manifest:
-    packs = sorted((corpus.required_record(PackRecord, key) for key in keys), key=lambda pack: pack.created)
+    packs = oldest_first(required_records(corpus, PackRecord, keys))
     compute_what_select_needs(corpus, base, base.listing_files, packs)
     with open_judging(corpus, base, base.listing_files, packs, StoredValues(corpus, all_columns(base))) as judging:
         selection = select_anew(judging, base.listing_files, digest("repaired", new_id()), unfetched_are_lost=True)

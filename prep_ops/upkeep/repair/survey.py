@@ -57,7 +57,7 @@ class DamageSurvey:
         self.records = [
             each for path, each in loaded.items() if isinstance(each, Record) and path.startswith("records/")
         ]
-        tables = {manifest.files: manifest for manifest in self.releases}.values()
+        tables = {tuple(manifest.files): manifest for manifest in self.releases}.values()
         # Most are the same in many releases.
         self.lines = list(
             {(each.key, each.file): each for one in tables for each in _readable_files(corpus, one)}.values()
@@ -107,7 +107,7 @@ class DamageSurvey:
         yield from (line.file for line in self.lines)
         yield from (blob for record in self.records for blob in record.files.values())
         # These may rightly be absent: a plan writes its tables again, and gc a spare.
-        optional = [run.parts for run in runs if run.parts]
+        optional = [piece for run in runs for piece in run.parts]
         for run in runs:
             with suppress(CheckError):
                 optional += run_files(self._corpus, run)

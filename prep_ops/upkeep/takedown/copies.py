@@ -14,6 +14,7 @@ from prep_ops.corpus.barred_packs import lines_with_bytes
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.ledger import attach_packs, read_ledger
 from prep_ops.corpus.manifest import Tombstone
+from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.tombstones import combined
 from prep_ops.curation.copies.marks import marked_images, marks_of
@@ -101,7 +102,7 @@ class CopyFinder:
                             taken[key] = {role: blob.lent_by(member.name) for role, blob in files.items()}
                             yield taken[key]
                     known = db.attach_stored(self._corpus, (each["values"] for each in taken.values()), CHUNK)
-                    ledgers = attach_packs(member, db, packs := _unseen_packs(member, seen))
+                    ledgers = attach_packs(member, db, packs := Records.of(PackRecord, _unseen_packs(member, seen)))
                     missing = db.table(
                         f"""SELECT DISTINCT '' AS identity, item AS key, item, '' AS name, NULL::VARCHAR AS inputs
                             FROM {ledgers} ANTI JOIN {known} USING (item) WHERE item IS NOT NULL"""
