@@ -10,10 +10,10 @@ from prep_ops.corpus.run import newest_run
 from prep_ops.errors import DiskFullError, disk_errors_explained
 from prep_ops.formats.sql import database
 from prep_ops.spec.sections import Retention
-from prep_ops.steps.catalog import update_catalog
+from prep_ops.steps.catalog import unused_catalog_files, update_catalog
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder_anywhere
-from prep_ops.upkeep.garbage import delete_garbage, keep_spares
+from prep_ops.upkeep.garbage import Garbage, delete_garbage, keep_spares
 from prep_ops.upkeep.gc.compaction import plan_rewrites, rewrite
 from prep_ops.upkeep.gc.survey import GarbageSurvey
 
@@ -59,8 +59,7 @@ def collect_garbage(
                     _delete(corpus, survey := GarbageSurvey(corpus, db, None, keep_days), check)
                 rewrites = plan_rewrites(survey)._replace(merges=[], compactions=[])
             if not dry_run and corpus.has_catalog():
-                with disk_errors_explained(), building(corpus):
-                    update_catalog(corpus, lists_the_folders=True)
+                _tidy_catalog(corpus)
     except BusyError as busy:
         report["yielded"] = str(busy)
     except DiskFullError as error:
@@ -68,6 +67,14 @@ def collect_garbage(
             raise
         log.warning("There is still no room to merge or compact parts: %s", error)
     return report
+
+
+def _tidy_catalog(corpus: Repository) -> None:
+    """So that the next build need not find out what has gone."""
+    with disk_errors_explained(), building(corpus):
+        update_catalog(corpus, lists_the_folders=True)
+    with deleting(corpus) as check:
+        delete_garbage(corpus, Garbage([], unused_catalog_files(corpus)), check)
 
 
 def _delete(corpus: Repository, survey: GarbageSurvey, require_no_build: Callable[[], None]) -> None:
