@@ -25,6 +25,7 @@ CASES = {
     "quiet-dag": "quiet:dag",
     "union": "scale:union",
     "million": "scale:tiny_images",
+    "parts": "parts:many_parts",
     "open": "scale:opening",
     "browser": "browser:pages",
     "copies": "copies:found",
