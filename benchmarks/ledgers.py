@@ -63,7 +63,7 @@ def _invent(corpus: Repository, run: Run, part: RunPart, chance: np.random.Gener
     image = ChunkFacts(kind="image", identity=run.columns[0].identity)
     corpus.commit(
         ChunkRecord(
-            key=chunk_key(image.identity, ledger.sha256),
+            key=chunk_key(image.identity, ledger.checksum),
             files={"values": table},
             counts={"lines": len(values)},
             facts=image,

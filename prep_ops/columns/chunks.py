@@ -1,7 +1,6 @@
 """Writing a column's values. A chunk is a table with a line for each item, and a pack of any bytes."""
 
 import tempfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from prep_ops.checksums import quick_checksum
 from prep_ops.columns.kinds import value_type
 from prep_ops.corpus.catalog import stored_records
 from prep_ops.corpus.record_table import Records
@@ -54,7 +54,7 @@ def attach_chunks(corpus: Repository, db: "Database", chunks: Iterable[ChunkReco
 
 
 def piece_at(packs: dict[int, Blob], place: dict[str, int]) -> Piece:
-    return Piece(packs[place["file"]], place["offset"], place["length"], place["crc32"])
+    return Piece(packs[place["file"]], place["offset"], place["length"], place["checksum"])
 
 
 def packs_by_number(*chunks: Records[ChunkRecord]) -> dict[int, Blob]:
@@ -85,7 +85,7 @@ class ChunkWriter:
     def add(self, item: bytes, sha256: bytes | None, crop: str | None, value: Value) -> None:
         line: Line = value._asdict() | {"item": item, "sha256": sha256, "crop": crop}
         if data := line.pop("data"):
-            line |= {"offset": self._pack.size, "length": self._pack.write(data), "crc32": zlib.crc32(data)}
+            line |= {"offset": self._pack.size, "length": self._pack.write(data), "checksum": quick_checksum(data)}
         self.lines.append(line)
 
     def files(self, kind: str, shape: Shape = None) -> dict[str, Path]:
@@ -100,7 +100,7 @@ class ChunkWriter:
         paths = self.files(facts.kind, facts.shape)
         files = {"values": corpus.put_and_read_back("tables", paths["values"])}
         if "pack" in paths:
-            files["pack"] = corpus.put_and_read_back("columns", paths["pack"], self._pack.sha256)
+            files["pack"] = corpus.put_and_read_back("columns", paths["pack"], self._pack.checksum)
         return ChunkRecord(key=key, files=files, counts={"lines": len(self.lines)}, facts=facts)
 
 
@@ -112,7 +112,7 @@ def read_values(
     lines = to_lines(table if numbers is None else table.take(pa.array(numbers, pa.int64())))
 
     def pieces(line: Line) -> list[Piece]:
-        return [Piece(chunk.files["pack"], line["offset"], line["length"], line["crc32"])] if line["length"] else []
+        return [Piece(chunk.files["pack"], line["offset"], line["length"], line["checksum"])] if line["length"] else []
 
     for line, data in stream_pieces(corpus, ((line, pieces(line)) for line in lines)):
         verdict = line["reason"], line["detail"], line["is_transient"]

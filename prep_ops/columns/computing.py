@@ -2,10 +2,9 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from types import MappingProxyType
 
 from prep_ops.columns.chunks import ChunkWriter, chunk_key, load_chunks, packs_by_number
 from prep_ops.columns.decoding import Wanted, decoded, stored_jobs, wanted_of
@@ -15,7 +14,6 @@ from prep_ops.corpus.columns import Column
 from prep_ops.corpus.ledger import read_ledger
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.records import ChunkFacts, ChunkRecord, PackRecord
-from prep_ops.formats.pack import Place
 from prep_ops.imaging.pool import ImagePool
 from prep_ops.imaging.settings import NOT_NEEDED, Value
 from prep_ops.progress import Advance
@@ -63,7 +61,6 @@ def compute(
     source: str,
     pool: Callable[[], ImagePool],
     advance: Advance = lambda _: None,
-    xxh3s: Mapping[Place, int] = MappingProxyType({}),
 ) -> None:
     """Stores the values that the lines ask for, unless an earlier try has."""
     by_need = defaultdict(list)
@@ -78,7 +75,7 @@ def compute(
             if not (ours := [column for column in columns if column.identity in need]):
                 advance(len(some))
                 continue
-            for line, values in decoded(pool(), stored_jobs(corpus, some, scratch, xxh3s), recipe_for(build, ours)):
+            for line, values in decoded(pool(), stored_jobs(corpus, some, scratch), recipe_for(build, ours)):
                 chunks.add(line, ours, values)
                 advance(1)
         chunks.commit(corpus, columns, source)
@@ -91,7 +88,8 @@ def _of_edited_pictures(corpus: Repository, edit: Column, lines: list[Wanted]) -
         if line.inputs and (place := (given := json.loads(line.inputs))["place"]):
             sha256, width, height = given["value"]
             line = line._replace(pack=packs[place["file"]], offset=place["offset"], length=place["length"])
-            line = line._replace(kept_sha256=bytes.fromhex(sha256), width=int(width), height=int(height))
+            line = line._replace(checksum=place["checksum"], kept_sha256=bytes.fromhex(sha256))
+            line = line._replace(width=int(width), height=int(height))
         earlier = merged[line.item].identities if line.item in merged else ()
         merged[line.item] = line._replace(identities=[*earlier, *line.identities])
     return sorted(merged.values(), key=lambda line: line.pack.path if line.pack else "")

@@ -3,10 +3,9 @@
 import hashlib
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from prep_ops.concurrency import thread_map
@@ -36,14 +35,15 @@ class Wanted(NamedTuple):
     kept_sha256: bytes | None = None
     width: int | None = None
     height: int | None = None
+    checksum: int | None = None
     pack: Blob | None = None
     location: str | None = None
     inputs: str | None = None  # See `inputs_sql`.
     identities: Sequence[str] = ()
 
     @property
-    def checksum(self) -> bytes:
-        return self.kept_sha256 or self.sha256
+    def place(self) -> Place:
+        return Place(self.kept_sha256 or self.sha256, self.offset, self.length, self.checksum)
 
 
 WANTED_VALUES = schema_of(Wanted)
@@ -56,7 +56,7 @@ def wanted_of(lines: Iterable[LedgerLine], **more: Any) -> list[Wanted]:
     found = {}
     for line in lines:
         if (item := line.item) and item not in found:
-            found[item] = Wanted(item, *(getattr(line, name) for name in Wanted._fields[1:9]), **more)
+            found[item] = Wanted(item, *(getattr(line, name) for name in Wanted._fields[1:10]), **more)
     return list(found.values())
 
 
@@ -67,39 +67,35 @@ def read_wanted(path: Path) -> list[Wanted]:
 
 def _images(lines: Iterable[Wanted]) -> Iterator[Crops]:
     """The crops of one image share one decode."""
-    for _, image in itertools.groupby(lines, lambda line: (line.checksum, line.width, line.height)):
+    for _, image in itertools.groupby(lines, lambda line: (line.kept_sha256 or line.sha256, line.width, line.height)):
         yield [list(some) for _, some in itertools.groupby(image, lambda line: line.crop)]
 
 
-def _job(crops: Crops, path: object, offset: int, xxh3s: Mapping[Place, int]) -> tuple[Job, Crops]:
-    line = crops[0][0]
+def _job(crops: Crops, path: object, place: Place) -> tuple[Job, Crops]:
+    line, boxes = crops[0][0], tuple(parse_box(some[0].crop) for some in crops)
     true_size = (line.width, line.height) if line.width and line.height else None
-    boxes, xxh3 = tuple(parse_box(some[0].crop) for some in crops), xxh3s.get(Place(line.checksum, offset, line.length))
-    return Job(line.ref, str(path), offset, line.length, line.checksum, boxes, true_size, xxh3), crops
+    return Job(line.ref, str(path), place.offset, place.length, place.checksum, boxes, true_size), crops
 
 
 def jobs_in(pack: PackWriter, lines: Iterable[Wanted]) -> Jobs:
     """For images that this process has just written."""
-    return (_job(crops, pack.path, crops[0][0].offset, pack.xxh3s) for crops in _images(lines))
+    return (_job(crops, pack.path, crops[0][0].place) for crops in _images(lines))
 
 
-def stored_jobs(
-    corpus: Repository, lines: Iterable[Wanted], scratch: Path, xxh3s: Mapping[Place, int] = MappingProxyType({})
-) -> Jobs:
+def stored_jobs(corpus: Repository, lines: Iterable[Wanted], scratch: Path) -> Jobs:
     """A pack on this machine is read in place. Other images are brought into `scratch`, a little ahead."""
     for pack, same in itertools.groupby(_images(lines), lambda crops: crops[0][0].pack):
         if pack and not corpus.is_remote:
             path = corpus.unchecked(pack)
-            yield from (_job(crops, path, crops[0][0].offset, xxh3s) for crops in same)
+            yield from (_job(crops, path, crops[0][0].place) for crops in same)
             continue
-        pieces = (
-            (each, [Piece(pack, each[0][0].offset, each[0][0].length, each[0][0].checksum)]) for each in same if pack
-        )
+        places = ((crops, crops[0][0].place) for crops in same)
+        pieces = ((crops, [Piece(pack, at.offset, at.length, at.checksum)]) for crops, at in places if pack)
         with ScratchPack(Path(tempfile.mkdtemp(dir=scratch), "images.pack")) as copy:
             for crops, (data,) in stream_pieces(corpus, pieces) if pack else thread_map(_from_its_location, same):
-                offset = copy.add(data, crops[0][0].checksum).offset
+                place = copy.add(data, crops[0][0].place.sha256)
                 copy.flush()
-                yield _job(crops, copy.path, offset, copy.xxh3s)
+                yield _job(crops, copy.path, place)
 
 
 def _from_its_location(crops: Crops) -> tuple[Crops, list[bytes]]:

@@ -42,12 +42,12 @@ def key_sql(column: Column, columns: Mapping[str, Column]) -> str:
     return f"sha256({' || '.join([*parts, *map(content, column.inputs)])})[:32]::UUID"
 
 
-def place_sql(records: Records[Any], crc32: str = "crc32", number: str = "file_number") -> str:
+def place_sql(records: Records[Any], number: str = "file_number") -> str:
     """A line's `PLACE`, where its `number` picks one of the records' packs."""
     file = (
-        f"{numbers_sql(file_number(each) if each else 0 for each in records.of_file('pack', 'sha256'))}[{number} + 1]"
+        f"{numbers_sql(file_number(each) if each else 0 for each in records.of_file('pack', 'checksum'))}[{number} + 1]"
     )
-    place = f"""{{'file': {file}, 'offset': "offset", 'length': length, 'crc32': {crc32}::UINTEGER}}"""
+    place = f"""{{'file': {file}, 'offset': "offset", 'length': length, 'checksum': checksum::BIGINT}}"""
     return f"CASE WHEN length IS NOT NULL THEN {place} END"
 
 

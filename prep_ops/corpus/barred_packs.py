@@ -29,7 +29,7 @@ def lines_with_bytes(corpus: Repository, db: Database, barred: Items, packs: lis
 
 
 def erased_key(pack: PackRecord, lines: list[int]) -> str:
-    return digest(pack.key, pack.files["ledger"].sha256, "purged", lines)
+    return digest(pack.key, pack.files["ledger"].checksum, "purged", lines)
 
 
 def without_the_bytes_of(

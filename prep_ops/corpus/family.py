@@ -78,7 +78,7 @@ def _lent(record: Record, parent: str) -> dict[str, Blob]:
 
 
 def borrowed_pack_key(parent: str, key: str, ledger: Blob) -> str:
-    return digest("borrowed", parent, key, ledger.sha256)
+    return digest("borrowed", parent, key, ledger.checksum)
 
 
 def borrowed_pack(parent: str, theirs: PackRecord, stands_for: Iterable[str] = ()) -> PackRecord:

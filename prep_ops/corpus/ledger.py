@@ -69,6 +69,7 @@ class LedgerLine(NamedTuple):
     sha256: bytes | None = None
     offset: int | None = None
     length: int | None = None
+    checksum: int | None = None  # A quick one, of the bytes that lie there.
     etag: str | None = None
     last_modified: str | None = None
     # Only where other bytes are kept in the original's place: their hash, and what is known of the original.
@@ -83,7 +84,7 @@ class LedgerLine(NamedTuple):
     def place(self) -> Place | None:
         if self.sha256 is None or self.offset is None or self.length is None:
             return None
-        return Place(self.kept_sha256 or self.sha256, self.offset, self.length)
+        return Place(self.kept_sha256 or self.sha256, self.offset, self.length, self.checksum)
 
     @property
     def item(self) -> bytes | None:
@@ -91,10 +92,11 @@ class LedgerLine(NamedTuple):
 
     def piece_of(self, pack: Blob) -> list[Piece]:
         """Empty if it has no bytes."""
-        return [Piece(pack, place.offset, place.length, place.sha256)] if (place := self.place) else []
+        return [Piece(pack, place.offset, place.length, place.checksum)] if (place := self.place) else []
 
     def stored_at(self, place: Place) -> "LedgerLine":
-        return self._replace(sha256=self.sha256 or place.sha256, offset=place.offset, length=place.length)
+        sha256, offset, length, quick = place
+        return self._replace(sha256=self.sha256 or sha256, offset=offset, length=length, checksum=quick)
 
     def without_bytes(self, reason: str, detail: str | None = None, is_transient: bool = False) -> "LedgerLine":
         attempt = self.attempts, self.checked_at, self.sha256
@@ -137,7 +139,7 @@ def commit_pack(
     corpus: Repository, key: str, writer: PackWriter, lines: list[LedgerLine], facts: PackFacts, **more: Blob
 ) -> PackRecord:
     """The writer must be closed."""
-    pack = corpus.put_and_read_back("packs", writer.path, writer.sha256)
+    pack = corpus.put_and_read_back("packs", writer.path, writer.checksum)
     files = {"pack": pack, "ledger": store_ledger(corpus, lines, writer.path.parent), **more}
     return corpus.commit(PackRecord(key=key, part=key, files=files, counts=line_counts(lines), facts=facts))
 

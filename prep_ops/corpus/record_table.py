@@ -134,8 +134,8 @@ class Records(Generic[AnyRecord]):
         return found
 
     def identity(self) -> list[tuple[str, str]]:
-        """Each one's key, with the hash of its table."""
-        return list(zip(self.keys, self.of_file(LINES[self.kind.step_name()], "sha256"), strict=True))
+        """Each one's key, with the checksum of its table."""
+        return list(zip(self.keys, self.of_file(LINES[self.kind.step_name()], "checksum"), strict=True))
 
     def blobs(self, role: str) -> list[Blob]:
         return [Blob(**each) for each in self.of_file(role) if each]

@@ -69,7 +69,7 @@ def current_pictures(judging: Judging) -> Relation:
         return current_attempts(db, lines)
     by_content = db.table(
         f"""SELECT {picture_by_content(sha256="lower(hex(sha256))")}::UUID AS picture, ref, reason, detail, sha256,
-                   item, kept_sha256, md5, sha1, "offset", length, file_number, line
+                   item, kept_sha256, md5, sha1, "offset", length, checksum, file_number, line
             FROM {lines} WHERE sha256 IS NOT NULL"""
     )
     return db.first_of_each(by_content, "picture", "reason IS NOT NULL, length DESC, file_number, line")
@@ -78,9 +78,9 @@ def current_pictures(judging: Judging) -> Relation:
 def _with_pictures(rows: Relation, judging: Judging, current: Relation) -> Relation:
     """With each picture's current line, and what `convert` found. Its `part` is a number in the parts."""
     db, images = judging.db, judging.values.winners(IMAGE_COLUMN)
-    in_its_pack = place_sql(judging.parts, crc32="NULL", number="part")
+    in_its_pack = place_sql(judging.parts, number="part")
     lines = f"""SELECT picture, reason, detail, sha256, md5, sha1, item, kept_sha256, file_number AS part, line AS slot,
-                       "offset", length FROM {current}"""
+                       "offset", length, checksum FROM {current}"""
     sides = ", ".join(f"value.{name} AS {name}" for name in ("width", "height", "stored_width", "stored_height"))
     # Few pictures fail or get new bytes. Joining those apart keeps the large join narrow.
     unusual = db.table(

@@ -190,7 +190,7 @@ def _tombstones(build: BuildInputs) -> list[str]:
 
 
 def _exclusions(build: BuildInputs) -> str | None:
-    return build.exclusions.sha256 if build.exclusions else None
+    return build.exclusions.checksum if build.exclusions else None
 
 
 RULES = [

@@ -89,7 +89,7 @@ def example_batches(examples: Iterable[Example], layout: Layout) -> Iterator[pa.
 
 
 def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, identity: str) -> str:
-    """Gives the data file's SHA-256. `datasets` keys its caches on `identity`, so no two shards may share one."""
+    """Gives the data file's checksum. `datasets` keys its caches on `identity`, so no two shards may share one."""
     folder.mkdir(parents=True)
     with HashedFile(folder / DATA_FILE) as file, pa.ipc.new_stream(file, layout.schema) as writer:
         for batch in read_ahead(example_batches(examples, layout)):
@@ -105,7 +105,7 @@ def write_shard(folder: Path, examples: Iterable[Example], layout: Layout, ident
     }
     (folder / "state.json").write_text(json.dumps(state))
     (folder / "dataset_info.json").write_text(json.dumps({"features": layout.features}))
-    return file.sha256
+    return file.checksum
 
 
 def readable_images(data_file: Path) -> Iterator[bytes]:

@@ -62,13 +62,13 @@ CHUNK = pa.schema(
         "is_transient": pa.bool_(),
         "offset": pa.int64(),
         "length": pa.int64(),
-        "crc32": pa.uint32(),
+        "checksum": pa.int64(),
     }
 )
 
 
-# Where some bytes lie, in one of a release's files. Without a CRC-32, the row has their SHA-256.
-PLACE = pa.struct({"file": pa.int64(), "offset": pa.int64(), "length": pa.int64(), "crc32": pa.uint32()})
+# Where some bytes lie, in one of a release's files. Without a checksum, the row has their SHA-256.
+PLACE = pa.struct({"file": pa.int64(), "offset": pa.int64(), "length": pa.int64(), "checksum": pa.int64()})
 # Two looks that are copies of one picture. With `is_model`, the first counts as the second.
 LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY, "is_model": pa.bool_()})
 # Two references or hashes that a person says are no copies.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from prep_ops.store.hashing import Hasher
+from xxhash import xxh3_128
 
 _WRITEBACK_BYTES = 16 * 2**20
 _SYNC_FILE_RANGE_WRITE = 2
@@ -36,10 +36,10 @@ class HashedFile(io.BufferedWriter):
         super().__init__(io.FileIO(path, "w"), 2**16)
         self.path = path
         self.size = 0
-        self._hasher = Hasher() if to_store else None
+        self._hasher = xxh3_128() if to_store else None
 
     @property
-    def sha256(self) -> str:
+    def checksum(self) -> str:
         assert self._hasher
         return self._hasher.hexdigest()
 

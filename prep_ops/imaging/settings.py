@@ -103,10 +103,9 @@ class Job(NamedTuple):
     path: str
     offset: int
     length: int
-    sha256: bytes | None = None
+    checksum: int | bytes | None = None  # A user's own file has none.
     crops: tuple[Box | None, ...] = (None,)
     true_size: tuple[int, int] | None = None  # Where the bytes are a shrunk picture, which is already cropped.
-    xxh3: int | None = None  # Checked in place of `sha256`, where the sender has just had the bytes.
 
 
 class Detail(NamedTuple):

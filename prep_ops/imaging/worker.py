@@ -1,10 +1,10 @@
 """An image worker: takes batches of jobs on a socket, and exits when its parent goes away."""
 
-import hashlib
 import warnings
 
 from PIL import Image
 
+from prep_ops.checksums import has_checksum
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError, is_our_shortage
 from prep_ops.imaging.channel import channel_to_the_parent
 from prep_ops.imaging.pipeline import finish, process
@@ -12,23 +12,15 @@ from prep_ops.imaging.settings import MEMORY_ADVICE, Job, Recipe, Value
 from prep_ops.spans import read_span
 
 
-def _is_whole(data: bytes, job: Job) -> bool:
-    if job.xxh3 is not None:
-        import xxhash
-
-        return xxhash.xxh3_128_intdigest(data) == job.xxh3
-    return not job.sha256 or hashlib.sha256(data).digest() == job.sha256
-
-
 def run_job(job: Job, recipe: Recipe) -> list[list[Value]]:
     try:
         data = read_span(job.path, job.offset, job.length)
     except OSError as error:
-        if job.sha256 or is_our_shortage(error):  # With a hash, it is our own pack.
+        if job.checksum or is_our_shortage(error):  # With a checksum, it is our own pack.
             raise
         return recipe.failed(len(job.crops), Value(reason="missing_file", detail=error.strerror))
-    if not _is_whole(data, job):
-        raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their SHA-256; {REPAIR_ADVICE}")
+    if job.checksum and not has_checksum(data, job.checksum):
+        raise CheckError(f"{job.path} is damaged: the bytes of {job.name} do not match their checksum; {REPAIR_ADVICE}")
     try:
         return process(data, job.crops, recipe, job.true_size)
     except MemoryError:

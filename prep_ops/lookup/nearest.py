@@ -86,7 +86,7 @@ def nearest(contents: Contents, embedding: Signal, query: np.ndarray, count: int
     global _last_searched
     published = Contents(contents.corpus, contents.as_published)
     gone = {each.position for each in as_of_today(published).withdrawn}
-    keys = [(each.file.sha256, embedding.name) for each in published.manifest.index]
+    keys = [(each.file.checksum, embedding.name) for each in published.manifest.index]
     _last_searched = mapped = {
         key: _last_searched.get(key) or _vectors(published, embedding, at, key[0]) for at, key in enumerate(keys)
     }

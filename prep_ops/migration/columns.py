@@ -2,11 +2,11 @@
 
 import itertools
 import json
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from prep_ops.checksums import quick_checksum
 from prep_ops.columns.chunks import ChunkWriter, chunk_key
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.stored import key_sql
@@ -56,7 +56,7 @@ def _key_of(line: LedgerLine) -> dict[str, Any]:
 def migrate_part(corpus: Repository, manifest: Manifest, pack: PackRecord, part: Old) -> None:
     """What a repair had set aside, or is gone, is left for the revision of the release to compute."""
     files = {role: Blob(**blob) for role, blob in part["files"].items()}
-    source = [files[role].sha256 for role in ("ledger", "pictures", "lmdb") if role in files]
+    source = [files[role].checksum for role in ("ledger", "pictures", "lmdb") if role in files]
     keys = {
         each.name: chunk_key(each.identity, source if each.kind == "size" else source[:2]) for each in manifest.columns
     }
@@ -92,7 +92,7 @@ def _image_line(
     place, sha256 = {}, old["converted_sha256"] if old["converted_sha256"] != line.kept_sha256 else None
     if sha256 and converted:
         place = {"offset": old["offset"], "length": old["length"]}
-        place["crc32"] = zlib.crc32(read_span(converted, old["offset"], old["length"]))
+        place["checksum"] = quick_checksum(read_span(converted, old["offset"], old["length"]))
     stored = stored_size(old["width"], old["height"], decoding if sha256 else shrunk_with or decoding)
     sides = {"width": old["width"], "height": old["height"], "stored_width": stored[0], "stored_height": stored[1]}
     return _key_of(line) | place | {"value": sides | {"sha256": sha256}}
@@ -109,7 +109,7 @@ def _migrate_size(
 ) -> None:
     if "offsets" in files:
         offsets = to_lines(read_table(corpus.checked(files["offsets"], scratch)))
-        places = {each["slot"]: each for each in offsets if each["size"] == str(size)}
+        places = {each["slot"]: each | {"checksum": each["crc32"]} for each in offsets if each["size"] == str(size)}
         lines = [places[old["slot"]] | _key_of(line) for line, old in decoded if old["slot"] in places]
         if not corpus.fault(files["lmdb"], rehash=False):
             _adopt(corpus, key, facts, lines, files["lmdb"])
@@ -160,7 +160,7 @@ def _migrate_values(corpus: Repository, key: str, old: Old, lines: list[dict[str
             line |= {
                 "offset": offset,
                 "length": length,
-                "crc32": int.from_bytes(data[offset + length : offset + length + 4]),
+                "checksum": int.from_bytes(data[offset + length : offset + length + 4]),
             }
         line["value"] = {word: line[word] for word in HASH_WORDS} if vectors else json.loads(line["value"])
     _adopt(corpus, key, ChunkFacts(kind="signal", **old["facts"]), lines, vectors)

@@ -21,11 +21,23 @@ Old = dict[str, Any]
 REPAIR_FIRST = "mend it with `prep-ops verify NAME --repair` of the version that wrote it, and then migrate"
 
 
+def parsed(text: str) -> Old:
+    """A file's SHA-256 is now its `checksum`."""
+
+    def renamed(fields: Old) -> Old:
+        if fields.keys() == {"path", "size", "sha256"}:
+            fields["checksum"] = fields.pop("sha256")
+        return fields
+
+    found: Old = json.loads(text, object_hook=renamed)
+    return found
+
+
 def _sealed(data: bytes | None) -> Old | None:
     with suppress(ValueError, AttributeError, TypeError):
         fields: Old = json.loads(data or b"")
         if fields.pop("checksum", None) == digest(fields):
-            return fields
+            return parsed(json.dumps(fields))
     return None
 
 

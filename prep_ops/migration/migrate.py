@@ -31,6 +31,7 @@ from prep_ops.migration.documents import (
     load_any,
     migrated_run,
     old_documents,
+    parsed,
     paths_in,
     reseal,
 )
@@ -125,7 +126,7 @@ def _migrate_tombstones(corpus: Repository) -> None:
 
 def _old_parts(corpus: Repository, old: Old) -> list[Old]:
     table = pa.ipc.open_file(pa.py_buffer(corpus.checked(Blob(**old["parts"])).read_bytes())).read_all()
-    return list(map(json.loads, table["part"].to_pylist()))
+    return list(map(parsed, table["part"].to_pylist()))
 
 
 def _has_its_files(corpus: Repository, refusal: Old) -> bool:

@@ -34,7 +34,7 @@ from prep_ops.upkeep.reindex import rewritten_segments
 _MAY_HOLD_SECRETS = ("ref", "text", "meta", "detail", "member", "item")
 _MAY_PASS = " (one of a run, so it may pass)"
 
-_NOWHERE = "{'file': 0, 'offset': 0, 'length': 0, 'crc32': 0}"  # Of a vector that has yet to be given its place.
+_NOWHERE = "{'file': 0, 'offset': 0, 'length': 0, 'checksum': 0}"  # Of a vector that has yet to be given its place.
 _RULE = """CASE WHEN fate = 'filtered' OR old.detail = 'max_bytes' THEN old.detail
                 WHEN fate = 'duplicate' THEN if(starts_with(old.detail, 'a near '), 'near', 'dedupe')
                 WHEN fate = 'excluded' THEN if(starts_with(old.detail, 'like '), 'like', 'exclude')
@@ -67,7 +67,7 @@ def cleaned(corpus: Repository, table: Blob, scratch: Path) -> Path:
     if not any(has_secret(each).true_count for batch in read_batches([path], columns) for each in batch.columns):
         return path
     batches = (pa.table(without_secrets_in(batch, columns)) for batch in read_batches([path]))
-    return write_segment(scratch / f"clean-{table.sha256}.parquet", batches, pq.read_schema(path))
+    return write_segment(scratch / f"clean-{table.checksum}.parquet", batches, pq.read_schema(path))
 
 
 def stored_clean(corpus: Repository, table: Blob, scratch: Path) -> Blob:

@@ -115,6 +115,15 @@ class Contents:
     def files(self) -> list[FileLine]:
         return files_of(self.corpus, self.manifest)
 
+    def bytes_in_packs(self, columns: Collection[str | None]) -> int:
+        """None stands for the downloads."""
+        import pyarrow.compute as pc
+
+        lines = load_table(self.corpus, self.manifest.files, pa.schema(map(FILES.field, ("role", "name", "file"))))
+        packs = lines.filter(pc.equal(lines["role"], text_scalar("pack")))
+        sizes = zip(packs["name"].to_pylist(), pc.struct_field(packs["file"], "size").to_pylist(), strict=True)
+        return sum(size for name, size in sizes if name in columns)
+
     def blobs(self) -> list[Blob]:
         return blobs_of(self.manifest, self.files)
 
@@ -124,7 +133,7 @@ class Contents:
         import pyarrow.compute as pc
 
         files = load_table(self.corpus, self.manifest.files, pa.schema([FILES.field("file")]))["file"]
-        return files, {file_number(each): at for at, each in enumerate(pc.struct_field(files, "sha256").to_pylist())}
+        return files, {file_number(each): at for at, each in enumerate(pc.struct_field(files, "checksum").to_pylist())}
 
     def _find_file(self, number: int) -> Blob:
         files, lines = self._stored_files
@@ -205,7 +214,9 @@ class Contents:
 
     def piece(self, line: IndexLine, size: int | str | None) -> Piece:
         at = line[place_column(size)]
-        checksum = bytes.fromhex(line["converted_sha256"] or line["sha256"]) if at["crc32"] is None else at["crc32"]
+        checksum = (
+            bytes.fromhex(line["converted_sha256"] or line["sha256"]) if at["checksum"] is None else at["checksum"]
+        )
         return self._piece_at(at, checksum)
 
     def _piece_at(self, place: Mapping[str, int], checksum: int | bytes) -> Piece:
@@ -249,7 +260,7 @@ class Contents:
         for name in self._following_captions.intersection(names):
             values[name] = stored and stored[of_caption(name, self.drawn_caption(line, lot))]
         places = ((name, at) for name, at in values.items() if at and is_bytes(shapes[name]))
-        return values, {name: self._piece_at(at, at["crc32"]) for name, at in places}
+        return values, {name: self._piece_at(at, at["checksum"]) for name, at in places}
 
     def with_bytes(
         self, lines: Iterable[IndexLine], sizes: Sequence[int | str | None], signals: Collection[str] = ()

@@ -9,11 +9,11 @@ from typing import Any
 
 import datasets
 
+from prep_ops.checksums import file_has
 from prep_ops.corpus.readers import ReaderLease
 from prep_ops.corpus.shapes import plain_shapes
 from prep_ops.formats.shard import DATA_FILE, SHARD_REVISION, Example, Layout, example_batches, write_shard
 from prep_ops.reading.contents import Contents, shard_layout
-from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest
 from prep_ops.store.scratch import locked
 
@@ -69,18 +69,18 @@ def _shard_in_the_cache(contents: Contents, split: str, segment: int) -> Path:
     It follows from one segment of the index, so a later release writes only those that have changed.
     """
     layout, gone = _layout(contents), [each.position for each in contents.withdrawn if each.segment == segment]
-    rows = contents.manifest.index[segment].file.sha256
+    rows = contents.manifest.index[segment].file.checksum
     name = digest(SHARD_REVISION, rows, split, layout.features, layout.source, gone)
     parent = Path(datasets.config.HF_DATASETS_CACHE, "prep-ops", contents.corpus.name, name)
     parent.mkdir(parents=True, exist_ok=True)
     with locked(parent / ".lock"):
         for folder in filter(Path.is_dir, list(parent.iterdir())):
             with suppress(FileNotFoundError):
-                if folder.name == file_sha256(folder / DATA_FILE):
+                if file_has(folder / DATA_FILE, folder.name):
                     return folder
             shutil.rmtree(folder)
-        sha256 = write_shard(parent / "unfinished", _examples(contents, split, [segment]), layout, name)
-        return (parent / "unfinished").rename(parent / sha256)
+        checksum = write_shard(parent / "unfinished", _examples(contents, split, [segment]), layout, name)
+        return (parent / "unfinished").rename(parent / checksum)
 
 
 def streamed(contents: Contents) -> datasets.IterableDatasetDict:

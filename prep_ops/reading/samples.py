@@ -113,7 +113,7 @@ class Samples:
 
     def _map(self, segment: int) -> Columns:
         name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}{'-meta' * self._with_meta}"
-        cache, sha256 = self.contents.corpus.cache, self._files[segment].sha256
+        cache, sha256 = self.contents.corpus.cache, self._files[segment].checksum
         data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
         return dict(zip(self._names, pa.ipc.open_file(data).read_all().columns, strict=True))
 

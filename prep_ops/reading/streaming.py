@@ -59,7 +59,7 @@ class Stream:
         """Of the files that hold this size and the signals' tensors, for all splits."""
         pictures = (None, IMAGE_COLUMN, EDITS) if self._size is None else (size_column(self._size),)
         names = {*(pictures if self._has_images else ()), *self._signals}
-        return sum(each.file.size for each in self._contents.files if each.role == "pack" and each.name in names)
+        return self._contents.bytes_in_packs(names)
 
     @cached_property
     def strip_length(self) -> int:

@@ -73,9 +73,9 @@ def convert(session: Session, part: RunPart) -> None:
             lines, source = read_wanted(checked_or_refused(corpus, part.wanted, scratch)), part.key
     else:
         pack = corpus.required_record(PackRecord, part.key)
-        lines, source = lines_of_part(corpus, run, pack), pack.files["ledger"].sha256
+        lines, source = lines_of_part(corpus, run, pack), pack.files["ledger"].checksum
     advance(max(0, part.pictures - len(lines)))
-    compute(corpus, run, lines, source, lambda: session.pool, advance, session.xxh3s.pop(part.key, {}))
+    compute(corpus, run, lines, source, lambda: session.pool, advance)
 
 
 def is_remade(corpus: Repository, run: Run, damaged: Blob, packs: list[PackRecord], task: TaskFacts) -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from prep_ops.columns.decoding import shared_pool
 from prep_ops.corpus.run import Run
 from prep_ops.errors import StoreError
-from prep_ops.formats.pack import Place
 from prep_ops.imaging.pool import ImagePool
 from prep_ops.progress import Advance, progress
 from prep_ops.store.repository import Repository
@@ -46,7 +45,6 @@ class Session:
         self.todo = todo
         self.task = task
         self._count = count
-        self.xxh3s: dict[str, dict[Place, int]] = {}  # Of the parts that it has fetched and has yet to decode.
         self._things: dict[object, Any] = {}
         self._stack = ExitStack()
         self._lock = threading.Lock()

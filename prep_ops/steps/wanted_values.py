@@ -52,7 +52,7 @@ def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterat
         lines = {counts.get(each.identity + ending) for each in columns}
         return again == "false" and len(lines) == 1 and None not in lines
 
-    parts = enumerate(zip(judging.parts.counts("fetched"), judging.parts.of_file("ledger", "sha256"), strict=True))
+    parts = enumerate(zip(judging.parts.counts("fetched"), judging.parts.of_file("ledger", "checksum"), strict=True))
     if not (numbers := [at for at, (fetched, ledger) in parts if fetched and not is_whole(ledger)]):
         return iter(())
     lines = current_pictures(judging) if judging.build.lineage.parents else db.some_files(judging.ledgers, numbers)

@@ -32,7 +32,7 @@ class Store(ABC):
         """Write a small file that nobody else writes, with one request and no condition."""
 
     @abstractmethod
-    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+    def upload(self, key: str, path: Path, checksum: str, *, over_damage: bool = False) -> bool:
         """Store a finished file under a key that its content decides. False means that it was there.
 
         With `over_damage`, a file that is there is not trusted.
@@ -46,8 +46,8 @@ class Store(ABC):
     def download(self, key: str, path: Path) -> None: ...
 
     @abstractmethod
-    def sha256(self, key: str) -> str:
-        """The hash of the bytes that the store holds now, past any cache."""
+    def holds(self, key: str, checksum: str) -> bool:
+        """Whether the bytes that the store holds now, past any cache, have that checksum."""
 
     @abstractmethod
     def stat(self, key: str) -> StoredFile | None: ...
@@ -62,10 +62,6 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> None: ...
-
-    def holds(self, key: str, sha256: str) -> bool:
-        """Whether those bytes have that hash."""
-        return self.sha256(key) == sha256
 
     def path(self, key: str) -> Path | None:
         """Where the file can be opened in place, if the store is on disk."""

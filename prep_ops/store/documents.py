@@ -29,8 +29,8 @@ def own_path(path: str) -> str:
     return path.partition("/")[2] if is_borrowed(path) else path
 
 
-def file_number(sha256: str) -> int:
-    return int(sha256[:15], 16)
+def file_number(checksum: str) -> int:
+    return int(checksum[:15], 16)
 
 
 def digest(*values: Any) -> str:
@@ -66,7 +66,7 @@ class Blob(Data):
 
     path: str
     size: int
-    sha256: str
+    checksum: str
 
     @field_validator("path")
     @classmethod
@@ -82,7 +82,7 @@ class Blob(Data):
     @property
     def number(self) -> int:
         """How an index names it."""
-        return file_number(self.sha256)
+        return file_number(self.checksum)
 
     def as_own(self) -> "Blob":
         return self.model_copy(update={"path": own_path(self.path)})

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from prep_ops.checksums import file_has
 from prep_ops.errors import store_error
-from prep_ops.store.base import Store, StoredFile, file_sha256
-from prep_ops.store.hashing import has_sha256
+from prep_ops.store.base import Store, StoredFile
 from prep_ops.store.scratch import locked
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -73,11 +73,11 @@ class FolderStore(Store):
             staged.write_bytes(data)
             os.replace(staged, target)
 
-    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+    def upload(self, key: str, path: Path, checksum: str, *, over_damage: bool = False) -> bool:
         present = None if over_damage else self.stat(key)
         if present and present.size == path.stat().st_size:
             with self._explained("read", key):  # A hard link to the file that was just hashed needs no second look.
-                if self.path(key).samefile(path) or self.holds(key, sha256):
+                if self.path(key).samefile(path) or self.holds(key, checksum):
                     return False
         with self._staged(key) as (staged, target):
             link_or_copy(path, staged)
@@ -95,13 +95,9 @@ class FolderStore(Store):
         with self._explained("read", key):
             shutil.copyfile(self.path(key), path)
 
-    def sha256(self, key: str) -> str:
+    def holds(self, key: str, checksum: str) -> bool:
         with self._explained("read", key):
-            return file_sha256(self.path(key))
-
-    def holds(self, key: str, sha256: str) -> bool:
-        with self._explained("read", key):
-            return has_sha256(self.path(key), sha256)
+            return file_has(self.path(key), checksum)
 
     def stat(self, key: str) -> StoredFile | None:
         with self._explained("read", key):

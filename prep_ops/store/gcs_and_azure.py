@@ -1,6 +1,5 @@
 """A store under a prefix in Google Cloud Storage or in Azure Blob Storage."""
 
-import hashlib
 import os
 import time
 import uuid
@@ -14,6 +13,7 @@ from typing import Any
 from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, PreconditionError
 from obstore.store import AzureStore, GCSStore
 
+from prep_ops.checksums import hasher_for
 from prep_ops.clouds import ConnectionSource, bucket_and_key, usual_connections
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import DeniedError, InputError, StoreError
@@ -114,14 +114,14 @@ class CloudStore(Store):
         with self._asking("write", key) as client:
             client.put(self._prefix + key, data, use_multipart=False)
 
-    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+    def upload(self, key: str, path: Path, checksum: str, *, over_damage: bool = False) -> bool:
         self._prove_writable()
         size, present = path.stat().st_size, None if over_damage else self._head(key)
-        if present and (present.meta["size"], present.attributes.get("sha256")) == (size, sha256):
+        if present and (present.meta["size"], present.attributes.get("checksum")) == (size, checksum):
             return False
         with self._asking("write", key) as client:
             client.put(
-                self._prefix + key, path, attributes={"sha256": sha256}, chunk_size=_CHUNK_BYTES, max_concurrency=8
+                self._prefix + key, path, attributes={"checksum": checksum}, chunk_size=_CHUNK_BYTES, max_concurrency=8
             )
         if not (stored := self.stat(key)) or stored.size != size:
             self.delete([key])
@@ -143,11 +143,11 @@ class CloudStore(Store):
         with path.open("wb") as file:
             file.writelines(self._chunks(key))
 
-    def sha256(self, key: str) -> str:
-        hasher = hashlib.sha256()
+    def holds(self, key: str, checksum: str) -> bool:
+        hasher = hasher_for(checksum)
         for chunk in self._chunks(key):
             hasher.update(chunk)
-        return hasher.hexdigest()
+        return bool(hasher.hexdigest() == checksum)
 
     def _head(self, key: str) -> Any:
         with self._asking("read", key) as client, suppress(FileNotFoundError):

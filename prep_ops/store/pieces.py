@@ -1,15 +1,14 @@
 """The one reader of stored bytes. From S3 it reads by range, with one request for pieces that lie close together."""
 
-import hashlib
 import itertools
 import os
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from prep_ops.checksums import Checksum, has_checksum
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.spans import read_span
@@ -26,12 +25,10 @@ class Piece(NamedTuple):
     file: Blob
     offset: int
     length: int
-    checksum: int | bytes  # A CRC-32, or a SHA-256 or its start.
+    checksum: Checksum
 
     def is_sound(self, data: Bytes) -> bool:
-        if isinstance(self.checksum, int):
-            return len(data) == self.length and zlib.crc32(data) == self.checksum
-        return hashlib.sha256(data).digest().startswith(self.checksum)
+        return len(data) == self.length and has_checksum(data, self.checksum)
 
 
 class DamagedPiece(CheckError):

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from prep_ops.checksums import file_has
 from prep_ops.concurrency import thread_map
 from prep_ops.errors import REPAIR_ADVICE, CheckError, StoreError
 from prep_ops.store.base import Store, file_sha256
@@ -43,10 +44,10 @@ def is_stored_path(path: str) -> bool:
     return bool(_STORED_PATH.fullmatch(path))
 
 
-def as_blob(folder: str, path: Path, sha256: str | None = None) -> Blob:
+def as_blob(folder: str, path: Path, checksum: str | None = None) -> Blob:
     """What a file will be called once it is stored."""
-    sha256 = sha256 or file_sha256(path)
-    return Blob(path=f"{folder}/{sha256}{path.suffix}", size=path.stat().st_size, sha256=sha256)
+    checksum = checksum or file_sha256(path)
+    return Blob(path=f"{folder}/{checksum}{path.suffix}", size=path.stat().st_size, checksum=checksum)
 
 
 class Repository:
@@ -220,9 +221,9 @@ class Repository:
 
     # Files
 
-    def put(self, folder: str, path: Path, sha256: str | None = None) -> Blob:
-        blob = as_blob(folder, path, sha256)
-        return self.put_at(blob.path, path, blob.sha256)
+    def put(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
+        blob = as_blob(folder, path, checksum)
+        return self.put_at(blob.path, path, blob.checksum)
 
     def put_folder(self, folder: str, source: Path, known_hashes: dict[str, str] | None = None) -> list[Blob]:
         hashes = {
@@ -231,21 +232,21 @@ class Repository:
         stored = (self.put_at(f"{folder}/{digest(hashes)}/{name}", source / name, hashes[name]) for name in hashes)
         return [self.read_back(blob, source / name) for blob, name in zip(stored, hashes, strict=True)]
 
-    def put_at(self, stored_path: str, path: Path, sha256: str, *, over_damage: bool = False) -> Blob:
-        blob = Blob(path=stored_path, size=path.stat().st_size, sha256=sha256)
-        if self.store.upload(self.key(blob.path), path, sha256, over_damage=over_damage):
+    def put_at(self, stored_path: str, path: Path, checksum: str, *, over_damage: bool = False) -> Blob:
+        blob = Blob(path=stored_path, size=path.stat().st_size, checksum=checksum)
+        if self.store.upload(self.key(blob.path), path, checksum, over_damage=over_damage):
             self.count(bytes_written=blob.size)
         if self.is_remote and blob.size < self.cache.capacity:  # The next step often runs on this machine.
             self.cache.get(blob.path, lambda target: link_or_copy(path, target), blob.size)
         return blob
 
-    def put_and_read_back(self, folder: str, path: Path, sha256: str | None = None) -> Blob:
+    def put_and_read_back(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
         """For a file that later steps rely on without reading all of it."""
-        return self.read_back(self.put(folder, path, sha256), path)
+        return self.read_back(self.put(folder, path, checksum), path)
 
     def read_back(self, blob: Blob, original: Path) -> Blob:
         if self.fault(blob, rehash=True):  # It may have been there already, and damaged.
-            self.put_at(blob.path, original, blob.sha256, over_damage=True)
+            self.put_at(blob.path, original, blob.checksum, over_damage=True)
             if fault := self.fault(blob, rehash=True):
                 self.delete([blob.path])
                 raise StoreError(f"{fault}, just after it was written")
@@ -271,7 +272,7 @@ class Repository:
         path = self.unchecked(blob, hold_in)
         if not self.is_remote:
             self._require_sound(blob, rehash=True)
-        elif file_sha256(path) != blob.sha256:
+        elif not file_has(path, blob.checksum):
             self.cache.forget(blob.path)
             path.unlink(missing_ok=True)
             return self.unchecked(blob, hold_in)
@@ -288,14 +289,14 @@ class Repository:
         if self.is_remote and 0 < blob.size <= _BYTES_IN_ONE_REQUEST:
             with suppress(StoreError):  # The longer way says what is wrong.
                 target.write_bytes(self.store.read_range(self.key(blob.path), 0, blob.size + 1))
-                if file_sha256(target) == blob.sha256:
+                if file_has(target, blob.checksum):
                     return
         self._require_sound(blob, rehash=False)
         for _ in range(2):  # Once more, in case the damage was done on the way.
             self.store.download(self.key(blob.path), target)
-            if file_sha256(target) == blob.sha256:
+            if file_has(target, blob.checksum):
                 return
-        raise self.damage(f"{self.describe(blob.path)} is damaged: its SHA-256 is not the recorded one")
+        raise self.damage(f"{self.describe(blob.path)} is damaged: its checksum is not the recorded one")
 
     def _require_sound(self, blob: Blob, *, rehash: bool) -> None:
         if fault := self.fault(blob, rehash=rehash):
@@ -308,6 +309,6 @@ class Repository:
             return f"{self.describe(blob.path)} is missing"
         if entry.size != blob.size:
             return f"{self.describe(blob.path)} is damaged: it has {entry.size} bytes, not {blob.size}"
-        if rehash and not self.store.holds(entry.key, blob.sha256):
-            return f"{self.describe(blob.path)} is damaged: its SHA-256 is not the recorded one"
+        if rehash and not self.store.holds(entry.key, blob.checksum):
+            return f"{self.describe(blob.path)} is damaged: its checksum is not the recorded one"
         return None

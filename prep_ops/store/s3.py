@@ -1,6 +1,5 @@
 """A store under an S3 prefix."""
 
-import hashlib
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import BotoCoreError, ClientError
 
+from prep_ops.checksums import hasher_for
 from prep_ops.clouds import ConnectionSource
 from prep_ops.errors import InputError, StoreError
 from prep_ops.store.base import Store, StoredFile
@@ -75,15 +75,15 @@ class S3Store(Store):
         with self._explained("write", key), impatience():
             self._client.put_object(**self._at(key), Body=data)
 
-    def upload(self, key: str, path: Path, sha256: str, *, over_damage: bool = False) -> bool:
+    def upload(self, key: str, path: Path, checksum: str, *, over_damage: bool = False) -> bool:
         self._prove_writable()
         size = path.stat().st_size
         present = None if over_damage else self._head(key)
-        if present and (present["ContentLength"], present["Metadata"].get("sha256")) == (size, sha256):
+        if present and present["ContentLength"] == size and checksum in present["Metadata"].values():
             return False
         with self._explained("write", key):
             self._client.upload_file(
-                str(path), **self._at(key), ExtraArgs={"Metadata": {"sha256": sha256}}, Config=_TRANSFER
+                str(path), **self._at(key), ExtraArgs={"Metadata": {"checksum": checksum}}, Config=_TRANSFER
             )
         stored = self.stat(key)
         if not stored or stored.size != size:
@@ -104,15 +104,15 @@ class S3Store(Store):
         with self._explained("read", key):
             self._client.download_file(**self._at(key), Filename=str(path), Config=_TRANSFER)
 
-    def sha256(self, key: str) -> str:
+    def holds(self, key: str, checksum: str) -> bool:
         def digest(reply: Any) -> str:
-            hasher = hashlib.sha256()
+            hasher = hasher_for(checksum)
             for chunk in reply["Body"].iter_chunks(2**20):
                 hasher.update(chunk)
-            return hasher.hexdigest()
+            return str(hasher.hexdigest())
 
         with self._explained("read", key):
-            return self._get(key, digest)
+            return self._get(key, digest) == checksum
 
     def stat(self, key: str) -> StoredFile | None:
         head = self._head(key)

@@ -146,7 +146,7 @@ def _left_out(contents: Contents, target: Repository) -> dict[str, _Share]:
 def _copy_of_the_rest(source: Repository, target: Repository, share: _Share, copied: list[Blob]) -> str:
     """Gives the new record's key, and adds any new files to `copied`."""
     theirs, lines, purged = share
-    key = digest(theirs.key, [blob.sha256 for blob in theirs.files.values()], lines, purged)
+    key = digest(theirs.key, [blob.checksum for blob in theirs.files.values()], lines, purged)
     key = f"{theirs.facts.identity}-{key}" if isinstance(theirs, ChunkRecord) else key
     if not target.record(type(theirs), key):
         if isinstance(theirs, ChunkRecord):
@@ -171,7 +171,7 @@ def _copy_files(source: Repository, target: Repository, blobs: list[Blob]) -> li
     def copy(blob: Blob) -> int:
         with scratch_folder(needs=blob.size) as scratch:
             source.download(blob, scratch / "file")
-            target.store.upload(target.key(own_path(blob.path)), scratch / "file", blob.sha256)
+            target.store.upload(target.key(own_path(blob.path)), scratch / "file", blob.checksum)
         return blob.size
 
     present = target.blob_sizes()
@@ -205,7 +205,7 @@ def _copy_documents(target: Repository, contents: Contents, held: Manifest | Non
             target.save(path, theirs)
             return None
         # Both stores have built this part from one list, each with downloads of its own.
-        key = digest(theirs.key, own["ledger"].sha256)
+        key = digest(theirs.key, own["ledger"].checksum)
         return theirs.key, target.commit(PackRecord.model_validate({**dict(theirs), "key": key, "part": key})).key
 
     paths = dict.fromkeys([*manifest.records, *(line.record for line in lines)])

@@ -59,7 +59,7 @@ def with_new_places(
     moves = db.attach_rows(((old, new, numbers.get(new or "")) for old, new in moved.items()), _MOVES)
     lines = db.table(
         f"""SELECT DISTINCT ON (number, item, ref) file_number AS number, item, ref, line AS slot, kept_sha256,
-                   {place_sql(packs, crc32="NULL")} AS place
+                   {place_sql(packs)} AS place
             FROM {ledgers} WHERE item IN (SELECT item FROM {index}) ORDER BY checked_at DESC, line"""
     )
     row_values, rows = RowValues(db, values), with_edits(db, index, values)

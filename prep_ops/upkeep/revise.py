@@ -71,7 +71,7 @@ def revised(
         for at, path in changed.items():
             segments[at] = IndexSegment(corpus.put("tables", path), path)
         key = digest(
-            "revised", [each.file.sha256 for each in segments], [(each.key, each.file.sha256) for each in lines]
+            "revised", [each.file.checksum for each in segments], [(each.key, each.file.checksum) for each in lines]
         )
         selection = commit_selection(corpus, db, base, key, segments, as_table(FileLine, lines), base.signals)
     manifest = finished(corpus, base, selection)

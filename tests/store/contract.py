@@ -3,6 +3,8 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+from xxhash import xxh3_128_hexdigest
+
 from prep_ops.store.base import file_sha256
 
 
@@ -38,7 +40,9 @@ class StoreContract:
             True,
         ]
         store.download("a/big", tmp_path / "back")
-        assert store.sha256("a/big") == file_sha256(tmp_path / "back") == file_sha256(second)
+        assert file_sha256(tmp_path / "back") == file_sha256(second)
+        for checksum in (file_sha256, lambda path: xxh3_128_hexdigest(path.read_bytes())):
+            assert [store.holds("a/big", checksum(path)) for path in (first, second)] == [False, True]
         assert store.read_range("a/big", 17 * 2**20, 5) == data[17 * 2**20 :][:5]
 
     def test_listing_is_paged_and_stays_in_its_folder(self, store):

@@ -73,10 +73,10 @@ class Matcher:
 
     def tables(self, method: Method) -> list[list[str]]:
         """The hashes of the tables that a method searches: those of views, and those of any embedding."""
-        views = [each["values"].sha256 for each in self._files] + self._chunks.of_file("values", "sha256")
+        views = [each["values"].checksum for each in self._files] + self._chunks.of_file("values", "checksum")
         if not (method.embedding and method.values):
             return [views, []]
-        return [views, method.values.stored.chunks[method.embedding.name].of_file("values", "sha256")]
+        return [views, method.values.stored.chunks[method.embedding.name].of_file("values", "checksum")]
 
     def hashed(self, method: Method, searched: set[str]) -> Relation:
         """Each view's look and hash, its `file_number`, and whether its tables are among those `searched`."""

@@ -128,7 +128,7 @@ class Inputs:
             file = self._file(remote, self._own, self._own.stage(remote).blob)._replace(version=checksum)
         else:
             self._on_demand[url] = remote
-            file = self._file(remote, self._own, Blob(path=f"inputs/{checksum}", size=size, sha256=checksum))
+            file = self._file(remote, self._own, Blob(path=f"inputs/{checksum}", size=size, checksum=checksum))
         self.note(file.name, file.version)
         return file
 
@@ -163,7 +163,7 @@ class Inputs:
         def open_in_place() -> IO[bytes]:
             return path.open("rb") if (path := download()) else ranged(repository.store.describe(key), blob.size).open()
 
-        return InputFile(remote.url, blob.size, blob.sha256, local, open_in_place, key)
+        return InputFile(remote.url, blob.size, blob.checksum, local, open_in_place, key)
 
     def _from_its_bucket(self, location: str) -> Path:
         target = self.scratch / digest(location)

@@ -131,13 +131,15 @@ class Staging:
         download = http_files.download_pages if remote.is_paged else http_files.download
         validators = download(remote.url, target, held.facts.validators if held else Validators())
         sha256 = "" if validators is None else file_sha256(target)
-        if held and (validators is None or (sha256, validators) == (held.files["file"].sha256, held.facts.validators)):
+        if held and (
+            validators is None or (sha256, validators) == (held.files["file"].checksum, held.facts.validators)
+        ):
             target.unlink(missing_ok=True)
             return Staged(remote, held, None)
         if (checksum := remote.checksum) and (actual := _checksum_like(checksum, target, sha256)) != checksum:
             target.unlink()
             raise StoreError(f"{remote.url}: its checksum is {actual}, but the published one is {checksum}")
-        blob = Blob(path=f"inputs/{sha256}", size=target.stat().st_size, sha256=sha256)
+        blob = Blob(path=f"inputs/{sha256}", size=target.stat().st_size, checksum=sha256)
         facts = InputFacts(validators=validators or Validators())
         return Staged(remote, InputRecord(key=f"{remote.key}/{new_id()}", files={"file": blob}, facts=facts), target)
 
@@ -145,7 +147,7 @@ class Staging:
         for url, staged in self.staged.items():
             if staged.download:
                 if staged.download.exists():  # Else a file with the same content has just been stored.
-                    self.repository.put_at(staged.blob.path, staged.download, staged.blob.sha256, over_damage=True)
+                    self.repository.put_at(staged.blob.path, staged.download, staged.blob.checksum, over_damage=True)
                 self.staged[url] = Staged(staged.remote, self.repository.commit(staged.record), None)
                 self._checked.add(url)
                 staged.download.unlink(missing_ok=True)  # The store may share its inode, so nothing may write to it.

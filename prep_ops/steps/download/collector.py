@@ -140,7 +140,7 @@ class Collector:
             return
         self._writer.flush()
         path = str(self._writer.path)
-        jobs = (Job(image.ref, path, place.offset, place.length, place.sha256) for image, place in replaced)
+        jobs = (Job(image.ref, path, place.offset, place.length, place.checksum) for image, place in replaced)
         results = self._session.pool.map(jobs, Recipe(self._session.run.outputs.decoding, (STORED_IMAGE,)))
         for (image, _), ((picture,),) in zip(replaced, results, strict=True):
             if picture.reason:

@@ -24,8 +24,6 @@ from prep_ops.store.scratch import require_free_disk, scratch_folder
 
 log = logging.getLogger(__name__)
 
-_MOST_PARTS_AHEAD = 8  # Whose quick hashes are kept in memory for their decode.
-
 
 class _Packing:
     def __init__(self, session: Session, part: RunPart) -> None:
@@ -80,8 +78,6 @@ class _Packing:
         wanted = {"wanted": self.part.wanted} if self.part.wanted and not is_a_share else {}
         writer, lines = without_purged_copies(session, writer, lines)
         if not isinstance(writer, ScratchPack):
-            if "convert" in session.todo and len(session.xxh3s) < _MOST_PARTS_AHEAD:
-                session.xxh3s[key] = writer.xxh3s
             commit_pack(corpus, key, writer, lines, facts, **wanted)
             return
         # Parts that shared the image workers would end together, and leave them idle while the next two download.
@@ -91,8 +87,8 @@ class _Packing:
                 lines = list(shrunk_lines(session, writer, lines, kept, chunks, self._stored_before))
             record = commit_pack(corpus, key, kept, lines, facts, **wanted)
             # A rival attempt may have come first, with downloads of its own.
-            if not is_a_share and record.files["pack"].sha256 == kept.sha256:
-                chunks.commit(corpus, columns_of(session.run), record.files["ledger"].sha256)
+            if not is_a_share and record.files["pack"].checksum == kept.checksum:
+                chunks.commit(corpus, columns_of(session.run), record.files["ledger"].checksum)
 
 
 def download_part(session: Session, part: RunPart) -> None:

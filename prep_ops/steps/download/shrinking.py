@@ -39,6 +39,7 @@ def shrunk_lines(
                 data = image.data or read_span(originals.path, wanted.offset, wanted.length)
                 place = kept.add(data, image.value["sha256"])
                 changes[item] = {"kept_sha256": place.sha256, "offset": place.offset, "length": place.length}
+                changes[item]["checksum"] = place.quick
                 if not line.kept_sha256:
                     sides = {side: image.value[side] for side in ("width", "height")}
                     changes[item] |= {"file_bytes": line.length, **sides, **hashes.value}

@@ -92,7 +92,12 @@ def _of_release(like: Like, corpus: Repository) -> _Pictures:
                 yield _Image(line["ref"], location, place.offset, place.length, partial(stored_bytes, line))
 
     manifest = contents.manifest
-    version = [contents.corpus.store.url, manifest.content_digest, [each.sha256 for each in manifest.files], like.split]
+    version = [
+        contents.corpus.store.url,
+        manifest.content_digest,
+        [each.checksum for each in manifest.files],
+        like.split,
+    ]
     return _Pictures(f"{contents.corpus.name}: ", version, images)
 
 
@@ -103,7 +108,10 @@ def _read(pictures: _Pictures, settings: DecodeSettings, scratch: Path) -> tuple
         for some in batched(pictures.images(), _IMAGES_AT_ONCE):
             with PackWriter(pack := scratch / "images.pack") as writer:
                 places = [writer.add(data) for data in thread_map(lambda image: image.read(), some)]
-            jobs = (Job(image.name, str(pack), *place[1:]) for image, place in zip(some, places, strict=True))
+            jobs = (
+                Job(image.name, str(pack), place.offset, place.length)
+                for image, place in zip(some, places, strict=True)
+            )
             found = pool.map(jobs, Recipe(settings, (COPY_VIEWS,)))
             for image, place, ((picture,),) in zip(some, places, found, strict=True):
                 if picture.reason:

@@ -73,4 +73,4 @@ def _merged(corpus: Repository, shares: list[RunPart], tables: Iterable[pa.Table
         name: sum(getattr(each, name) for each in shares)
         for name in ("pictures", "images", "source_bytes", "output_bytes")
     }
-    return RunPart(key=digest([each.key for each in shares], wanted.sha256), task="download", wanted=wanted, **counts)
+    return RunPart(key=digest([each.key for each in shares], wanted.checksum), task="download", wanted=wanted, **counts)

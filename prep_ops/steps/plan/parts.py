@@ -98,7 +98,7 @@ def cut_parts(
         path = write_table(db.scratch / f"wanted-{number}.parquet", table)
         wanted = as_blob("tables", path)
         # The table holds the time of each picture's last attempt, so every retry has a key of its own.
-        key = digest(wanted.sha256, policy, nonce)
+        key = digest(wanted.checksum, policy, nonce)
         counts = dict(zip(("pictures", "images", "source_bytes", "output_bytes"), map(round, totals), strict=True))
         return RunPart(key=key, task="download", wanted=wanted, **counts), path
 

@@ -59,7 +59,7 @@ def plan(
 
 
 def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequence[Record]) -> None:
-    list(thread_map(lambda blob: corpus.put_at(blob.path, tables[blob], blob.sha256), tables))
+    list(thread_map(lambda blob: corpus.put_at(blob.path, tables[blob], blob.checksum), tables))
     for record in records:
         corpus.commit(record)
 

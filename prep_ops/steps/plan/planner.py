@@ -100,7 +100,7 @@ class Planner:
         outputs = Outputs.of(settings, self.listing.facts.traits.is_grey)
         curation, tombstones = self.curation.read_inputs(outputs.decoding), tombstone_names(self._corpus)
         exclusions = as_blob("tables", self._exclusions.path) if self._exclusions else None
-        inputs = digest(settings, self.listing.key, curation, tombstones, exclusions and exclusions.sha256)
+        inputs = digest(settings, self.listing.key, curation, tombstones, exclusions and exclusions.checksum)
         return _Given(settings, outputs, tombstones, exclusions, inputs)
 
     def _particulars(self) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class IndexWriter:
                 FROM {self._rows} GROUP BY segment"""
         )
         found = {at: (total, None if low is None else self._parts[low : high + 1]) for at, total, low, high in sums}
-        return {at: digest(listing[at].sha256, found.get(at), str(self._schema)) for at in range(first, len(listing))}
+        return {at: digest(listing[at].checksum, found.get(at), str(self._schema)) for at in range(first, len(listing))}
 
     def write(self, but_for: Collection[int] = (), advance: Advance = lambda _: None) -> dict[int, Path]:
         judging = self._judging

@@ -98,7 +98,7 @@ def _inputs(judging: Judging, listing: list[Blob]) -> SelectInputs | None:
     build = judging.build
     # A condition may name a class, and a later row may show that an earlier one has a placeholder.
     rules = digest(rules_digest(build), build.traits.classes, placeholders(judging), output_digest(build))
-    return SelectInputs(rules=rules, listing=[blob.sha256 for blob in listing])
+    return SelectInputs(rules=rules, listing=[blob.checksum for blob in listing])
 
 
 def _count_as_lost(judging: Judging, judged: Relation) -> None:

@@ -83,7 +83,7 @@ def _rewritten(
         if not all(corpus.record(PackRecord, pack.key) for pack in group):  # A purge or a repair has come between.
             continue
         kept = {pack.key: survey.usage.lines_to_keep(pack, only_current) for pack in group}
-        key = digest([(pack.key, pack.files["ledger"].sha256, kept[pack.key]) for pack in group])
+        key = digest([(pack.key, pack.files["ledger"].checksum, kept[pack.key]) for pack in group])
         moved |= dict.fromkeys(kept, rewrite_packs(corpus, key, group, partial(_kept_lines, kept)).key)
     return moved
 
@@ -101,6 +101,6 @@ def _merged(corpus: Repository, survey: GarbageSurvey, group: list[ChunkRecord])
     if any(corpus.record(ChunkRecord, each.key) != each for each in group):  # A purge or a repair has come between.
         return []
     some = survey.chunks.with_their_lines(group)
-    key = chunk_key(group[0].facts.identity, [(each.key, each.files["values"].sha256, lines) for each, lines in some])
+    key = chunk_key(group[0].facts.identity, [(each.key, each.files["values"].checksum, lines) for each, lines in some])
     corpus.commit(copied_chunk(corpus, key, some))
     return [each.key for each in group]

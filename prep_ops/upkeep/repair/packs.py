@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from prep_ops.checksums import file_has
 from prep_ops.corpus.ledger import LedgerLine, attach_packs, commit_pack, read_ledger
 from prep_ops.corpus.records import PackFacts, PackRecord
 from prep_ops.formats.pack import PackWriter, Place
@@ -12,7 +13,6 @@ from prep_ops.formats.shard import DATA_FILE, readable_images
 from prep_ops.formats.sql import among, database
 from prep_ops.progress import counted
 from prep_ops.store.aside import ASIDE
-from prep_ops.store.base import file_sha256
 from prep_ops.store.documents import digest, lender_of, own_path
 from prep_ops.store.repository import SPARES, Repository
 from prep_ops.store.scratch import scratch_folder
@@ -55,7 +55,7 @@ def _has_its_ledger(corpus: Repository, survey: DamageSurvey, pack: PackRecord, 
     report.copy_aside(corpus, ledger.path)
     with scratch_folder() as scratch:
         corpus.download(ledger.but(path=spare), scratch / "ledger")
-        corpus.put_at(ledger.path, scratch / "ledger", ledger.sha256, over_damage=True)
+        corpus.put_at(ledger.path, scratch / "ledger", ledger.checksum, over_damage=True)
     report.saved.append(corpus.describe(ledger.path))
     return True
 
@@ -145,8 +145,8 @@ class _Salvage:
             for sha256, place in damaged.items():
                 file.seek(place.offset)
                 file.write(self._found(sha256))
-        if is_whole := file_sha256(self._images) == blob.sha256:  # Else the damage is in bytes that no line names.
-            self._corpus.put_at(blob.path, self._images, blob.sha256, over_damage=True)
+        if is_whole := file_has(self._images, blob.checksum):  # Else the damage is in bytes that no line names.
+            self._corpus.put_at(blob.path, self._images, blob.checksum, over_damage=True)
         return is_whole
 
     def _new_part(self, lines: list[LedgerLine], damaged: dict[bytes, Place], lost: set[bytes]) -> str:
@@ -160,6 +160,6 @@ class _Salvage:
                 else:
                     data = self._found(place.sha256) if place.sha256 in damaged else place.read(self._images)
                     copied.append(line.stored_at(writer.add(data, place.sha256)))
-        key = digest(pack.key, pack.files["ledger"].sha256, "salvaged", writer.sha256)
+        key = digest(pack.key, pack.files["ledger"].checksum, "salvaged", writer.checksum)
         facts = PackFacts(policy=pack.facts.policy, stands_for=[pack.key])
         return commit_pack(self._corpus, key, writer, copied, facts).key

@@ -100,8 +100,8 @@ class DamageSurvey:
         present = self._corpus.blob_sizes()
         # A file that nothing names yet may be taken up again, and its name says what it should hold.
         for path, size in present.items():
-            if named_by_hash := re.fullmatch(r"\w+/([0-9a-f]{64})(\.\w+)?", path):
-                yield Blob(path=path, size=size, sha256=named_by_hash[1])
+            if named_by_hash := re.fullmatch(r"\w+/([0-9a-f]{32}|[0-9a-f]{64})(\.\w+)?", path):
+                yield Blob(path=path, size=size, checksum=named_by_hash[1])
         for manifest in self.releases:
             yield from manifest.own_blobs()
         yield from (line.file for line in self.lines)

@@ -97,7 +97,7 @@ class CopyFinder:
             for member in self._family.members:
                 with self._family.trying(f"{member.name} could not be searched"):
                     for files in (each.files for each in load_chunks(member, [column.identity])):
-                        key = files["values"].sha256
+                        key = files["values"].checksum
                         if key not in taken and not any(member.fault(each, rehash=True) for each in files.values()):
                             taken[key] = {role: blob.lent_by(member.name) for role, blob in files.items()}
                             yield taken[key]
@@ -127,7 +127,7 @@ class CopyFinder:
 
 def _unseen_packs(corpus: Repository, seen: set[str]) -> list[PackRecord]:
     """A borrowed pack is searched once for the whole family."""
-    packs = {pack.files["ledger"].sha256: pack for pack in corpus.records(PackRecord) if pack.counts["fetched"]}
+    packs = {pack.files["ledger"].checksum: pack for pack in corpus.records(PackRecord) if pack.counts["fetched"]}
     unseen = [pack for identity, pack in packs.items() if identity not in seen]
     seen.update(packs)
     return unseen

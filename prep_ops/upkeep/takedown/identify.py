@@ -129,7 +129,7 @@ def _everything_stored(
 ) -> Iterator[tuple[bytes, bytes]]:
     """Each image in their packs, after the hash of its original."""
     for record in (each for each in records if "pack" in each.files):
-        if (identity := digest([blob.sha256 for blob in record.results.values()])) in searched:
+        if (identity := digest([blob.checksum for blob in record.results.values()])) in searched:
             continue
         searched.add(identity)
         with scratch_folder() as scratch:
