@@ -18,7 +18,7 @@ from typing import Any
 
 from PIL import Image
 
-from benchmarks.bench import Bench, Figures, distinct_copy
+from benchmarks.bench import PREP_OPS, Bench, Figures, distinct_copy
 from benchmarks.hosts import hosts
 from benchmarks.planning import write_list
 from benchmarks.timing import require, timed
@@ -70,15 +70,19 @@ class _Bucket(Store):
     holds, folders = map(_counted, ("holds", "folders"))
 
 
+def _tiny_jpeg() -> bytes:
+    Image.new("RGB", (_SIDE, _SIDE)).save(picture := io.BytesIO(), "jpeg")
+    return picture.getvalue()
+
+
 def _write_parts(corpus: Repository, run: Run, size: int, numbered: tuple[int, list[dict[str, Any]]]) -> None:
     """What download and convert would leave of these rows."""
     os.fsync = lambda _: None  # type: ignore[assignment]
-    Image.new("RGB", (_SIDE, _SIDE)).save(picture := io.BytesIO(), "jpeg")
-    sides = dict.fromkeys(("width", "height", "stored_width", "stored_height"), _SIDE)
+    picture, sides = _tiny_jpeg(), dict.fromkeys(("width", "height", "stored_width", "stored_height"), _SIDE)
     facts, (batch, rows) = PackFacts(policy=fetch_policy(run.download, run.outputs.decoding)), numbered
-    for number, some in enumerate(batched(enumerate(rows, batch * 10**6), size)):
+    for number, some in enumerate(batched(enumerate(rows, (batch + 1) * 10**6), size)):
         with scratch_folder() as scratch:
-            images = [distinct_copy(picture.getvalue(), at % 10**8) for at, _ in some]
+            images = [distinct_copy(picture, at) for at, _ in some]
             with PackWriter(scratch / "images.pack") as writer:
                 places = [writer.add(data, hashlib.sha256(data).digest()) for data in images]
             attempts = (LedgerLine(row["picture"], row["ref"], None) for _, row in some)
@@ -109,8 +113,8 @@ def _step(path: str, name: str) -> dict[str, int]:
         contents = Contents(corpus, latest(corpus) or sys.exit("there is no release"))
         require("a picture", contents.image(next(contents.kept_lines("train")), _SIDE)[:2], b"\xff\xd8")
     else:
-        report, _ = build(corpus, spec, Options())
-        require("images fetched", report.work["fetched"], int(name))
+        failed_checks = build(corpus, spec, Options())[0].failed_checks
+        require("images fetched, and failed gates", (corpus.work["fetched"], failed_checks), (int(name), []))
     return {"requests": bucket.requests.total(), "bytes written": corpus.work["bytes_written"]}
 
 
@@ -123,13 +127,16 @@ def many_parts(bench: Bench) -> Figures:
         result = timed([sys.executable, "-m", "benchmarks.parts", spec, name])
         return f"{result.seconds} s, {result.peak_megabytes} MB, {result.output.strip()}"
 
-    with hosts(bench.sample("web"), bench.folder, "http") as write_served:
+    (bench.folder / "served").mkdir()
+    (bench.folder / "served/tiny.jpg").write_bytes(_tiny_jpeg())
+    with hosts(bench.folder / "served", bench.folder, "http") as write_served:
         for size in (100, 1):
             bench.empty("store")
             write_list(listed := bench.folder / "all.tsv", range(rows))
             _generate(spec, size)
-            found = {"the first build, which opens every part": step(0), "opening the release": step("open")}
-            found["a night with no change"] = step(0)
+            first = timed([PREP_OPS, "build", spec])
+            found = {"the first build, on disk": f"{first.seconds} s, {first.peak_megabytes} MB"}
+            found |= {"opening the release": step("open"), "a night with no change": step(0)}
             listed.write_text(listed.read_text() + write_served(_NEW_ROWS).read_text().partition("\n")[2])
             found["a night with one new part"] = step(_NEW_ROWS)
             figures |= {f"{rows // size:,} parts, {name}": figure for name, figure in found.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -72,10 +73,10 @@ class _Sum:
     lanes: list[int] = field(default_factory=lambda: [0] * 5)
     segments: set[int] = field(default_factory=set)
 
-    def add(self, line: TallyLine) -> None:
+    def add(self, line: TallyLine, lanes: list[int]) -> None:
         self.first = min(self.first, line.first)
         self.rows, self.pictures = self.rows + line.rows, self.pictures + line.pictures
-        self.lanes = [total + int(lane) for total, lane in zip(self.lanes, line.lanes, strict=True)]
+        self.lanes = list(map(operator.add, self.lanes, lanes))
         self.segments.add(line.segment)
 
     @property
@@ -98,8 +99,9 @@ def added_up(lines: Iterable[TallyLine]) -> IndexStats:
             if line.fate == "kept":
                 split, place = line.split or "", (line.part or "", line.split or "")
                 of_split = (each.setdefault(split, _Sum(0)) for each in (splits, here))
+                lanes = list(map(int, line.lanes))
                 for each in (total, *of_split, slices.setdefault(place, _Sum(line.first))):
-                    each.add(line)
+                    each.add(line, lanes)
         counts.append((sum(line.rows for line in some), _split_counts(here)))
     by_part: dict[str, dict[str, Slice]] = defaultdict(dict)
     for (part, split), each in sorted(slices.items(), key=lambda item: item[1].first):

@@ -68,6 +68,8 @@ class Records(Generic[AnyRecord]):
         return self.kind(**line | {"files": files} | {name: json.loads(line[name]) for name in ("counts", "facts")})
 
     def take(self, numbers: Iterable[int]) -> Self:
+        if (numbers := list(numbers)) == list(range(len(self))):
+            return self
         return type(self)(self.kind, self.table.take(pa.array(numbers, pa.int64())))
 
     def with_keys(self, keys: Iterable[str]) -> Self:
