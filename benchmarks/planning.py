@@ -69,18 +69,17 @@ def _described(result: Timed) -> str:
 
 
 def new_list(bench: Bench) -> Figures:
-    rows, figures = bench.count(2_000_000), {}
+    """Beside Arrow reading the Parquet list and writing it again."""
+    rows = bench.count(2_000_000)
     write_list(text := bench.folder / "list.tsv", range(rows))
     pq.write_table(csv.read_csv(text, parse_options=csv.ParseOptions(delimiter="\t")), text.with_suffix(".parquet"))
-    corpora = {name: _Corpus(bench, *version) for name, version in bench.versions().items()}
-    for format in ("tsv", "parquet"):
-        for corpus in corpora.values():
-            corpus.list = f"list.{format}"
-        medians = side_by_side(bench.runs, {name: partial(each.first_plan, rows) for name, each in corpora.items()})
-        figures[format] = medians | {"times as fast": round(medians["before"] / medians["prep-ops"], 2)}
     copy = "import sys, pyarrow.parquet as pq; pq.write_table(pq.read_table(sys.argv[1]), 'copy', compression='zstd')"
-    floor = timed([sys.executable, "-c", copy, "list.parquet"], cwd=bench.folder)
-    return figures | {"floor: Arrow reading the Parquet list and writing it again": floor.seconds}
+    sides = {"Arrow": lambda: timed([sys.executable, "-c", copy, "list.parquet"], cwd=bench.folder)}
+    for format in ("tsv", "parquet"):
+        (corpus := _Corpus(bench)).list = f"list.{format}"
+        sides[format] = partial(corpus.first_plan, rows)
+    medians = side_by_side(bench.runs, sides)
+    return medians | {f"{name}, times as long": round(medians[name] / medians["Arrow"], 2) for name in list(sides)[1:]}
 
 
 def append(bench: Bench) -> Figures:

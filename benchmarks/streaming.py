@@ -32,7 +32,7 @@ def streaming(bench: Bench) -> Figures:
         picture.save(folder / f"{number:05}.jpg", quality=92)
         (folder / f"{number:05}.txt").write_text(caption(number))
     settings = {"store": "s3/bucket/ours", "part_size": 5_000}
-    timed([PREP_OPS, "build", bench.spec(source={"kind": "folder", "path": "photos"}, **settings)])
+    timed([PREP_OPS, "build", bench.spec(source={"kind": "folder", "path": "photos", "layout": "{label}"}, **settings)])
     with buckets(bench.folder / "s3") as (endpoint, bytes_sent):
         for size in ("256", "128", "originals"):
             wanted = _write_for_peers(bench.folder / "s3/bucket", size)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
+from prep_ops.concurrency import in_background
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.manifest import Tombstone
 from prep_ops.errors import CheckError
@@ -20,8 +21,9 @@ def tombstone_path(name: str) -> str:
 
 def tombstone_names(corpus: Repository) -> list[str]:
     """Also those that only a spare or `latest` still tells of: to lose a file must not lift a takedown."""
+    listed = in_background(lambda: [*corpus.names("tombstones"), *corpus.names(f"{SPARES}/tombstones")])
     obeyed = manifest.tombstones if (manifest := latest(corpus)) else []
-    return sorted({*corpus.names("tombstones"), *corpus.names(f"{SPARES}/tombstones"), *obeyed})
+    return sorted({*listed.result(), *obeyed})
 
 
 def load_tombstone(corpus: Repository, name: str) -> Tombstone:

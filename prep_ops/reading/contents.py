@@ -235,6 +235,8 @@ class Contents:
         policy: ReadPolicy = _USUALLY,
     ) -> list[dict[str, Any]]:
         """Of each line, to go with the caption that the lot draws. An array is the bytes of a `.npy` file."""
+        if not names:
+            return [{} for _ in lines]
         wanted = [self._signals_of(line, names, lot) for line in lines]
         pieces = [piece for _, some in wanted for piece in some.values()]
         found = iter(read_pieces(self.corpus, pieces, policy) if pieces else ())
