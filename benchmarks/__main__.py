@@ -21,7 +21,6 @@ CASES = {
     "append": "planning:append",
     "huge": "planning:huge",
     "long-rows": "planning:long_rows",
-    "quiet-s3": "quiet:requests_to_s3",
     "quiet-dag": "quiet:dag",
     "union": "scale:union",
     "million": "scale:tiny_images",

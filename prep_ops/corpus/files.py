@@ -8,7 +8,7 @@ import pyarrow as pa
 from prep_ops.corpus.lists import load_list
 from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.record_table import Records
-from prep_ops.formats.tables import conform, schema_of
+from prep_ops.formats.tables import conform, schema_of, text_scalar
 from prep_ops.store.documents import Blob, Data, Record, record_path
 from prep_ops.store.repository import Repository
 
@@ -57,6 +57,13 @@ def files_of(corpus: Repository, manifest: Manifest) -> list[FileLine]:
 
 def part_keys(files: Iterable[FileLine]) -> list[str]:
     return list(dict.fromkeys(line.key for line in files if line.step == "pack"))
+
+
+def part_keys_in(files: pa.Table) -> list[str]:
+    """As `part_keys`, of a table."""
+    import pyarrow.compute as pc
+
+    return list(files["key"].filter(pc.equal(files["step"], text_scalar("pack"))).unique().to_pylist())
 
 
 def blobs_of(manifest: Manifest, files: Iterable[FileLine]) -> list[Blob]:

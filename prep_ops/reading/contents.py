@@ -115,11 +115,15 @@ class Contents:
     def files(self) -> list[FileLine]:
         return files_of(self.corpus, self.manifest)
 
+    def file_columns(self, *names: str) -> pa.Table:
+        """Of `files`. A large release has too many of those for a reader to make an object of each."""
+        return load_table(self.corpus, self.manifest.files, pa.schema(map(FILES.field, names)))
+
     def bytes_in_packs(self, columns: Collection[str | None]) -> int:
         """None stands for the downloads."""
         import pyarrow.compute as pc
 
-        lines = load_table(self.corpus, self.manifest.files, pa.schema(map(FILES.field, ("role", "name", "file"))))
+        lines = self.file_columns("role", "name", "file")
         packs = lines.filter(pc.equal(lines["role"], text_scalar("pack")))
         sizes = zip(packs["name"].to_pylist(), pc.struct_field(packs["file"], "size").to_pylist(), strict=True)
         return sum(size for name, size in sizes if name in columns)
@@ -132,7 +136,7 @@ class Contents:
         """With the line of each file's number. A loader's worker needs few of them, so they stay in Arrow."""
         import pyarrow.compute as pc
 
-        files = load_table(self.corpus, self.manifest.files, pa.schema([FILES.field("file")]))["file"]
+        files = self.file_columns("file")["file"]
         return files, {file_number(each): at for at, each in enumerate(pc.struct_field(files, "checksum").to_pylist())}
 
     def _find_file(self, number: int) -> Blob:

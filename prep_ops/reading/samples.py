@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_ops.concurrency import Once, thread_map
-from prep_ops.corpus.files import part_keys
+from prep_ops.corpus.files import part_keys_in
 from prep_ops.formats.derived import derived_file
 from prep_ops.formats.tables import as_numpy, place_column, read_batches, text_scalar
 from prep_ops.reading.contents import Contents, IndexLine
@@ -104,7 +104,7 @@ class Samples:
         """Each row's picture, counted in the order in which they are stored."""
         import pyarrow.compute as pc
 
-        parts = pa.array(sorted(part_keys(self.contents.files)), pa.string())
+        parts = pa.array(sorted(part_keys_in(self.contents.file_columns("step", "key"))), pa.string())
         places = [
             as_numpy(pc.index_in(columns["part"], parts)).astype(np.int64) << 32 | as_numpy(columns["slot"])
             for columns in self.columns_by_segment()

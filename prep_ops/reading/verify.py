@@ -11,7 +11,6 @@ from prep_ops.corpus.faults import VERIFIED, note_faults
 from prep_ops.corpus.files import FILES
 from prep_ops.corpus.history import load_pointer
 from prep_ops.corpus.index_stats import Slices, index_stats
-from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.errors import CheckError
 from prep_ops.formats import lmdb_file, shard
@@ -102,7 +101,7 @@ def count_faults(contents: Contents) -> dict[str, str]:
         "content digest": (counted.content_digest, manifest.content_digest),
         "distinct row ids": (distinct_ids, manifest.rows.source),
     }
-    miscounted = miscounted_outputs(manifest, load_table(contents.corpus, manifest.files, FILES), counted.slices)
+    miscounted = miscounted_outputs(manifest, contents.file_columns(*FILES.names), counted.slices)
     return {each: f"{contents.ref}: {each}" for each in miscounted} | {
         name: f"{contents.ref}: {name}: the index gives {str(found)[:300]}, the manifest {str(claimed)[:300]}"
         for name, (found, claimed) in comparisons.items()

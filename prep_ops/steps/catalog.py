@@ -19,7 +19,7 @@ from prep_ops.corpus.records import ChunkFacts, ChunkRecord, OutputRecord, PackR
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import MERGED_COLUMNS
 from prep_ops.formats.tables import conform, read_batches, read_table, regrouped, write_stream
-from prep_ops.store.documents import Blob, Record, new_id, record_path
+from prep_ops.store.documents import Blob, Record, digest, new_id, record_path
 from prep_ops.store.repository import CATALOG, CATALOG_FOLDER, Repository, as_blob
 from prep_ops.store.scratch import scratch_folder
 
@@ -156,6 +156,8 @@ def _merge(corpus: Repository, records: Records[Any], tables: list[_Table]) -> B
     with scratch_folder() as scratch:
         paths = corpus.tables(files, scratch)
         fields = (each for each in pq.read_schema(paths[0]) if each.name not in MERGED_COLUMNS.names)
-        schema = pa.schema([*fields, *MERGED_COLUMNS])
+        # Other records may have the very same lines, and must get a table of another name.
+        keys = records.take(at for each in tables for at in each.numbers).keys
+        schema = pa.schema([*fields, *MERGED_COLUMNS], {"records": digest(keys)})
         path = write_stream(scratch / "merged.parquet", regrouped(lines(paths, schema)), schema)
         return corpus.put_and_read_back(CATALOG_FOLDER, path)

@@ -33,6 +33,7 @@ from prep_ops.formats.sql import Relation, literal
 from prep_ops.formats.tables import BENCHMARK
 from prep_ops.imaging.settings import SideLimits
 from prep_ops.spec.levels import Stage
+from prep_ops.steps.catalog import update_catalog
 from prep_ops.steps.select.select import select_key
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
@@ -146,6 +147,8 @@ def find_wanted_values(
                 files[f"{key}_{number:05}"] = put_table(corpus, [table], WANTED_VALUES)
             if files and level != "sizes" and (controls := list(_controls(judging, columns))):
                 files["controls"] = put_table(corpus, controls, WANTED_VALUES)
+    if files:
+        update_catalog(corpus)  # Or each of the mapped tasks would open the records that it lacks.
     return corpus.commit(WantedValuesRecord(key=key, files=files))
 
 

@@ -78,6 +78,18 @@ def test_any_history_of_records_is_found_with_its_lines(tmp_path, monkeypatch, s
     assert stored_records(corpus, PackRecord).table["merged"].null_count < 3 and not catalog_state(corpus).notes
 
 
+def test_records_with_the_same_lines_each_keep_theirs(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "_LINES_IN_A_TABLE", 4)
+    corpus = Repository(FolderStore(str(tmp_path / "store")), "cats")
+    files = {"ledger": store_ledger(corpus, [LedgerLine(bytes(16), "a", None)], tmp_path)}
+    for key in "abcd":
+        corpus.commit(PackRecord(key=key, files=files, counts={"pictures": 1}, facts=PackFacts(policy={})))
+
+    catalog.update_catalog(corpus)
+
+    assert_agrees_with_the_records(corpus)
+
+
 def test_a_record_that_is_written_while_the_catalog_is_begun_is_found(catalogued, monkeypatch):
     corpus, write = catalogued.corpus, FolderStore.write
     corpus.forget_catalog()

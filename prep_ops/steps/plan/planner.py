@@ -16,7 +16,7 @@ from prep_ops.corpus.barred import excluded_items, tombstone_items
 from prep_ops.corpus.barred_packs import Holding, erased_key, lines_with_bytes
 from prep_ops.corpus.catalog import required_records, stored_keys, stored_records
 from prep_ops.corpus.family import borrowed_chunk, borrowed_pack
-from prep_ops.corpus.files import part_keys
+from prep_ops.corpus.files import part_keys_in
 from prep_ops.corpus.history import require_own_folder
 from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import Lineage, Outputs, Tombstone
@@ -233,7 +233,7 @@ class Planner:
         found = (
             borrowed_pack(each.corpus.name, pack)
             for each in parents.releases
-            for pack in required_records(each.corpus, PackRecord, part_keys(each.files))
+            for pack in required_records(each.corpus, PackRecord, part_keys_in(each.file_columns("step", "key")))
         )
         packs = sorted({pack.key: pack for pack in found}.values(), key=lambda pack: pack.created)
         stored = stored_records(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.stored import ValueTables
-from prep_ops.corpus.files import file_table
+from prep_ops.corpus.files import file_table, part_keys_in
 from prep_ops.corpus.records import SelectInputs, SelectRecord
 from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
@@ -44,8 +44,7 @@ def untouched_segments(
     there = [file_table(judging.parts), *map(file_table, judging.values.stored.chunks.values())]
     changed = files.filter(pc.invert(pc.is_in(_names(files), _names(pa.concat_tables(there)))))
     same = set(files["key"].unique().to_pylist()) - set(changed["key"].to_pylist())
-    parts = files["key"].filter(pc.equal(files["step"], "pack")).unique().to_pylist()
-    if [key for key in parts if key in same] != [key for key in judging.parts.keys if key in same]:
+    if [key for key in part_keys_in(files) if key in same] != [key for key in judging.parts.keys if key in same]:
         return {}  # Their order settles ties between attempts.
     db = judging.db
     rows = db.value(f"SELECT count(*) FROM {judging.listing}")
