@@ -1,6 +1,7 @@
 """Lists that grow with the number of parts. Each is a typed table in a few files, which a document names."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.formats.tables import conform, read_table, schema_of, write_stream, write_table
 from prep_ops.store.documents import Blob, Data, Record
 from prep_ops.store.repository import Repository
-from prep_ops.store.scratch import scratch_folder
+from prep_ops.store.scratch import scratch_folder, scratch_folder_anywhere
 
 Line = TypeVar("Line", bound=Data)
 
@@ -40,8 +41,11 @@ def save_table(corpus: Repository, table: pa.Table) -> list[Blob]:
 
 def load_table(corpus: Repository, pieces: Sequence[Blob], schema: pa.Schema) -> pa.Table:
     """The schema may have only some of its columns."""
-    found = thread_map(lambda piece: conform(read_table(corpus.checked(piece), schema.names), schema), pieces, 4)
-    return pa.concat_tables(found) if pieces else schema.empty_table()
+    # The cache may evict one piece to make room for the next.
+    with scratch_folder_anywhere() if corpus.is_remote else nullcontext() as held:
+        paths = list(thread_map(lambda piece: corpus.checked(piece, held), pieces))
+        tables = [conform(read_table(path, schema.names), schema) for path in paths]
+    return pa.concat_tables(tables or [schema.empty_table()])
 
 
 def as_table(kind: type[Line], lines: Iterable[Line]) -> pa.Table:

@@ -18,6 +18,7 @@ Rows = TypeVar("Rows", pa.Table, pa.RecordBatch)
 
 ROW_GROUP = 32_768
 GROUP_BYTES = 32 * 2**20  # A row group ends sooner where its rows are long.
+_MOST_PIECES = 256  # Of a table that is being put together. Each takes memory, however few rows it has.
 _JSON_BYTES_AT_ONCE = 2**20
 _KEY = pa.uuid()
 _TEXT = pa.string()
@@ -278,6 +279,8 @@ class RowStream:
             if (batch := next(self._batches, None)) is None:
                 break
             pieces.append(pa.table(batch))
+            if len(pieces) > _MOST_PIECES:
+                pieces = [pa.concat_tables(pieces).combine_chunks()]
             held, size = held + len(batch), size + _bytes_of(batch)
         if not held:
             return None
