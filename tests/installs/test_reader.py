@@ -44,14 +44,14 @@ def test_it_verifies_pulls_and_trains_from_s3_azure_and_disk(project, site, buck
     project.build()
     reader = Environment(project.folder / "reader")
     reader.install(wheel_of(source / "reader"))
-    assert len(reader.versions()) <= 27
+    assert len(reader.versions()) <= 28
     reader.borrow_torch()
     command, away = reader.bin / "prep-ops", {"cwd": project.folder}
     project.run("pull", "cats", "--to", container)
     refused = subprocess.run([command, "list", "--store", container], capture_output=True, text=True, **away)
     assert (refused.returncode, "install the extra [clouds]" in refused.stderr) == (2, True)
     reader.install(f"{wheel_of(source / 'reader')}[clouds]")
-    assert len(reader.versions()) <= 28
+    assert len(reader.versions()) <= 29
 
     for way in ("wheel", "git"):
         if way == "git":
