@@ -92,7 +92,8 @@ def records_in(
 
 def delete_catalog(corpus: Repository) -> None:
     """With its copies of the lines, which may hold what is to be erased. The next build makes a new one."""
-    corpus.forget_catalog()
-    corpus.delete(paths := corpus.paths(CATALOG_FOLDER))
+    if paths := corpus.paths(CATALOG_FOLDER):
+        corpus.delete([CATALOG])  # First, since it names the others.
+        corpus.delete(paths)
     for path in paths if corpus.is_remote else ():
         corpus.cache.forget(path)
