@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.lists import load_table
-from prep_ops.corpus.record_table import RECORDS, AnyRecord, Records
+from prep_ops.corpus.record_table import RECORDS, Records
 from prep_ops.errors import CheckError
 from prep_ops.store.documents import Blob, Document, record_path
-from prep_ops.store.repository import CATALOG, CATALOG_FOLDER, CATALOG_NOTES, Repository
+from prep_ops.store.repository import CATALOG, CATALOG_FOLDER, CATALOG_NOTES, AnyRecord, Repository
 
 
 class Catalog(Document):

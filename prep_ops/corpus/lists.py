@@ -27,7 +27,8 @@ def put_table(corpus: Repository, rows: Iterable[pa.Table | pa.RecordBatch], sch
 def write_pieces(table: pa.Table, folder: Path) -> Iterator[Path]:
     """Their lengths are falling powers of two, so they are few, and an append mostly changes only short ones."""
     start = 0
-    while (left := len(table) - start) or not start:
+    while True:  # An empty table has a piece too.
+        left = len(table) - start
         length = 2 ** (left.bit_length() - 1) if left >= _FEWEST_LINES_IN_A_PIECE else left
         yield write_table(folder / f"{start}.parquet", table.slice(start, length))
         if (start := start + length) == len(table):

@@ -4,20 +4,18 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import pyarrow as pa
 from pydantic import TypeAdapter
 
 from prep_ops.errors import CheckError
 from prep_ops.formats.tables import schema_of
-from prep_ops.store.documents import Blob, Record
-from prep_ops.store.repository import Repository
+from prep_ops.store.documents import Blob
+from prep_ops.store.repository import AnyRecord, Repository
 
 if TYPE_CHECKING:
     from prep_ops.formats.sql import Database, Relation
-
-AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 BLOB = pa.struct(schema_of(Blob))
 RECORDS = pa.schema(

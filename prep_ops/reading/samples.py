@@ -113,8 +113,8 @@ class Samples:
 
     def _map(self, segment: int) -> Columns:
         name = f"{self._split}-{'pictures' if self._per_picture else 'rows'}{'-meta' * self._with_meta}"
-        cache, sha256 = self.contents.corpus.cache, self._files[segment].checksum
-        data = derived_file(cache, sha256, name, lambda target: self._unpack(segment, target))
+        cache, checksum = self.contents.corpus.cache, self._files[segment].checksum
+        data = derived_file(cache, checksum, name, lambda target: self._unpack(segment, target))
         return dict(zip(self._names, pa.ipc.open_file(data).read_all().columns, strict=True))
 
     def _unpack(self, segment: int, target: Path) -> None:

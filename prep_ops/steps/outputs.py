@@ -155,10 +155,9 @@ def _write(contents: Contents, wanted: WantedOutput) -> WantedOutput:
 
 def output_files(corpus: Repository, wanted: list[WantedOutput]) -> pa.Table:
     """Each folder's rows stand on the line of its data file."""
-    for each in missing_outputs(corpus, wanted)[:1]:
-        raise StoreError(
-            f"part {each.part} lacks its {each.name}: the task `{OUTPUT_STEPS[each.name]}` has not finished"
-        )
+    if missing := missing_outputs(corpus, wanted):
+        name, part = missing[0].name, missing[0].part
+        raise StoreError(f"part {part} lacks its {name}: the task `{OUTPUT_STEPS[name]}` has not finished")
     records = required_records(corpus, OutputRecord, [each.key for each in wanted])
     lines = file_table(
         records, **{name: [getattr(each, name) for each in wanted] for name in ("name", "part", "split")}

@@ -111,7 +111,7 @@ def _config(settings: dict[str, Any]) -> Any:
         "max_pool_connections": 64,
         "retries": {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS") or 5)},
     }
-    # S3-compatible servers reject or keep boto3's checksum trailers, and our own SHA-256 checks every file anyway.
+    # S3-compatible servers reject or keep boto3's checksum trailers, and we check every file ourselves anyway.
     for option in ("request_checksum_calculation", "response_checksum_validation"):
         options[option] = os.environ.get(f"AWS_{option.upper()}", "when_required").lower()
     options |= settings.get("config", {})

@@ -61,10 +61,12 @@ class Matcher:
         self._corpus, self._db, self._files, self._unstored = corpus, db, files, unstored
         self._chunks = chunks = chunks or Records.of(ChunkRecord)
         self._pack = cache(lambda at: (files[at] if at < len(files) else chunks[at - len(files)].files)["pack"])
-        own = db.attach(local_tables(corpus, [each["values"] for each in files], unstored, db.scratch), VIEW_LINES)
-        stored = chunks.attach(corpus, db, VIEW_LINES)
-        later = f"SELECT * REPLACE (file_number + {len(files)} AS file_number) FROM {stored}"
-        self.views = views_in(db, db.view(f"FROM {own} UNION ALL {later}") if files else stored)
+        lines = chunks.attach(corpus, db, VIEW_LINES)
+        if files:
+            own = db.attach(local_tables(corpus, [each["values"] for each in files], unstored, db.scratch), VIEW_LINES)
+            later = f"SELECT * REPLACE (file_number + {len(files)} AS file_number) FROM {lines}"
+            lines = db.view(f"FROM {own} UNION ALL {later}")
+        self.views = views_in(db, lines)
 
     @classmethod
     def of(cls, judging: Judging, files: Sequence[ViewFiles] = ()) -> "Matcher":

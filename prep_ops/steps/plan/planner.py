@@ -182,9 +182,8 @@ class Planner:
         corpus, db, spec, options = self._corpus, self.db, self._spec, self._options
         listing, takedowns = judging.listing, judging.takedowns
         all_packs = stored_records(corpus, PackRecord)
-        packs = all_packs.take(
-            at for at, facts in enumerate(all_packs.facts) if not facts.loan
-        )  # It may once have been a child.
+        # It may once have been a child.
+        packs = all_packs.take(at for at, facts in enumerate(all_packs.facts) if not facts.loan)
         packs = packs.sorted_by(packs.created, packs.keys)
         attempts = attach_packs(corpus, db, packs)
         current = current_attempts(db, attempts)
@@ -236,9 +235,8 @@ class Planner:
             for pack in required_records(each.corpus, PackRecord, part_keys_in(each.file_columns("step", "key")))
         )
         packs = sorted({pack.key: pack for pack in found}.values(), key=lambda pack: pack.created)
-        stored = stored_records(
-            corpus, PackRecord
-        )  # Those that it has borrowed before have their lines in its catalog.
+        # Those that it has borrowed before have their lines in its catalog.
+        stored = stored_records(corpus, PackRecord)
         judging = dataclasses.replace(judging, parts=stored.plus(packs).with_keys(pack.key for pack in packs))
         if judging.build.curation.decisions:
             judging = with_decided_pictures(judging, current_pictures(judging), tables)
