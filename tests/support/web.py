@@ -21,6 +21,8 @@ class Handler(BaseHTTPRequestHandler):
             if value is not None:
                 self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
+        if self.command == "HEAD":  # The client would take a body for the start of its next reply.
+            return
         self.wfile.write(body)
         self.server.sent[self.path] += len(body)
 
