@@ -19,7 +19,7 @@ CASES = {
     "streaming": "streaming:streaming",
     "new-list": "planning:new_list",
     "append": "planning:append",
-    "huge": "planning:huge",
+    "huge": "shares:huge",
     "long-rows": "planning:long_rows",
     "quiet-dag": "quiet:dag",
     "union": "scale:union",

@@ -83,7 +83,7 @@ def main(path: str, step: str, dead_share: str = "0.2") -> None:
     run = load_run(corpus, corpus.names("runs")[-1])
     if step == "select":
         listing = corpus.required_record(ListingRecord, run.listing)
-        print(select(corpus, run, listing, Driver(corpus, run).packs()).rows.model_dump_json())
+        print(select(corpus, run, listing, Driver(corpus, run).packs).rows.model_dump_json())
     elif step == "publish":
         Driver(corpus, run).run_steps(["select", "publish"])
     else:

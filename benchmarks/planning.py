@@ -101,16 +101,6 @@ def append(bench: Bench) -> Figures:
     return figures | medians | {"times as fast": round(medians["before"] / medians["prep-ops"], 2)}
 
 
-def huge(bench: Bench) -> Figures:
-    """One run of a first plan and select, and of both again after a 1% append."""
-    rows, corpus = bench.count(70_000_000), _Corpus(bench)
-    write_list(listed := bench.folder / "list.tsv", range(rows))
-    results = {"first plan": corpus.first_plan(rows), "first select": corpus.select(rows)}
-    _append(listed, _lines(range(rows, rows := rows + rows // 100)))
-    results |= {"plan after an append": corpus.step("plan"), "select after an append": corpus.select(rows)}
-    return {name: _described(result) for name, result in results.items()}
-
-
 def long_rows(bench: Bench) -> Figures:
     """Plan and select of rows that each have a caption of 50 kB."""
     rows, corpus, chance = bench.count(60_000), _Corpus(bench), random.Random(0)

@@ -14,7 +14,7 @@ from benchmarks.edits import EDITS
 from benchmarks.timing import timed
 from prep_ops.curation.copies.bands import PICTURE_BANDS, VECTOR_BANDS, Bands
 from prep_ops.curation.copies.families import candidates
-from prep_ops.curation.copies.search import close_looks
+from prep_ops.curation.copies.search import close_hashes, close_looks, write_hashes
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import LOOK_HASHES, read_table, write_stream, write_table
 from prep_ops.imaging.likeness.views import views_of
@@ -150,7 +150,8 @@ def _search(folder: Path, old: int, end: int, out: Path, bands: Bands) -> int:
     with scratch_folder() as scratch, database(scratch) as db:
         views = db.attach([path for path in sorted(folder.iterdir()) if int(path.stem) < end], LOOK_HASHES)
         hashed = db.view(f"SELECT *, file_number < {old // _PART} AS is_old FROM {views}")
-        pairs = candidates(db, close_looks(db, hashed, bands))
+        found = db.table(close_hashes(db, write_hashes(db, hashed), bands, range(bands.number)))
+        pairs = candidates(db, close_looks(db, hashed, found))
         numbers = (f"('0x' || hex({name}::BLOB)[17:])::BIGINT AS {name}" for name in _PAIRS.names)
         write_stream(out, db.batches(f"SELECT {', '.join(numbers)} FROM {pairs}"), _PAIRS)
         return int(db.value(f"SELECT count(*) FROM {pairs}"))

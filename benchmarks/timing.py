@@ -34,9 +34,10 @@ def _children_cpu() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def timed(command: Sequence[object], statuses: Sequence[int] = (0,), **options: Any) -> Timed:
+def timed(command: Sequence[object], statuses: Sequence[int] = (0,), syncs: bool = True, **options: Any) -> Timed:
     """Memory is the sum of the tree's resident sizes, sampled five times a second."""
-    os.sync()  # So that no run pays for the writes of the one before.
+    if syncs:  # So that no run pays for the writes of the one before.
+        os.sync()
     peak, ended = 0, threading.Event()
 
     def watch() -> None:

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,11 @@ def displayed_by(display: Display) -> Iterator[None]:
         yield
     finally:
         _display = before
+
+
+def unseen() -> AbstractContextManager[None]:
+    """For the loops within a loop that shows its own progress."""
+    return displayed_by(lambda *_: nullcontext(lambda _: None))
 
 
 def as_text(line: str) -> str:

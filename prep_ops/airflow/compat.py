@@ -88,6 +88,20 @@ def run_before(dag_id: str, moment: datetime.datetime) -> Any:
     return reply.dag_run
 
 
+def trigger_run(dag_id: str, run_id: str, its_conf: dict[str, Any]) -> bool:
+    """False if there is no such DAG. Airflow's own operator for this would end the task, or hold its slot."""
+    from airflow.sdk.exceptions import AirflowRuntimeError
+    from airflow.sdk.execution_time import comms, task_runner
+
+    try:
+        task_runner.SUPERVISOR_COMMS.send(comms.TriggerDagRun(dag_id=dag_id, run_id=run_id, conf=its_conf))
+    except AirflowRuntimeError as error:
+        if (error.error.detail or {}).get("status_code") != 404:
+            raise
+        return False
+    return True
+
+
 def asset_events(asset: Any) -> list[Any]:
     """Declaring the Asset as an inlet would give them too, but draw a loop in Airflow's graph."""
     from airflow.sdk.execution_time.context import InletEventsAccessors

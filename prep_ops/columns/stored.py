@@ -1,8 +1,8 @@
 """The values that the store has of some columns, as SQL."""
 
 import json
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial, reduce
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from prep_ops.corpus.shapes import Shape, arrow_type, common_shape, is_bytes, js
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation, literal, numbers_sql
 from prep_ops.formats.tables import INDEX, PLACE, place_column
+from prep_ops.spec.levels import EDITS
 from prep_ops.store.documents import file_number
 from prep_ops.store.repository import Repository
 
@@ -59,16 +60,20 @@ def winning_lines(db: Database, lines: Relation) -> Relation:
 class StoredValues:
     """Which chunks there are. It opens none of them."""
 
-    def __init__(self, corpus: Repository, columns: list[Column], uncommitted: Sequence[ChunkRecord] = ()) -> None:
+    def __init__(self, corpus: Repository, columns: list[Column], chunks: Records[ChunkRecord] | None = None) -> None:
+        """`chunks`, in order of precedence, stand in for those that the store has now."""
         self.corpus, self.columns = corpus, {column.name: column for column in columns}
-        chunks = load_chunks(corpus, {each for column in columns for each in column.identities})
-        if uncommitted:
-            chunks = by_precedence(chunks.plus(uncommitted))
+        if chunks is None:
+            chunks = load_chunks(corpus, {each for column in columns for each in column.identities})
+        self.all_chunks = chunks
         numbers = chunks.numbers_by(lambda facts: facts.identity)
         self.chunks = {
             column.name: chunks.take(sorted(at for each in set(column.identities) for at in numbers.get(each, ())))
             for column in columns
         }
+
+    def plus(self, uncommitted: Sequence[ChunkRecord]) -> "StoredValues":
+        return StoredValues(self.corpus, list(self.columns.values()), by_precedence(self.all_chunks.plus(uncommitted)))
 
     def of_kind(self, kind: str) -> list[Column]:
         return [column for column in self.columns.values() if column.kind == kind]
@@ -90,6 +95,10 @@ class StoredValues:
         """Of the signals."""
         return {column.name: self.shape(column) for column in self.of_kind("signal")}
 
+    def is_of_one_image(self, column: Column) -> bool:
+        """Whether each value is used only by rows with the image that its line names."""
+        return column.reads_picture and not (column.follows_edits and EDITS in self.columns)
+
     def model_commit(self, column: Column) -> str | None:
         """That of its model on the Hub, to which later values keep."""
         return next(filter(None, (each.model_commit for each in self.chunks[column.name].facts)), None)
@@ -101,30 +110,29 @@ class StoredValues:
     def _shaped(self) -> dict[str, Column]:
         return {name: column.but(shape=self.shape(column)) for name, column in self.columns.items()}
 
+    def attach(self, db: Database, name: str, only: Sequence[int] | None = None) -> Relation:
+        """The lines of a column's chunks, or of some of them. A line's `file_number` is its chunk's place."""
+        column, chunks = self.columns[name], self.chunks[name]
+        shape, numbers = self.shape(column), self.numbers_by_shape(name)
+        schema = chunk_schema(column.kind, shape)
+        if numbers.keys() <= {json.dumps(shape)}:
+            return chunks.attach(self.corpus, db, schema, only)
+        # A user's function may give a field, or any value at all, only in a later chunk.
+        value = f"json_transform(to_json(value), {literal(json_structure(shape))})"
+        groups = [some if only is None else sorted({*some} & {*only}) for some in numbers.values()]
+        alike = (chunks.attach(self.corpus, db, schema, some) for some in groups)
+        return db.view(" UNION ALL ".join(f"SELECT * REPLACE ({value} AS value) FROM {each}" for each in alike))
+
 
 class ValueTables:
-    """Stored values in a database. A line's `file_number` is its chunk's place in `stored.chunks`.
+    """Stored values in a database. `attach` gives a column's lines, where only some of them are needed."""
 
-    With `only`, a table of items, the lines of all other items are left out.
-    """
-
-    def __init__(self, stored: StoredValues, db: Database, only: Relation | None = None) -> None:
-        self.stored, self._db, self._only = stored, db, only
+    def __init__(self, stored: StoredValues, db: Database, attach: Callable[[str], str] | None = None) -> None:
+        self.stored, self._db, self._attach = stored, db, attach or partial(stored.attach, db)
         self.lines, self.winners = cache(self._lines), cache(self._winners)
 
     def _lines(self, name: str) -> Relation:
-        db, column, chunks = self._db, self.stored.columns[name], self.stored.chunks[name]
-        corpus, shape, numbers = self.stored.corpus, self.stored.shape(column), self.stored.numbers_by_shape(name)
-        schema = chunk_schema(column.kind, shape)
-        if numbers.keys() <= {json.dumps(shape)}:
-            lines = chunks.attach(corpus, db, schema)
-        else:  # A user's function may give a field, or any value at all, only in a later chunk.
-            value = f"json_transform(to_json(value), {literal(json_structure(shape))})"
-            alike = (chunks.attach(corpus, db, schema, some) for some in numbers.values())
-            lines = db.view(" UNION ALL ".join(f"SELECT * REPLACE ({value} AS value) FROM {each}" for each in alike))
-        among_those = f"WHERE item IN (FROM {self._only})" if self._only else ""
-        place = place_sql(chunks)
-        return db.view(f"SELECT *, {place} AS place FROM {lines} {among_those}")
+        return self._db.view(f"SELECT *, {place_sql(self.stored.chunks[name])} AS place FROM {self._attach(name)}")
 
     def _winners(self, name: str) -> Relation:
         return winning_lines(self._db, self.lines(name))

@@ -14,7 +14,7 @@ from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.record_table import RECORDS, Records
 from prep_ops.errors import CheckError
 from prep_ops.store.documents import Blob, Document, record_path
-from prep_ops.store.repository import CATALOG, CATALOG_FOLDER, CATALOG_NOTES, AnyRecord, Repository
+from prep_ops.store.repository import CATALOG, CATALOG_FOLDER, CATALOG_NOTES, WORK_FOLDER, AnyRecord, Repository
 
 
 class Catalog(Document):
@@ -90,9 +90,9 @@ def records_in(
     return known.take(ours).plus(sorted(filter(None, opened), key=lambda record: record.created))
 
 
-def delete_catalog(corpus: Repository) -> None:
-    """With its copies of the lines, which may hold what is to be erased. The next build makes a new one."""
-    if paths := corpus.paths(CATALOG_FOLDER):
+def delete_working_copies(corpus: Repository) -> None:
+    """The catalog, and what a killed step has left. Both have copies of lines, which may hold what is to be erased."""
+    if paths := corpus.paths(CATALOG_FOLDER) | corpus.paths(WORK_FOLDER):
         corpus.delete([CATALOG])  # First, since it names the others.
         corpus.delete(paths)
     for path in paths if corpus.is_remote else ():

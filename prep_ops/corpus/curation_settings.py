@@ -55,6 +55,14 @@ class Curation(Data):
         return [*self.signals, *filter(None, [self.edit])]
 
     @property
+    def operands(self) -> list[Operand]:
+        """All that users' expressions and functions read of a row."""
+        expressions = (*self.conditions, *self.captions, *self.groupings, *filter(None, [self.split_by]))
+        return [one for each in expressions for one in each.operands] + [
+            one for each in self.functions for one in each.inputs
+        ]
+
+    @property
     def copy_signal(self) -> Signal | None:
         return next((signal for signal in self.signals if signal.name == self.copy_embedding), None)
 

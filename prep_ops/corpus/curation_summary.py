@@ -1,18 +1,22 @@
 """What each rule dropped, and how each signal's values are spread."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.shapes import Shape, is_bytes
+from prep_ops.corpus.summary import as_counts, lines_about, row_counts, summarise
 from prep_ops.errors import REVIEW
 from prep_ops.formats.sql import Database, Relation, among, literal
+from prep_ops.store.documents import Data
 
 _MOST_BINS = 10
 _MOST_FIELDS = 32  # Of one signal.
+_IF_LEFT = "FILTER (fate != 'taken_down')"  # A takedown erases a row's signals.
 
 
 class SignalField(NamedTuple):
@@ -31,26 +35,6 @@ class SignalField(NamedTuple):
         return reduce(lambda value, key: f"struct_extract({value}, {literal(key)})", self.path, "signals")
 
 
-def summarise_curation(db: Database, index: Relation, build: BuildInputs, shapes: dict[str, Shape]) -> dict[str, Any]:
-    """Signals are counted over all the rows that have them, kept or not, since thresholds are chosen from that."""
-    # Any other row's null may only mean that an earlier rule dropped it.
-    is_counted = "fate = 'kept'" + " OR was_null" * bool(build.curation.conditions)
-    fields = (field for name, shape in shapes.items() for field in islice(signal_fields({name: shape}), _MOST_FIELDS))
-    return {
-        "rules": rule_counts(db, index, build),
-        "signals": {field.name: _spread(db, index, field.sql, field.shape, is_counted) for field in fields},
-    }
-
-
-def rule_counts(db: Database, index: Relation, build: BuildInputs) -> dict[str, dict[str, int]]:
-    """`null` counts those of the `dropped` rows for which the condition was neither true nor false."""
-    counts = {condition.name: {"dropped": 0, "null": 0} for condition in build.curation.conditions}
-    nulls = "count(*) FILTER (was_null)" if counts else "0"
-    is_a_rule = among("rule", [*counts, *build.outputs.choices.filters, REVIEW])
-    query = f"SELECT rule, count(*), {nulls} FROM {index} WHERE fate = 'filtered' AND {is_a_rule} GROUP BY 1"
-    return counts | {name: {"dropped": dropped, "null": null} for name, dropped, null in sorted(db.rows(query))}
-
-
 def signal_fields(shapes: dict[str, Shape], path: tuple[str, ...] = ()) -> Iterator[SignalField]:
     for key, shape in shapes.items():
         if isinstance(shape, dict):
@@ -59,22 +43,78 @@ def signal_fields(shapes: dict[str, Shape], path: tuple[str, ...] = ()) -> Itera
             yield SignalField((*path, key), shape)
 
 
-def _spread(db: Database, index: Relation, value: str, shape: Shape, is_counted: str) -> dict[str, Any]:
-    """A number's bins start at their edges. Of other values, the commonest are counted."""
-    values = f"(SELECT {value} AS value FROM {index} WHERE signals IS NOT NULL AND ({value} NOTNULL OR {is_counted}))"
-    ((count, nulls, low, high),) = db.rows(
-        f"SELECT count(value), count(*) - count(value), min(value), max(value) FROM {values}"
+def _summarised(shapes: dict[str, Shape]) -> Iterator[SignalField]:
+    return (field for name, shape in shapes.items() for field in islice(signal_fields({name: shape}), _MOST_FIELDS))
+
+
+class Extent(Data):
+    """What must be known of a whole index before a piece of it is counted."""
+
+    rows: int
+    kept: int
+    ranges: dict[str, tuple[float, float]]  # Of the signals' numbers.
+
+    @classmethod
+    def of(cls, db: Database, rows: Relation, shapes: dict[str, Shape]) -> Self:
+        numbers = [field for field in _summarised(shapes) if field.shape == "number"]
+        ends = "".join(f", [min({each.sql}) {_IF_LEFT}, max({each.sql}) {_IF_LEFT}]" for each in numbers)
+        ((count, kept, *found),) = db.rows(f"SELECT count(*), count(*) FILTER (fate = 'kept') {ends} FROM {rows}")
+        ranges = {field.name: each for field, each in zip(numbers, found, strict=True) if None not in each}
+        return cls(rows=count, kept=kept, ranges=ranges)
+
+    def __add__(self, other: Self) -> Self:
+        ranges = self.ranges | other.ranges
+        for name in self.ranges.keys() & other.ranges.keys():
+            ranges[name] = min(ends := self.ranges[name] + other.ranges[name]), max(ends)
+        return self.but(rows=self.rows + other.rows, kept=self.kept + other.kept, ranges=ranges)
+
+
+def count_rows(db: Database, index: Relation, build: BuildInputs, shapes: dict[str, Shape], extent: Extent) -> Relation:
+    """Some segments of an index, as the table that `summary.py` describes."""
+    conditions = [each.name for each in build.curation.conditions]
+    filtered = (
+        f"{index} WHERE fate = 'filtered' AND {among('rule', [*conditions, *build.outputs.choices.filters, REVIEW])}"
     )
-    spread = {"rows": count, "null": nulls}
-    if shape != "number" or not count:
-        query = f"""SELECT (value::VARCHAR)[:100], count(*) FROM {values} WHERE value IS NOT NULL
-                    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {_MOST_BINS}"""
-        return spread | {"histogram": list(map(list, db.rows(query)))}
-    edges = _round_edges(low, high)
-    bin_of = " + ".join(f"(value >= '{edge!r}'::DOUBLE)::INTEGER" for edge in edges)
-    counts = dict(db.rows(f"SELECT {bin_of}, count(*) FROM {values} GROUP BY 1"))
-    histogram = [[edge, counts.get(at, 0) + counts.get(0, 0) * (at == 1)] for at, edge in enumerate(edges, 1)]
-    return spread | {"min": low, "max": high, "histogram": histogram}
+    queries = [
+        f"SELECT 'rule', rule, {'was_null IS TRUE' if conditions else 'false'}, count(*) FROM {filtered} GROUP BY ALL"
+    ]
+    # Signals are counted over all the rows that have them, kept or not, since thresholds are chosen from that.
+    # A dropped row's null may only mean that an earlier rule dropped it.
+    is_counted = "fate = 'kept'" + " OR was_null" * bool(conditions)
+    for field in _summarised(shapes):
+        bin_of = "(value::VARCHAR)[:100]"
+        if ends := extent.ranges.get(field.name):
+            bin_of = " + ".join(f"(value >= '{edge!r}'::DOUBLE)::INTEGER" for edge in _round_edges(*ends))
+        values = (
+            f"SELECT {field.sql} AS value FROM {index} WHERE signals NOTNULL AND ({field.sql} NOTNULL OR {is_counted})"
+        )
+        queries.append(f"SELECT 'signal', {literal(field.name)}, {bin_of}, count(*) FROM ({values}) GROUP BY 3")
+    return as_counts(db, [*queries, *row_counts(db, index, build, extent.kept, extent.rows)])
+
+
+def summary_of(
+    db: Database, counts: Relation, build: BuildInputs, shapes: dict[str, Shape], extent: Extent
+) -> dict[str, Any]:
+    """A rule's `null` counts those of its `dropped` rows for which the condition was neither true nor false."""
+    rules = {condition.name: {"dropped": 0, "null": 0} for condition in build.curation.conditions}
+    for name, was_null, count in lines_about(db, counts, "rule", "ORDER BY name"):
+        rules.setdefault(name, {"dropped": 0, "null": 0})["dropped"] += count
+        rules[name]["null"] += count * (was_null == "true")
+    signals = {each.name: _spread(db, counts, each.name, extent.ranges.get(each.name)) for each in _summarised(shapes)}
+    return summarise(db, counts) | {"rules": rules, "signals": signals}
+
+
+def _spread(db: Database, counts: Relation, name: str, ends: tuple[float, float] | None) -> dict[str, Any]:
+    """A number's bins start at their edges. Of other values, the commonest are counted."""
+    lines = f"{counts} WHERE topic = 'signal' AND name = {literal(name)}"
+    ((count, nulls),) = db.rows(f"SELECT sum(n) FILTER (detail NOTNULL), sum(n) FILTER (detail IS NULL) FROM {lines}")
+    spread = {"rows": count or 0, "null": nulls or 0}
+    query = f"SELECT detail, sum(n) FROM {lines} AND detail NOTNULL GROUP BY 1 ORDER BY 2 DESC, 1"
+    if not ends:
+        return spread | {"histogram": list(map(list, db.rows(f"{query} LIMIT {_MOST_BINS}")))}
+    bins = Counter({int(at): count for at, count in db.rows(query)})
+    histogram = [[edge, bins[at] + bins[0] * (at == 1)] for at, edge in enumerate(_round_edges(*ends), 1)]
+    return spread | {"min": ends[0], "max": ends[1], "histogram": histogram}
 
 
 def _round_edges(low: float, high: float) -> list[float]:

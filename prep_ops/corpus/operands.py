@@ -1,7 +1,7 @@
 """The SQL that reads an operand from the rows, and the types that a value in `meta` can be read as."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -109,17 +109,28 @@ def as_struct(values: dict[tuple[str, ...], str]) -> str:
     return "{" + (", ".join(f"{literal(name)}: {sql}" for name, sql in fields.items()) or "'nothing': 0") + "}"
 
 
-def with_repeats(db: Database, listing: Relation, operands: list[Operand]) -> Relation:
-    """The listing, with the number of rows that have each row's caption if an operand needs that."""
-    if not any(operand.origin == "row" and operand.key == "caption_repeats" for operand in operands):
+def counts_repeats(operands: Iterable[Operand]) -> bool:
+    return any(operand.origin == "row" and operand.key == "caption_repeats" for operand in operands)
+
+
+def with_repeats(
+    db: Database, listing: Relation, operands: list[Operand], table: Callable[[Callable[[], str]], str] | None = None
+) -> Relation:
+    """The listing, with the number of rows that have each row's caption if an operand needs that.
+
+    `table` gives the rows whose caption repeats, from a query for them.
+    """
+
+    def query() -> str:
+        return f"""SELECT position, repeats FROM {listing} JOIN (
+                       SELECT hash(text) AS text_hash, count(*) AS repeats FROM {listing} WHERE text != ''
+                       GROUP BY 1 HAVING repeats > 1) ON text_hash = hash(text)"""
+
+    if not counts_repeats(operands):
         return listing
-    repeated = db.table(
-        f"""SELECT hash(text) AS text_hash, count(*) AS repeats FROM {listing} WHERE text != ''
-            GROUP BY 1 HAVING repeats > 1"""
-    )
     return db.view(
-        f"""SELECT * EXCLUDE (text_hash, repeats), coalesce(repeats, (text != '')::INTEGER) AS caption_repeats
-            FROM {listing} LEFT JOIN {repeated} ON text_hash = hash(text)"""
+        f"""SELECT * EXCLUDE (repeats), coalesce(repeats, (text != '')::INTEGER) AS caption_repeats
+            FROM {listing} LEFT JOIN {table(query) if table else db.table(query())} USING (position)"""
     )
 
 

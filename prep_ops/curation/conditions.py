@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prep_ops.corpus.curation_settings import Condition
 from prep_ops.corpus.manifest import BuildInputs
-from prep_ops.corpus.operands import operand_batches, with_repeats
+from prep_ops.corpus.operands import operand_batches
 from prep_ops.corpus.shapes import Shape, arrow_type
 from prep_ops.curation.expressions.binding import MOST_TRIES, possible_shapes, require_fields, require_type
 from prep_ops.curation.judging import Judging
@@ -91,7 +91,7 @@ def mixed_captions(judging: Judging, in_play: Relation) -> Relation:
 
 
 def _listing(judging: Judging, conditions: Sequence[Condition]) -> Relation:
-    return with_repeats(judging.db, judging.listing, [each for condition in conditions for each in condition.operands])
+    return judging.with_repeats([each for condition in conditions for each in condition.operands])
 
 
 def _failures(judging: Judging, conditions: list[Condition], rows: Relation) -> Relation:

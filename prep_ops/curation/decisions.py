@@ -61,19 +61,21 @@ def apply_decisions(judging: Judging, current: Relation | None = None) -> None:
     """Sets `decided`, and amends `listing`, also by any late joins. `current` has the ledgers' lines, once known."""
     if not has_decisions(judging.build):
         return
-    db, listing = judging.db, judging.source_rows or judging.listing
-    pictures = db.table(decided_pictures(judging, current)) if current else _noted(judging)
-    own = db.table(_decided_rows(judging, listing, pictures))
-    judging.decided = db.table(
-        f"""SELECT position, own.verdict, coalesce(own.new_text, theirs.new_text) AS new_text, own.new_label,
-                   coalesce(own.source_text, theirs.source_text) AS source_text, new_meta
-            FROM {own} AS own FULL JOIN (
-                SELECT position, text AS new_text, text AS source_text FROM {listing}
-                WHERE {bool(judging.build.lineage.parents)} AND detail IS NOT NULL AND reason IS NULL
-            ) AS theirs USING (position)
-            FULL JOIN ({joined_metadata(judging, listing, current)}) USING (position)"""
-    )
+    listing, judging.amended = judging.source_rows or judging.listing, "after" if current else "before"
+    judging.decided = judging.of_all_rows(f"decided {judging.amended}", lambda: _amendments(judging, listing, current))
     judging.source_rows, judging.listing = listing, corrected(judging, listing)
+
+
+def _amendments(judging: Judging, listing: Relation, current: Relation | None) -> str:
+    pictures = judging.db.table(decided_pictures(judging, current)) if current else _noted(judging)
+    own = judging.db.table(_decided_rows(judging, listing, pictures))
+    return f"""SELECT position, own.verdict, coalesce(own.new_text, theirs.new_text) AS new_text, own.new_label,
+                      coalesce(own.source_text, theirs.source_text) AS source_text, new_meta
+               FROM {own} AS own FULL JOIN (
+                   SELECT position, text AS new_text, text AS source_text FROM {listing}
+                   WHERE {bool(judging.build.lineage.parents)} AND detail IS NOT NULL AND reason IS NULL
+               ) AS theirs USING (position)
+               FULL JOIN ({joined_metadata(judging, listing, current)}) USING (position)"""
 
 
 def corrected(judging: Judging, rows: Relation) -> Relation:

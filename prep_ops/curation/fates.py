@@ -3,6 +3,7 @@
 from prep_ops.columns.stored import place_sql
 from prep_ops.corpus.attempts import current_attempts, picture_by_content
 from prep_ops.corpus.columns import IMAGE_COLUMN
+from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.curation.conditions import conditions_before, listing_failures
 from prep_ops.curation.decisions import apply_decisions, corrected, has_verdict
 from prep_ops.curation.judging import Judging
@@ -62,13 +63,18 @@ def pictures_in_play(judging: Judging) -> str:
     return f"SELECT picture FROM {screen_rows(judging)} WHERE row_drop_reason IS NULL"
 
 
+def listed_as(build: BuildInputs) -> str:
+    """SQL for the `picture` of the rows that a ledger's line is for."""
+    return f"{picture_by_content(sha256='lower(hex(sha256))')}::UUID" if build.lineage.parents else "picture"
+
+
 def current_pictures(judging: Judging) -> Relation:
     """The ledgers' line that counts for each picture. Of borrowed copies of one, that is the least shrunk."""
-    db, lines = judging.db, judging.lines or judging.ledgers
+    db, lines = judging.db, judging.ledgers
     if not judging.build.lineage.parents:
         return current_attempts(db, lines)
     by_content = db.table(
-        f"""SELECT {picture_by_content(sha256="lower(hex(sha256))")}::UUID AS picture, ref, reason, detail, sha256,
+        f"""SELECT {listed_as(judging.build)} AS picture, ref, reason, detail, sha256,
                    item, kept_sha256, md5, sha1, "offset", length, checksum, file_number, line
             FROM {lines} WHERE sha256 IS NOT NULL"""
     )

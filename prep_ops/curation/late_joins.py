@@ -12,9 +12,8 @@ def joined_metadata(judging: Judging, listing: Relation, current: Relation | Non
         return f"SELECT position, meta AS new_meta FROM {listing} LIMIT 0"
     lines = db.attach(judging.files([blob]), SIDE_LINES)
     keys = f"""SELECT position, unnest([{ROW_ID}, lower(hex(sha256))]) AS key
-               FROM (SELECT position, content, picture,
-                            nullif(row_number() OVER (PARTITION BY content ORDER BY position) - 1, 0) AS occurrence
-                     FROM {listing}) LEFT JOIN (SELECT picture, sha256 FROM {current}) USING (picture)"""
+               FROM {listing} LEFT JOIN (SELECT position, occurrence FROM {judging.occurrences()}) USING (position)
+               LEFT JOIN (SELECT picture, sha256 FROM {current}) USING (picture)"""
     matches = db.table(f"SELECT position, line FROM ({keys}) JOIN {lines} USING (key)")
     ((count, example),) = db.rows(f"SELECT count(*), min(key) FROM {lines} ANTI JOIN {matches} USING (line)")
     if count:

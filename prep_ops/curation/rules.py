@@ -14,7 +14,7 @@ from prep_ops.curation.decisions import has_verdict
 from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, stage_identity
 from prep_ops.curation.placeholders import placeholders
-from prep_ops.curation.sample import not_sampled, sample_identity
+from prep_ops.curation.sample import is_by_lot_alone, not_sampled, sample_identity
 from prep_ops.curation.splits import IS_HELD_OUT, rows_apart_from_their_group
 from prep_ops.errors import REVIEW
 from prep_ops.formats.sql import Relation, among
@@ -47,6 +47,8 @@ class Rule:
     revision: int = 1  # Raise it when the same setting should drop other rows.
     # For a rule across rows: whether a verdict follows from the row and from earlier rows with its image alone.
     looks_only_back: Callable[[Judging], bool] = lambda _: False
+    # And whether it follows from the rows with its image, or with a copy of that. Only then can `select` be shared.
+    stays_among_copies: Callable[[BuildInputs], bool] = lambda _: True
     yields_to_keep: bool = False  # Whether a person's decision to keep a picture overrides it.
 
 
@@ -74,8 +76,8 @@ def _is_listed(_: Any, judging: Judging) -> str:
         return items.has_ref()
     later = judging.db.table(
         f"""SELECT content FROM (
-                SELECT content, unnest(range(1, count(*))) AS occurrence FROM {judging.listing}
-                GROUP BY content HAVING count(*) > 1)
+                SELECT content, unnest(range(1, alike)) AS occurrence
+                FROM (SELECT DISTINCT content, alike FROM {judging.occurrences()}))
             WHERE {items.has(ROW_ID)}"""
     )
     return f"{items.has_ref()} OR {items.has(CONTENT)} OR content IN (FROM {later})"
@@ -252,6 +254,7 @@ RULES = [
         "'filtered'",
         lambda build: build.curation.split_by and build.curation.split_by.model_dump(),
         rows_apart_from_their_group,
+        stays_among_copies=lambda _: False,
     ),
     Rule("splits", Phase.ACROSS, "'kept'", _follows_copies, _moved_to_their_copies),
     Rule(
@@ -270,7 +273,15 @@ RULES = [
         lambda build: _comparing(build) if build.curation.separates_splits else None,
         _copies_across_splits,
     ),
-    Rule("sample", Phase.ACROSS, "'filtered'", sample_identity, not_sampled, yields_to_keep=True),
+    Rule(
+        "sample",
+        Phase.ACROSS,
+        "'filtered'",
+        sample_identity,
+        not_sampled,
+        stays_among_copies=is_by_lot_alone,
+        yields_to_keep=True,
+    ),
     # Last, so that it changes nothing whether the rows that other rules drop ever got those values.
     _stage("values", Stage.KEPT),
 ]

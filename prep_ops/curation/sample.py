@@ -20,6 +20,12 @@ def sample_identity(build: BuildInputs) -> Any:
     return sample and [sample, [each.model_dump() for each in build.curation.groupings], _weights(build)]
 
 
+def is_by_lot_alone(build: BuildInputs) -> bool:
+    """Whether no row competes with another."""
+    sample = Sample.model_validate(build.outputs.choices.sample)
+    return not (sample.count or sample.groupings or sample.weights)
+
+
 def _weights(build: BuildInputs) -> dict[str, float]:
     """Of the parents that it has."""
     given, names = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from prep_ops.corpus.curation_settings import Condition
-from prep_ops.corpus.operands import operand_batches, with_repeats
+from prep_ops.corpus.operands import operand_batches
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.expressions import faults_named, sandbox
 from prep_ops.formats.sql import Relation, literal
@@ -31,7 +31,7 @@ def groups(judging: Judging, split_by: Condition) -> Relation:
     """Each row's `lot`. A spreadsheet may have turned 007 into 7 or 7.0, so those are one group."""
 
     def values() -> Iterator[pa.Table]:
-        rows = with_repeats(judging.db, judging.listing, split_by.operands)
+        rows = judging.with_repeats(split_by.operands)
         with sandbox() as box, faults_named(split_by.name, split_by.sql):
             for positions, (cells,) in operand_batches(
                 judging.db, rows, [split_by.operands], judging.build.traits.classes

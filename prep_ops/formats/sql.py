@@ -11,9 +11,9 @@ from typing import Any, NewType
 import duckdb
 import pyarrow as pa
 
-from prep_ops.concurrency import Once, usable_cores
+from prep_ops.concurrency import Once, read_ahead, usable_cores
 from prep_ops.errors import StoreError
-from prep_ops.formats.tables import regrouped, write_stream, write_table
+from prep_ops.formats.tables import GROUP_BYTES, regrouped, write_stream, write_table
 from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
@@ -78,6 +78,17 @@ def _scan(paths: str, number: str) -> str:
                FROM read_parquet({paths}, hive_partitioning = false)"""
 
 
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size()) >= 2 * GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
 class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self._connection = connection
@@ -104,6 +115,23 @@ class Database:
     def arrow(self, query: str) -> pa.Table:
         found = self._connection.sql(query)
         return pa.table({} if found is None else found.arrow())
+
+    def exact_tables(self, query: str) -> Iterator[pa.Table]:
+        """In Arrow's types that give back DuckDB's own, for `table_of`."""
+        self.run("SET arrow_lossless_conversion = true")
+        yield from _gathered(self._connection.sql(query).arrow(_ROWS_AT_ONCE))
+        self.run("RESET arrow_lossless_conversion")
+
+    def types(self, query: str) -> dict[str, str]:
+        return {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {query}")}
+
+    def table_of(self, types: Mapping[str, str], batches: Iterable[pa.RecordBatch]) -> Relation:
+        table = self.table(
+            f"SELECT {', '.join(f'NULL::{kind} AS {quoted(name)}' for name, kind in types.items())} LIMIT 0"
+        )
+        for rows in read_ahead(_gathered(batches)):
+            self._connection.from_arrow(rows.__arrow_c_stream__()).insert_into(table)
+        return table
 
     def schema(self, query: str) -> pa.Schema:
         return pa.table(self._connection.sql(f"FROM ({query}) LIMIT 0").arrow()).schema
@@ -146,7 +174,8 @@ class Database:
         if not copies and list(own) == list(range(len(own))):
             return self.attach(list(own.values()), schema)
         own_files, merged_files = self.attach(list(own.values()), schema), self.attach(merged, schema)
-        columns, places = ", ".join(map(quoted, schema.names)), {number: at for at, number in enumerate(own)}
+        columns = ", ".join(map(quoted, schema.names)) if merged else "* EXCLUDE (file_number, line)"
+        places = {number: at for at, number in enumerate(own)}
 
         def subset(numbers: list[int]) -> Relation:
             some = self.some_files(own_files, (places[number] for number in numbers if number in places))
@@ -175,7 +204,13 @@ class Database:
 
     def some_files(self, attached: Relation, numbers: Iterable[int]) -> Relation:
         """The rows of some of the attached files. With a filter on `file_number`, DuckDB would still read them all."""
-        return self._subsets[attached](some) if (some := sorted(numbers)) else self.view(f"FROM {attached} LIMIT 0")
+        if (some := sorted(numbers)) and attached in self._subsets:
+            return self._subsets[attached](some)
+        return self.view(f"FROM {attached} WHERE {among('file_number', some)}")
+
+    def attach_numbered(self, paths: Mapping[int, str], schema: pa.Schema) -> Relation:
+        """Some files of a table, under the numbers that they have among all."""
+        return self.attach_merged(paths, [], {}, schema)
 
     def attach_rows(self, rows: Iterable[Sequence[Any]], schema: pa.Schema) -> Relation:
         columns = list(zip(*rows, strict=True))
@@ -201,10 +236,10 @@ def without_progress_bar(connection: duckdb.DuckDBPyConnection) -> None:
 
 
 @contextmanager
-def database(scratch: Path | None = None) -> Iterator[Database]:
+def database(scratch: Path | None = None, memory: str = "700MB") -> Iterator[Database]:
     """By default, in a scratch folder of its own."""
     settings: dict[str, Any] = {
-        "memory_limit": os.environ.get("PREP_OPS_SQL_MEMORY") or "700MB",
+        "memory_limit": os.environ.get("PREP_OPS_SQL_MEMORY") or memory,
         "threads": min(4, usable_cores()),  # Each thread needs memory of its own.
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,

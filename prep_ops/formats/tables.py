@@ -307,6 +307,14 @@ def segment_rows(start: int) -> int:
     return max(2_000, min(1_000_000, start // 8))
 
 
+def segment_starts(rows: int) -> list[int]:
+    """Where each segment of a table starts, and where the last one ends."""
+    starts = [0]
+    while starts[-1] < rows:
+        starts.append(min(rows, starts[-1] + segment_rows(starts[-1])))
+    return starts
+
+
 def write_segments(
     folder: Path, name: str, batches: Iterable[pa.Table], schema: pa.Schema, start: int = 0
 ) -> list[Path]:

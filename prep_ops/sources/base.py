@@ -1,7 +1,7 @@
 """What a source gives."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +58,9 @@ class Source:
     license: str | None = None
     has_no_fingerprint: bool = False  # Then it is read on every build, and known by its rows.
     stretches: Callable[[], Iterator[Stretch[RowBlock]]] | None = None  # A faster way to the same rows.
+    # Where its files can be read apart: their sizes, and the stretches of some of them, by their numbers.
+    file_sizes: list[int] = field(default_factory=list)
+    stretches_of: Callable[[Sequence[int]], Iterator[Stretch[RowBlock]]] | None = None
 
 
 def bad_row(place: str, fault: str, ref: str = "") -> Row:

@@ -156,17 +156,21 @@ class Driver:
             self._repeated = self.corpus.record(SelectRecord, self.run.repeats.selection)
         return self._repeated.facts if self.run.repeats and self._repeated else None
 
+    def choose_rows(self) -> Selection:
+        from prep_ops.steps.select.select import select
+
+        return select(self.corpus, self.run, self.corpus.required_record(ListingRecord, self.run.listing), self.packs)
+
     def _select(self) -> None:
         corpus, run, files = self.corpus, self.run, {}
         if not (selection := self.repeated):
             from prep_ops.corpus.lists import as_files, save_list
             from prep_ops.steps.listing.erase import erase_taken_down_rows
             from prep_ops.steps.outputs import missing_outputs, outputs_of
-            from prep_ops.steps.select.select import select
 
-            listing = corpus.required_record(ListingRecord, run.listing)
-            selection = select(corpus, run, listing, self.packs())
+            selection = self.choose_rows()
             if "taken_down" in selection.rows.dropped:
+                listing = corpus.required_record(ListingRecord, run.listing)
                 erase_taken_down_rows(corpus, listing, [segment.file for segment in selection.index])
             if keys := dict.fromkeys(each.part for each in missing_outputs(corpus, outputs_of(corpus, run, selection))):
                 files = as_files("parts", save_list(corpus, RunPart, (RunPart(key=key) for key in keys)))

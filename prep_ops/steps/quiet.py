@@ -27,7 +27,7 @@ def packs_digest(keys: Iterable[str]) -> str:
 
 def inputs_digest(run: Run, inputs: str) -> str:
     """It adds the revisions of the code that would work on the run."""
-    from prep_ops.steps.select.select import rules_digest
+    from prep_ops.steps.select.untouched import rules_digest
 
     columns = [each.identity for each in columns_of(run.but(columns=[]))]
     return digest(inputs, __version__, columns, SHARD_REVISION, rules_digest(run))

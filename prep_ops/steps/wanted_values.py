@@ -39,11 +39,13 @@ from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
 
-def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterator[pa.Table]:
-    """What `convert` has yet to compute of stored pictures. `pictures` is a query for those that rows still need."""
-    db, stored = judging.db, judging.values.stored
-    columns = [column for column in stored.columns.values() if column.runs_on == "convert"]
-    counts: dict[str, int] = {}
+def _converted_columns(stored: StoredValues) -> list[Column]:
+    return [column for column in stored.columns.values() if column.runs_on == "convert"]
+
+
+def parts_that_may_lack_values(parts: Records[PackRecord], stored: StoredValues, again: str) -> list[int]:
+    """Their numbers. It looks only at the records."""
+    columns, counts = _converted_columns(stored), dict[str, int]()
     for chunks in (stored.chunks[column.name] for column in columns):
         counts |= zip(chunks.keys, chunks.counts("lines"), strict=True)
 
@@ -53,8 +55,14 @@ def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterat
         lines = {counts.get(each.identity + ending) for each in columns}
         return again == "false" and len(lines) == 1 and None not in lines
 
-    parts = enumerate(zip(judging.parts.counts("fetched"), judging.parts.of_file("ledger", "checksum"), strict=True))
-    if not (numbers := [at for at, (fetched, ledger) in parts if fetched and not is_whole(ledger)]):
+    amounts = zip(parts.counts("fetched"), parts.of_file("ledger", "checksum"), strict=True)
+    return [at for at, (fetched, ledger) in enumerate(amounts) if fetched and not is_whole(ledger)]
+
+
+def unconverted(judging: Judging, pictures: str, again: str = "false") -> Iterator[pa.Table]:
+    """What `convert` has yet to compute of stored pictures. `pictures` is a query for those that rows still need."""
+    db, columns = judging.db, _converted_columns(judging.values.stored)
+    if not (numbers := parts_that_may_lack_values(judging.parts, judging.values.stored, again)):
         return iter(())
     lines = current_pictures(judging) if judging.build.lineage.parents else db.some_files(judging.ledgers, numbers)
     is_barred = judging.takedowns.has("lower(hex(sha256))")

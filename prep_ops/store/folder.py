@@ -17,7 +17,7 @@ from prep_ops.store.base import Store, StoredFile
 from prep_ops.store.scratch import locked
 
 _NO_HARD_LINKS = (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
-_FOLDER_OF_ONE_THING = re.compile(r"[^/]+/(lmdb|shards)/[^/]+/[^/]+")
+_FOLDER_OF_ONE_THING = re.compile(r"[^/]+/(lmdb|shards|work)/[^/]+/[^/]+")
 
 
 def sync(path: Path) -> None:

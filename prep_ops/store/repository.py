@@ -2,6 +2,7 @@
 
 import re
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,9 +29,11 @@ BLOB_FOLDERS = ("packs", "columns", "tables", "lmdb", "shards", "inputs", f"{SPA
 # See `corpus/catalog.py`.
 CATALOG_FOLDER = "catalog"
 CATALOG, CATALOG_NOTES = f"{CATALOG_FOLDER}/lists.json", f"{CATALOG_FOLDER}/notes"
+# What the rounds of a long step leave for one another. It goes when the step ends.
+WORK_FOLDER = "work"
 _CATALOGUED = re.compile(r"records/(pack|column|output)/(.+)\.json")
 _STORED_PATH = re.compile(
-    r"(spares/)?(latest\.json|purging|renaming|(catalog|children|damaged|purged)/.+|(.+/)?\..+\.tmp"
+    r"(spares/)?(latest\.json|purging|renaming|(catalog|children|damaged|purged|work)/.+|(.+/)?\..+\.tmp"
     r"|(releases|layouts|refused|faults|dates|pins|tombstones|decisions|leases|readers|progress|runs|records)/.+\.json"
     r"|(packs|columns|tables|lmdb|shards|inputs)/[0-9a-f]{32}.*)"
 )
@@ -224,6 +227,12 @@ class Repository:
     def put(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
         blob = as_blob(folder, path, checksum)
         return self.put_at(blob.path, path, blob.checksum)
+
+    def put_aside(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
+        """For a file that is soon deleted again. It gets a name of its own, and does not count as written."""
+        blob = as_blob(folder, path, checksum).but(path=f"{folder}/{uuid.uuid4().hex}{path.suffix}")
+        self.store.upload(self.key(blob.path), path, blob.checksum)
+        return blob
 
     def put_folder(self, folder: str, source: Path, known_hashes: dict[str, str] | None = None) -> list[Blob]:
         hashes = {

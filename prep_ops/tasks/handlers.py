@@ -1,8 +1,9 @@
 """One request, one step. Given a spec in place of a run, a step first does all that comes before it."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any
 
 from prep_ops.corpus.history import is_corpus, latest
@@ -12,6 +13,7 @@ from prep_ops.corpus.run import Run, load_run
 from prep_ops.corpus.turn import NotOurTurn, end_turn
 from prep_ops.errors import InputError, RefusedError
 from prep_ops.fetch.access import Access, using
+from prep_ops.rounds.attempts import Attempt, HandedOut, SharesDone, attempting
 from prep_ops.sources.own_code import also_import_from
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sections import Export
@@ -51,15 +53,21 @@ class _Task:
 def handle(request: Request) -> Result:
     task = _Task(request)
     also_import_from(request.get("python_path", []))
-    result = _OTHER_STEPS.get(request["step"], _build_step)(task)
+    try:
+        result = _OTHER_STEPS.get(request["step"], _build_step)(task)
+    except HandedOut as handed:
+        tasks = min(math.ceil(handed.shares / handed.in_a_task), request["max_tasks"])
+        result = {"round": handed.round, "batches": batch_labels(handed.shares, tasks, "share")}
     return {"corpus": task.corpus.name, "work": dict(task.corpus.work), **result}
 
 
 def _build_step(task: _Task) -> Result:
     corpus, request, step = task.corpus, task.request, task.request["step"]
+    attempt = Attempt(**request["attempt"]) if "attempt" in request else None
     with ExitStack() as stack:
         try:
-            run = stack.enter_context(_at_work(task))
+            with attempting(attempt):
+                run = stack.enter_context(_at_work(task))
         except NotOurTurn as waiting:
             return {"waiting": str(waiting), "turn": waiting.turn.model_dump(include={"owner", "since", "dag_run"})}
         facts = TaskFacts(
@@ -70,7 +78,8 @@ def _build_step(task: _Task) -> Result:
         steps = [step] if task.run or step not in every_step else every_step[: every_step.index(step) + 1]
         reference = {"run": {"store": corpus.store.url, "corpus": corpus.name, "id": run.id}}
         try:
-            driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
+            with attempting(attempt):
+                driver.run_steps(steps, lambda keys: in_batch(keys, request["batch"]))
             if request.get("may_end_the_run") and driver.end_if_quiet():
                 step = "publish"
         except RefusedError as refusal:
@@ -137,11 +146,29 @@ def _end_leases(task: _Task) -> Result:
             end_turn(corpus, owner)
     for name in names:
         release_lease(corpus, name)
+    if attempt := request.get("attempt"):
+        from prep_ops.rounds.rounds import remove_work
+
+        remove_work(corpus, attempt["name"])
     if (cause := request.get("failure")) and not (task.run or Options(**request["options"])).is_trial:
         note_failure(corpus, cause)
     if (failed := request.get("failed_run")) and not has_left_word(corpus, tuple(failed["ids"]), failed["since"]):
         cause = failed["note"] or "`plan` did not start, or did not live to say why"
         note_failure(corpus, "the run {1} of {0}: ".format(*failed["ids"]) + cause)
+    return {}
+
+
+def _shares(task: _Task) -> Result:
+    """It runs the waiting step's own code, as far as its round."""
+    corpus, request, (name, round) = task.corpus, task.request, task.request["helps"]
+    attempt = Attempt(name, resumes=True, helps_with=(round, partial(in_batch, label=request["batch"])))
+    with building(corpus, task.run.owner if task.run else request["lease"]), attempting(attempt), suppress(SharesDone):
+        if task.run:
+            Driver(corpus, task.run).choose_rows()
+        else:
+            from prep_ops.steps.plan.plan import plan
+
+            plan(corpus, task.spec, Options(**request["options"]), request["lease"], lambda: None)
     return {}
 
 
@@ -188,6 +215,7 @@ def _verify(task: _Task) -> Result:
 
 _OTHER_STEPS: dict[str, Callable[[_Task], Result]] = {
     "end_leases": _end_leases,
+    "shares": _shares,
     "dry_run": _dry_run,
     "export": _export,
     "gc": _gc,

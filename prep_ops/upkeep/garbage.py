@@ -16,7 +16,7 @@ from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.run import Run, run_files
 from prep_ops.errors import CheckError, StoreError
 from prep_ops.store.documents import Document, Record, is_borrowed
-from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, Repository
+from prep_ops.store.repository import DOCUMENTS_WITH_SPARES, SPARES, WORK_FOLDER, Repository
 
 
 class Garbage(NamedTuple):
@@ -51,6 +51,7 @@ def find_garbage(
     files = {path: size for path, size in stored.items() if path.removeprefix(f"{SPARES}/") not in live_files}
     for folder in ("records", "runs", "releases", "refused", "layouts", FAULTS, SPARES):  # Left by killed writers.
         files |= {path: size for path, size in corpus.paths(folder).items() if path.endswith(".tmp")}
+    files |= corpus.paths(WORK_FOLDER)
     retained = {manifest.id for manifest in manifests}
     expired = set(corpus.names("leases")) - set(live_leases(corpus))
     dead = [record for record in records if record.path not in live_records]

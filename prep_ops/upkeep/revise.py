@@ -23,7 +23,7 @@ from prep_ops.reading.contents import Contents
 from prep_ops.spec.levels import EDITS
 from prep_ops.steps.outputs import missing_outputs, outputs_of, write_outputs
 from prep_ops.steps.select.earlier import IndexSegment
-from prep_ops.steps.select.select import commit_selection
+from prep_ops.steps.select.selection import commit_selection, counted_index
 from prep_ops.steps.validate.manifest import bare_manifest, checked_manifest, with_changes
 from prep_ops.store.documents import digest, new_id
 from prep_ops.store.repository import Repository
@@ -73,7 +73,9 @@ def revised(
         key = digest(
             "revised", [each.file.checksum for each in segments], [(each.key, each.file.checksum) for each in lines]
         )
-        selection = commit_selection(corpus, db, base, key, segments, as_table(FileLine, lines), base.signals)
+        selection = commit_selection(
+            corpus, key, counted_index(db, base, segments, base.signals), as_table(FileLine, lines)
+        )
     manifest = finished(corpus, base, selection)
     has_lost_tensors = files is not None and any(
         is_bytes(base.signals.get(each.name or "")) for each in old if each.key in stale

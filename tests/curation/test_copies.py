@@ -316,6 +316,11 @@ def test_a_crop_fits_its_own_picture_and_no_other(edit):
     assert fits == np.eye(4, dtype=bool).tolist()
 
 
+def close_looks(db, hashed):
+    found = search.close_hashes(db, search.write_hashes(db, hashed), PICTURE_BANDS, range(PICTURE_BANDS.number))
+    return search.close_looks(db, hashed, db.table(found))
+
+
 def hashes_in(db, hashes, old):
     schema = pa.schema({"look": pa.int64(), "is_old": pa.bool_(), **dict.fromkeys("abcd", pa.uint64())})
     return db.attach_rows(
@@ -342,7 +347,7 @@ def test_the_search_finds_what_brute_force_finds_in_piles_of_any_size(tmp_path, 
     monkeypatch.setattr(search, "_FEWEST_IN_A_READ", 1)
 
     with database(tmp_path) as db:
-        found = db.rows(f"FROM {search.close_looks(db, hashes_in(db, hashes, old), PICTURE_BANDS)}")
+        found = db.rows(f"FROM {close_looks(db, hashes_in(db, hashes, old))}")
 
     assert (len(close), sorted(found)) == (300 - old, close)
 
@@ -353,7 +358,7 @@ def test_lookalikes_are_compared_with_a_few_each_but_a_takedown_with_all(tmp_pat
     hashes = [flipped(chance, model, 12) for _ in range(601)]
 
     with database(tmp_path) as db:
-        pairs = db.rows(f"FROM {candidates(db, search.close_looks(db, hashes_in(db, hashes, 0), PICTURE_BANDS))}")
+        pairs = db.rows(f"FROM {candidates(db, close_looks(db, hashes_in(db, hashes, 0)))}")
         matches = db.rows(f"FROM {every_match(db, hashes_in(db, hashes, 600), PICTURE_BANDS)}")
 
     assert len(pairs) <= 16 * 601 and {each for pair in pairs for each in pair} == set(range(601))

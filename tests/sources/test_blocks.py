@@ -23,7 +23,7 @@ from prep_ops.sources.registry import open_source
 from prep_ops.spec.loading import load_spec
 from prep_ops.steps.listing import stretches
 from prep_ops.steps.listing.earlier import EarlierListing
-from prep_ops.steps.listing.snapshot import take_snapshot
+from prep_ops.steps.listing.snapshot import read_rows, snapshot_of
 from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from tests.support.damage import flip
@@ -101,7 +101,8 @@ def listing(project, in_blocks):
         assert source.stretches
         source.stretches = source.stretches if in_blocks else None
         try:
-            snapshot = take_snapshot(source, spec, "list", scratch, EarlierListing(corpus, "", scratch))
+            reading = stretches.Reading(source, spec, "", EarlierListing(corpus, None, scratch), lambda _: None)
+            snapshot = snapshot_of(source, spec, "list", *read_rows(reading, spec, scratch))
         except InputError as error:
             return str(error)
     return pa.concat_tables(map(tables.read_table, snapshot.segments)).to_pylist(), snapshot.facts

@@ -134,9 +134,9 @@ def test_a_list_that_changes_while_it_is_read_is_refused(project, site, monkeypa
     from prep_ops.steps.listing import listing
 
     project.serve(site, range(3))
-    take_snapshot = listing.take_snapshot
+    snapshot_of = listing.snapshot_of
     monkeypatch.setattr(
-        listing, "take_snapshot", lambda *arguments: (take_snapshot(*arguments), project.serve(site, range(4)))[0]
+        listing, "snapshot_of", lambda *arguments: (snapshot_of(*arguments), project.serve(site, range(4)))[0]
     )
 
     assert "changed while it was being read" in project.build(status=3)["error"]

@@ -9,6 +9,7 @@ from typing import Any, cast
 from airflow.sdk import DAG, Asset, AssetAny, AssetWatcher, TaskGroup, get_parsing_context
 
 from prep_ops.airflow.compat import AirflowTimetableInvalid, current_dag, timetables
+from prep_ops.airflow.dags.shares import shares_dag, shares_dags
 from prep_ops.airflow.dags.task_group import add_tasks, corpus_asset, placement, task_settings
 from prep_ops.airflow.discovery import discover
 from prep_ops.airflow.operators.base import SpecArgument, read_spec
@@ -19,7 +20,7 @@ from prep_ops.errors import InputError
 from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import CorporaSource
 
-__all__ = ["corpus_asset", "corpus_dag", "corpus_dags", "corpus_form", "corpus_tasks"]
+__all__ = ["corpus_asset", "corpus_dag", "corpus_dags", "corpus_form", "corpus_tasks", "shares_dag", "shares_dags"]
 log = logging.getLogger(__name__)
 
 # Early enough for any backfill. Without catch-up it starts no run by itself.

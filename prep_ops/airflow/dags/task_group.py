@@ -39,7 +39,7 @@ def task_settings(spec: Spec) -> dict[str, Any]:
         "max_retry_delay": timedelta(seconds=max(3600, settings.retry_delay)),
         "execution_timeout": timedelta(hours=settings.timeout_hours),
         **{cloud.conn_key: getattr(settings, cloud.conn_key) for cloud in CLOUDS.values()},
-        **_where(spec, "cpu"),
+        **where(spec, "cpu"),
         "on_failure_callback": _notifier(spec),
     }
     return {name: value for name, value in arguments.items() if value is not None}
@@ -59,10 +59,10 @@ def _network_settings(spec: Spec, common: dict[str, Any], overrides: dict[str, A
     # Each task needs at least one of a limited host's connections.
     at_once = {"max_active_tis_per_dag": min([spec.airflow.max_downloads, *spec.download.host_limits.values()])}
     shared = {name: value for name, value in common.items() if name not in _WHERE or name in overrides}
-    return at_once | shared | _where(spec, "network")
+    return at_once | shared | where(spec, "network")
 
 
-def _where(spec: Spec, work: str) -> dict[str, Any]:
+def where(spec: Spec, work: str) -> dict[str, Any]:
     """What the spec says of the tasks that do `cpu`, `network` or `model` work."""
     given = {name: getattr(spec.airflow, f"{work}_{name}") for name in _WHERE}
     given["executor_config"] = executor_config(given["executor_config"], f"airflow.{work}_executor_config")
@@ -130,7 +130,7 @@ def add_tasks(
                 found = make(operators.FindMissingValuesOperator, finding, level=level, **gathering)
                 last >> found
                 own = {"level": level, "run": run, "spec_folder": spec._folder, "hf_conn_id": settings.hf_conn_id}
-                own |= mapped | common | (_where(spec, "model") if runs_models(level) else {})
+                own |= mapped | common | (where(spec, "model") if runs_models(level) else {})
                 last = operators.ComputeValuesOperator.partial(task_id=computing, **own).expand(batch=found.output)
             return last
 

@@ -21,6 +21,7 @@ from prep_ops.airflow.compat import (
 from prep_ops.airflow.connections import ConnectionIds, password, with_the_usual
 from prep_ops.airflow.links import browser_url, build_page
 from prep_ops.airflow.operators import metrics
+from prep_ops.airflow.operators.helpers import Helpers, shares_dag_id
 from prep_ops.airflow.operators.leases import dag_run_of, end_leases, has_ended, lease_name
 from prep_ops.airflow.process import Child, StepError
 from prep_ops.clouds import CLOUDS, connection_ids
@@ -50,7 +51,7 @@ class StepOperator(BaseOperator):
     :param wasb_conn_id: The same for `az://`, with `$PREP_OPS_WASB_CONN_ID`.
     :param hf_conn_id: A connection whose password is a Hugging Face token.
     :param workers: Image processes. When left out, the tasks on one machine share its cores.
-    :param max_tasks: The most batches that `plan` and `select` return.
+    :param max_tasks: The most batches that `plan` and `select` return, and the most tasks that share their own work.
     """
 
     template_fields: Sequence[str] = (
@@ -88,6 +89,8 @@ class StepOperator(BaseOperator):
         self.hf_conn_id = hf_conn_id
         self.workers = workers
         self.max_tasks = max_tasks
+        # Now, since a cluster policy may later move both this task and its helpers.
+        self._shares_dag = shares_dag_id(self.pool, self.queue, self.executor_config)
         self._child: Child | None = None
         self._is_killed = False
         self._page = ""
@@ -98,8 +101,8 @@ class StepOperator(BaseOperator):
 
     @property
     def reschedule(self) -> bool:
-        """Tells the scheduler to honour the time at which a waiting plan asks to look again."""
-        return self.spec is not None and self._is_build_step
+        """Tells the scheduler to honour the time at which a waiting task asks to look again."""
+        return (self.spec is not None and self._is_build_step) or self._step == "select"
 
     def on_kill(self) -> None:
         """The task was cleared, marked or timed out. A step that runs again is safe without the run's lease."""
@@ -141,13 +144,36 @@ class StepOperator(BaseOperator):
             raise
         return result
 
+    def _ask_with_helpers(self, context: Any, request: dict[str, Any], conn_ids: ConnectionIds) -> dict[str, Any]:
+        """Only a task that does nothing but `plan` or `select` can start again after each round."""
+        if request["step"] != ("select" if "run" in request else "plan") or not hasattr(context.get("ti"), "id"):
+            return self._ask(request, conn_ids)
+        (helpers := Helpers(self._shares_dag, context)).wait(self.log)
+        try:
+            result = self._ask(request | {"attempt": helpers.attempt}, conn_ids)
+            if "round" in result and (failure := helpers.failure(result["round"])):
+                end_leases(
+                    request | {"attempt": helpers.attempt, "failure": request["is_last_try"] and failure}, conn_ids
+                )
+                raise StepError(failure)
+            if "round" in result and not helpers.start(request, conn_ids, result):
+                self.log.warning("Airflow has no DAG %s, so this task does all of the shares itself", self._shares_dag)
+                result = self._ask(request | {"attempt": helpers.attempt | {"hands_out": False}}, conn_ids)
+        except BaseException:
+            helpers.end()
+            raise
+        if "round" in result:
+            helpers.look_again(self.log)
+        helpers.end()
+        return result
+
     def _do(self, context: Any, **particulars: Any) -> dict[str, Any]:
         started = time.monotonic()
         try:
             request, conn_ids = self._request(context)
-            result = self._ask(request | particulars, conn_ids)
+            result = self._ask_with_helpers(context, request := request | particulars, conn_ids)
             if "turn" in result and has_ended(context, result["turn"]["dag_run"]):
-                result = self._ask(request | particulars | {"ended_turn": result["turn"]["owner"]}, conn_ids)
+                result = self._ask_with_helpers(context, request | {"ended_turn": result["turn"]["owner"]}, conn_ids)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         except StepError as error:

@@ -35,7 +35,7 @@ class Copies:
 
     def __init__(self, judging: Judging, judged: Relation, by_image: bool = False) -> None:
         self._judging, db, matcher = judging, judging.db, Matcher.of(judging)
-        pairs = judging.pairs = judging.pairs or pairs_of_copies(judging, matcher)
+        pairs = judging.pairs = judging.pairs or pairs_of_copies(judging)
         judged = db.view(f"SELECT * REPLACE (0 AS region) FROM {judged}") if by_image else judged
         pairs = as_models(db, pairs, models := models_in(db, pairs))
         views = db.view(
@@ -121,10 +121,7 @@ def not_duplicates(judging: Judging, judged: Relation, others: str | None = None
             JOIN {named} AS ours ON ours.item = one JOIN {named} AS theirs ON theirs.item = other"""
     )
     same = "sha256 = their_sha256 AND region = their_region"
-    for one, other in db.rows(f"SELECT one[:200], other[:200] FROM {apart} WHERE {same} ORDER BY ALL LIMIT 1"):
-        judging.warnings.add(
-            f"dedupe.not_duplicates: pictures with the same bytes stay copies, as {one} and {other} do"
-        )
+    judging.same_bytes.update(db.rows(f"SELECT one[:200], other[:200] FROM {apart} WHERE {same} ORDER BY ALL LIMIT 1"))
     return db.view(f"SELECT * EXCLUDE (one, other) FROM {apart}")
 
 

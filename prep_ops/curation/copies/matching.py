@@ -1,7 +1,7 @@
 """From views to the pairs of looks that are copies: a search for candidates, and then a look at their sketches."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def methods(judging: Judging) -> list[Method]:
 
 
 class Matcher:
-    """Over some `files` of views, and then any `chunks`. A view's `file_number` is its table's place among them."""
+    """Over some `files` of views, and then any in `values`. A view's `file_number` is its table's place among them."""
 
     def __init__(
         self,
@@ -56,22 +56,27 @@ class Matcher:
         db: Database,
         files: Sequence[ViewFiles],
         unstored: Mapping[Blob, Path],
-        chunks: Records[ChunkRecord] | None = None,
+        values: ValueTables | None = None,
     ) -> None:
-        self._corpus, self._db, self._files, self._unstored = corpus, db, files, unstored
-        self._chunks = chunks = chunks or Records.of(ChunkRecord)
+        self._corpus, self._db, self._files, self._unstored, self._values = corpus, db, files, unstored, values
+        self._chunks = chunks = values.stored.chunks[VIEWS_COLUMN] if values else Records.of(ChunkRecord)
         self._pack = cache(lambda at: (files[at] if at < len(files) else chunks[at - len(files)].files)["pack"])
-        lines = chunks.attach(corpus, db, VIEW_LINES)
-        if files:
-            own = db.attach(local_tables(corpus, [each["values"] for each in files], unstored, db.scratch), VIEW_LINES)
-            later = f"SELECT * REPLACE (file_number + {len(files)} AS file_number) FROM {lines}"
-            lines = db.view(f"FROM {own} UNION ALL {later}")
-        self.views = views_in(db, lines)
 
     @classmethod
     def of(cls, judging: Judging, files: Sequence[ViewFiles] = ()) -> "Matcher":
         """With the corpus's own views."""
-        return cls(judging.corpus, judging.db, files, judging.unstored, judging.values.stored.chunks[VIEWS_COLUMN])
+        return cls(judging.corpus, judging.db, files, judging.unstored, judging.values)
+
+    @cached_property
+    def views(self) -> Relation:
+        db, files, queries = self._db, self._files, []
+        if files or not self._values:
+            paths = local_tables(self._corpus, [each["values"] for each in files], self._unstored, db.scratch)
+            queries.append(f"FROM {db.attach(paths, VIEW_LINES)}")
+        if self._values:
+            lines = self._values.lines(VIEWS_COLUMN)
+            queries.append(f"SELECT * REPLACE (file_number + {len(files)} AS file_number) FROM {lines}")
+        return views_in(db, db.view(" UNION ALL BY NAME ".join(queries)))
 
     def tables(self, method: Method) -> list[list[str]]:
         """The hashes of the tables that a method searches: those of views, and those of any embedding."""
@@ -98,10 +103,18 @@ class Matcher:
 
     def matches(self, method: Method, hashed: Relation) -> Relation:
         """Every new look, `one`, with each old one that is a copy of it."""
-        return self.confirmed(method, every_match(self._db, hashed, method.bands))
+        return self.confirmed(method, self._db.table(self.placed(every_match(self._db, hashed, method.bands))))
 
-    def confirmed(self, method: Method, candidates: Relation) -> Relation:
-        return self._db.attach_stream(self._confirmed(method, candidates), LOOK_PAIRS)
+    def placed(self, candidates: Relation) -> str:
+        """A query for the pairs, with where the `first` and the `second` sketch lie."""
+        places = self._places(f"SELECT unnest([one, other]) FROM {candidates}")
+        return f"""SELECT one, other, [ours.place, ours.length] AS first, [theirs.place, theirs.length] AS second,
+                          least(ours.place, theirs.place) // {_FILE_BYTES} AS file_number
+                   FROM {candidates}
+                   JOIN {places} AS ours ON ours.look = one JOIN {places} AS theirs ON theirs.look = other"""
+
+    def confirmed(self, method: Method, placed: Relation) -> Relation:
+        return self._db.attach_stream(self._confirmed(method, placed), LOOK_PAIRS)
 
     def _places(self, looks: str) -> Relation:
         return self._db.table(
@@ -118,13 +131,10 @@ class Matcher:
             stored = self._sketches(dict(zip(names, spans, strict=True)))
             yield from zip(numbers, map(stored.__getitem__, names), strict=True)
 
-    def _confirmed(self, method: Method, candidates: Relation) -> Iterator[pa.Table]:
-        db, places = self._db, self._places(f"SELECT unnest([one, other]) FROM {candidates}")
-        query = f"""SELECT one::BLOB, other::BLOB, [first.place, first.length], [second.place, second.length]
-                    FROM {candidates}
-                    JOIN {places} AS first ON first.look = one JOIN {places} AS second ON second.look = other
-                    ORDER BY least(first.place, second.place), greatest(first.place, second.place)"""
-        with progress("compare pictures (pairs)", db.value(f"SELECT count(*) FROM {candidates}")) as advance:
+    def _confirmed(self, method: Method, placed: Relation) -> Iterator[pa.Table]:
+        db, order = self._db, "least(first[1], second[1]), greatest(first[1], second[1])"
+        query = f"SELECT one::BLOB, other::BLOB, first, second FROM {placed} ORDER BY {order}"
+        with progress("compare pictures (pairs)", db.value(f"SELECT count(*) FROM {placed}")) as advance:
             for batch in db.batches(query):
                 ones, others, firsts, seconds = (column.to_pylist() for column in batch.columns)
                 stored = self._sketches(dict(zip(ones + others, firsts + seconds, strict=True)))

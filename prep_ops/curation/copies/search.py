@@ -9,7 +9,7 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,17 +31,27 @@ _BELOW_THE_BAND = 36  # Of the key that lines are sorted by. These bits are furt
 _CLOSE = pa.schema({"one": pa.uint64(), "other": pa.uint64(), "distance": pa.uint16()})
 
 
-def close_looks(db: Database, hashed: Relation, bands: Bands) -> Relation:
-    """A table of looks, `one` and `other`, with their `distance`. Each new look is a `one` with all that are close.
-
-    `hashed` has a `look`, its hash in `a` to `d`, and whether it `is_old`.
-    """
+def write_hashes(db: Database, hashed: Relation) -> list[Path]:
+    """A file of the new ones, and one of the old. `hashed` has a `look`, its hash in `a` to `d`, and `is_old`."""
     new, old = (f"SELECT look, a, b, c, d FROM {hashed} WHERE is_old = {is_old}" for is_old in (False, True))
     new = f"SELECT DISTINCT * FROM ({new}) WHERE look NOT IN (SELECT look FROM ({old}) SEMI JOIN ({new}) USING (look))"
+    folder = Path(tempfile.mkdtemp(dir=db.scratch))
+    for name, blocks in ("new", _lines(db, new, 1)), ("old", _lines(db, old, 0)):
+        with (folder / name).open("wb") as file:
+            file.writelines(block.data for block in blocks)
+    return [folder / "new", folder / "old"]
+
+
+def close_hashes(db: Database, files: Sequence[Path], bands: Bands, numbers: Iterable[int]) -> str:
+    """A query for the close pairs among the hashes of those files that share one of these bands."""
     with tempfile.TemporaryDirectory(dir=db.scratch) as folder:
-        search = _Search(Path(folder), bands, _lines(db, new, 1), _lines(db, old, 0))
-        numbers = range(bands.number if search.new else 0)
-        found = db.attach_stream(thread_map(search.in_band, numbers, min(4, usable_cores())), _CLOSE)
+        search = _Search(Path(folder), bands, *files)
+        some = thread_map(search.in_band, numbers if search.new else (), min(4, usable_cores()))
+        return f"SELECT one, other, min(distance) AS distance FROM {db.attach_stream(some, _CLOSE)} GROUP BY ALL"
+
+
+def close_looks(db: Database, hashed: Relation, found: Relation) -> Relation:
+    """Those pairs as `one` look and an `other`, with their `distance`. A new look is the `one` in each of its pairs."""
     close = db.table(f"SELECT one, other, min(distance) AS distance FROM {found} GROUP BY ALL")
     looks = db.table(
         f"""SELECT DISTINCT look, hash(look) >> 1 AS number FROM {hashed}
@@ -76,17 +86,13 @@ def _band_keys(lines: np.ndarray, masks: list[int]) -> np.ndarray:
 class _Search:
     """The hashes stay on disk. For each band they are dealt into piles, which are sorted one by one."""
 
-    def __init__(self, folder: Path, bands: Bands, new: Iterable[np.ndarray], old: Iterable[np.ndarray]) -> None:
-        self._folder, self._bands, self._masks = folder, bands, bands.masks()
-        self.new, self._old = self._stored("new", new), self._stored("old", old)
+    def __init__(self, folder: Path, bands: Bands, new: Path, old: Path) -> None:
+        self._folder, self._bands, self._masks, self._files = folder, bands, bands.masks(), {"new": new, "old": old}
+        self.new, self._old = (each.stat().st_size // _LINE_BYTES for each in (new, old))
         self._pile_size = max(_FEWEST_IN_A_PILE, math.isqrt((self.new + self._old) * _FEWEST_IN_A_READ))
 
-    def _stored(self, name: str, blocks: Iterable[np.ndarray]) -> int:
-        with (self._folder / name).open("wb") as file:
-            return sum(file.write(block.data) for block in blocks) // _LINE_BYTES
-
     def _blocks(self, name: str) -> Iterator[np.ndarray]:
-        with (self._folder / name).open("rb") as file:
+        with self._files[name].open("rb") as file:
             while data := file.read(self._pile_size * _LINE_BYTES):
                 yield np.frombuffer(data, np.uint64).reshape(-1, _NUMBERS)
 

@@ -51,6 +51,8 @@ class Inputs:
         self._shared = Staging(shared, locks, offline)
         self._noted: list[Any] = []
         self._versions: dict[str, str] = {}
+        # The hashes of the files that it has opened. A step that starts again hands these back, to save opening them.
+        self.known: dict[str, str] = {}
         self._on_demand: dict[str, Remote] = {}
 
     @property
@@ -107,7 +109,9 @@ class Inputs:
         else:
             if not os.access(location, os.R_OK):
                 raise InputError(f"{location}: permission denied")
-            version = file_sha256(location) if by_content else found.version
+            version, name = found.version, digest(location, found.version)
+            if by_content:
+                version = self.known[name] = self.known.get(name) or file_sha256(location)
             file = InputFile(location, found.size, version, lambda: Path(location), lambda: open(location, "rb"))  # noqa: SIM115
         self.note(file.name, file.version)
         return file
@@ -146,7 +150,9 @@ class Inputs:
         return self._staged(remote, self._shared)
 
     def _staged(self, remote: Remote, staging: Staging) -> InputFile:
+        remote = remote._replace(may_change=remote.may_change and remote.key not in self.known)
         file = self._file(remote, staging, staging.stage(remote).blob)
+        self.known[remote.key] = file.version
         self.note(file.name, file.version)
         return file
 

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,12 +31,14 @@ def open_source(settings: UrlsSource, inputs: Inputs) -> Source:
     def as_row(entry: ListEntry | Row) -> Row:
         return entry if isinstance(entry, Row) else _with_hash(listed_url(entry, file_splits), entry)
 
-    def stretches() -> Iterator[Stretch[RowBlock]]:
-        for file, stretch in reader.stretches(source):
+    def stretches(numbers: Sequence[int] | None = None) -> Iterator[Stretch[RowBlock]]:
+        for file, stretch in reader.stretches(source, numbers):
             split = file_splits.get(file.location)
             yield stretch.changed(partial(_row_block, as_row, split), split)
 
     source = Source(lambda: (as_row(each) for each in reader.entries(source)), warnings=warnings, stretches=stretches)
+    if reader.reads_files_apart:
+        source.file_sizes, source.stretches_of = [file.size for file in files.values()], stretches
     return source
 
 

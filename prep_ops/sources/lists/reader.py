@@ -99,6 +99,8 @@ class ListReader:
         )
         formats = {format_of(file.name) for file in files}
         self._main_format = next((format for format in FORMATS if format in formats), None)
+        # Classes are numbered over all files, and those of another format are counted in one warning.
+        self.reads_files_apart = len(files) > 1 and formats == {self._main_format} and not settings.label_column
 
     def entries(self, source: Source) -> Iterator[ListEntry | Row]:
         """A record that cannot be read comes as its `bad_row`."""
@@ -106,12 +108,14 @@ class ListReader:
         for file, columns, opened in self._lists(source):
             yield from (entry for _, entry in self._numbered(file, opened.lines, columns, labels))
 
-    def stretches(self, source: Source) -> Iterator[tuple[InputFile, Stretch[EntryBlock]]]:
-        """The same entries, many at a time."""
+    def stretches(
+        self, source: Source, numbers: Sequence[int] | None = None
+    ) -> Iterator[tuple[InputFile, Stretch[EntryBlock]]]:
+        """The same entries, many at a time. `numbers` picks some of the files."""
         labels = self._labels(source) if self._settings.label_column else None
         classes = digest(source.classes)
         as_label = functools.partial(_known_label, labels, len(source.classes)) if labels else None
-        for file, columns, opened in self._lists(source):
+        for file, columns, opened in self._lists(source, numbers):
             change = functools.partial(self._block, file, columns, labels, as_label)
             for stretch in opened.stretches() if opened.stretches else [stretch_of_lines(file, opened.lines)]:
                 yield file, stretch.changed(change, columns.all, classes)
@@ -158,10 +162,12 @@ class ListReader:
             for one, caption in paired(references(reference), as_texts(text))
         ]
 
-    def _lists(self, source: Source) -> Iterator[tuple[InputFile, _Columns, OpenList]]:
+    def _lists(
+        self, source: Source, numbers: Sequence[int] | None = None
+    ) -> Iterator[tuple[InputFile, _Columns, OpenList]]:
         """Among lists of one format, a file of another may be notes or settings."""
         others = PassedOver()
-        for file in self._files:
+        for file in self._files if numbers is None else map(self._files.__getitem__, numbers):
             warnings: list[str] = []
             may_be_no_list = format_of(file.name) != self._main_format
             try:

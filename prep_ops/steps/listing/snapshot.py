@@ -18,9 +18,8 @@ from prep_ops.progress import Advance, progress
 from prep_ops.redaction import without_secrets
 from prep_ops.sources.base import Source
 from prep_ops.spec.model import Spec
-from prep_ops.steps.listing.earlier import EarlierListing
 from prep_ops.steps.listing.lines import content_key, encodable, table_of_rows
-from prep_ops.steps.listing.stretches import MOST_COLUMNS, is_in_split, write_stretches
+from prep_ops.steps.listing.stretches import MOST_COLUMNS, Reading, is_in_split, write_stretches
 
 _BATCH_ROWS = 2_000
 _CONTENT_COLUMNS = ("ref", "text", "meta", "split", "label", "attributes", "crop")
@@ -37,14 +36,19 @@ class Snapshot(NamedTuple):
     stretches: Sequence[ReadStretch] = ()  # Only while the rows are as the source gave them.
 
 
-def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path, earlier: EarlierListing) -> Snapshot:
-    split, keys, stretches = spec.source.split, dict[str, None](), list[ReadStretch]()
-    with progress("list", spec.limit) as advance:
-        if source.stretches and spec.limit is None:  # Reading ahead would find warnings beyond a limit.
-            segments, stretches = write_stretches(source, spec, earlier, scratch, advance)
-            keys = dict.fromkeys(key for each in stretches for key in each.meta_keys)
-        else:
-            segments = write_segments(scratch, "listing", _row_by_row(source, spec, keys, advance), LISTING)
+def read_rows(reading: Reading, spec: Spec, scratch: Path) -> tuple[list[Path], list[ReadStretch]]:
+    """In one piece."""
+    if reading.source.stretches and spec.limit is None:  # Reading ahead would find warnings beyond a limit.
+        return write_stretches(reading, scratch), reading.stretches
+    keys = dict[str, None]()
+    segments = write_segments(scratch, "listing", _row_by_row(reading.source, spec, keys, reading.advance), LISTING)
+    return segments, [ReadStretch(key=None, meta_keys=[encodable(str(key)) for key in keys])]
+
+
+def snapshot_of(
+    source: Source, spec: Spec, origin: str, segments: list[Path], stretches: list[ReadStretch]
+) -> Snapshot:
+    split, keys = spec.source.split, dict.fromkeys(key for each in stretches for key in each.meta_keys)
     if not (count := sum(pq.read_metadata(path).num_rows for path in segments)):
         raise InputError(
             f"{origin}: the source is empty: it has no rows or images"
@@ -68,9 +72,7 @@ def take_snapshot(source: Source, spec: Spec, origin: str, scratch: Path, earlie
         is_grey=source.is_grey,
         license=source.license,
     )
-    columns = ListingColumns(
-        meta=[encodable(str(key)) for key in keys], roles=source.roles if spec.names_columns else {}
-    )
+    columns = ListingColumns(meta=list(keys), roles=source.roles if spec.names_columns else {})
     warnings = list(map(without_secrets, source.warnings))
     has_secrets = any(has_secret(batch[0]).true_count for batch in read_batches(segments, ["member"]))
     facts = ListingFacts(traits=traits, warnings=warnings, columns=columns, has_secrets=has_secrets)

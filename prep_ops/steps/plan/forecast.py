@@ -7,12 +7,11 @@ from typing import Any, NamedTuple, cast
 from prep_ops.columns.decoding import WANTED_VALUES
 from prep_ops.columns.estimates import USUAL_IMAGE_BYTES, resized_bytes
 from prep_ops.corpus.columns import IMAGE_COLUMN, INHERITED, VIEWS_COLUMN, Column, key_in_the_spec
-from prep_ops.corpus.curation_summary import rule_counts
+from prep_ops.corpus.curation_summary import Extent, count_rows, summary_of
 from prep_ops.corpus.diff import Difference, Side
 from prep_ops.corpus.index_stats import IndexStats, Slices, index_stats
 from prep_ops.corpus.records import Selection
 from prep_ops.corpus.run import Run
-from prep_ops.corpus.summary import annotated_rows, label_counts, with_training_text
 from prep_ops.corpus.turn import turn_of_another
 from prep_ops.curation.conditions import signals_in
 from prep_ops.curation.fates import decide_fates
@@ -29,7 +28,7 @@ from prep_ops.steps.outputs import missing_outputs, wanted_outputs
 from prep_ops.steps.plan.disk import disk_forecast
 from prep_ops.steps.plan.options import Options
 from prep_ops.steps.plan.planner import Plan, open_planner
-from prep_ops.steps.select.index import IndexWriter
+from prep_ops.steps.select.index import IndexWriter, numbered_rows
 from prep_ops.steps.validate.decision import PublishDecision, decide_publish
 from prep_ops.steps.validate.gates import ROW_COUNT_GATES, fewest_rows, gate_name
 from prep_ops.steps.wanted_values import missing_of
@@ -40,7 +39,7 @@ _NEW_PART = "new"
 
 def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
     """It fetches no image and writes nothing to the store. A row whose image is still to come is counted as kept."""
-    with open_planner(corpus, spec, options, is_dry=True) as planner:
+    with open_planner(corpus, spec, options) as planner:
         drawn, db, scratch = planner.draw_up(), planner.db, planner.inputs.scratch
         run, known = drawn.run, drawn.judging.parts
         paths, undecided, to_measure, to_resize = _best_case(drawn)
@@ -58,7 +57,7 @@ def dry_run(corpus: Repository, spec: Spec, options: Options) -> dict[str, Any]:
         by_rule = dict(db.rows(f"SELECT rule, count(*) FROM {index} WHERE {is_a_choice} GROUP BY 1 ORDER BY 2 DESC, 1"))
         outputs = _output_bytes(corpus, db, drawn, index, stats.slices)
         rewritten = sum(outputs.values()) + _bytes_not_stored(corpus, tables)
-        row_tables = sum(path.stat().st_size for path in (*paths, *map(Path, drawn.judging.listing_paths)))
+        row_tables = sum(path.stat().st_size for path in (*paths, *map(Path, drawn.judging.listing_paths.values())))
         disk = disk_forecast(db, drawn, index, row_tables)
     resizing, new_parts = run.outputs.resizing, drawn.new_parts
     rows = selection.rows
@@ -134,7 +133,7 @@ def _best_case(drawn: Plan) -> _BestCase:
         tables = (drawn.tables[each.wanted] for each in drawn.parts if each.wanted and each.task == "convert")
         wanted, identities = db.attach(list(tables), WANTED_VALUES), [each.identity for each in sizes]
         to_resize = db.value(f"SELECT count(*) FROM {wanted} WHERE list_has_any(identities, {identities})")
-    writer = IndexWriter(judging, judged, [*judging.parts.keys, _NEW_PART])
+    writer = IndexWriter(judging, numbered_rows(judging, judged), [*judging.parts.keys, _NEW_PART])
     return _BestCase(list(writer.write().values()), count + waiting, dict(to_measure), to_resize)
 
 
@@ -151,11 +150,8 @@ def _values_to_compute(judging: Judging, column: Column, undecided: Relation) ->
 
 
 def _selection(db: Database, index: Relation, stats: IndexStats, drawn: Plan) -> Selection:
-    summary = {
-        "annotated": annotated_rows(db, with_training_text(db, index, drawn.run)),
-        "labels": label_counts(db, index),
-        "rules": rule_counts(db, index, drawn.run),
-    }
+    extent = Extent(rows=stats.rows.source, kept=stats.rows.kept, ranges={})
+    summary = summary_of(db, count_rows(db, index, drawn.run, {}, extent), drawn.run, {}, extent)
     return Selection(key="", index=[], summary=summary, signals=drawn.judging.values.stored.shapes(), **stats.totals)
 
 

@@ -1,5 +1,6 @@
 """Cutting the pictures that must be fetched into new parts."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,23 +20,34 @@ from prep_ops.store.documents import digest
 from prep_ops.store.repository import as_blob
 
 _STRETCH = 250_000
+ROWS_IN_A_BLOCK = 2_000_000  # No part reaches from one block of the listing into the next, so shares can cut them.
 
 
-def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts: Relation) -> Iterator[pa.RecordBatch]:
+def blocks_in(rows: int) -> int:
+    return -(-rows // ROWS_IN_A_BLOCK)
+
+
+def image_starts(listing: Relation) -> str:
+    """A query for the first position of each image that has crops."""
+    return f"SELECT image, min(position) AS start FROM {listing} WHERE image IS NOT NULL GROUP BY image"
+
+
+def wanted_pictures(listed: Relation, starts: str) -> str:
+    return f"""SELECT position, segment, file_number, line, falls_short, coalesce(start, position) AS start,
+                      coalesce(start, position) // {ROWS_IN_A_BLOCK} AS block
+               FROM {listed} LEFT JOIN (SELECT image, min(start) AS start FROM ({starts}) GROUP BY image) USING (image)
+               WHERE is_wanted"""
+
+
+def _wanted_in_order(db: Database, listing: Relation, wanted: Relation, attempts: Relation) -> Iterator[pa.RecordBatch]:
     """By `start`, each image's first position.
 
     Wide rows are joined a stretch at a time, which bounds the memory. Each join reads only the files and the sorted
     lines that it needs, or the time would grow with the square of the list.
     """
-    wanted = db.table(
-        f"""SELECT position, segment, file_number, line, falls_short, coalesce(start, position) AS start
-            FROM {listed} LEFT JOIN (
-                SELECT image, min(position) AS start FROM {listing} WHERE image IS NOT NULL GROUP BY image)
-            USING (image) WHERE is_wanted ORDER BY start"""
-    )
     stretches = f"""SELECT min(start), max(start), min(position), max(position), list(DISTINCT segment),
                            list(DISTINCT file_number) FILTER (file_number IS NOT NULL)
-                    FROM {wanted} GROUP BY start // {_STRETCH} ORDER BY 1"""
+                    FROM {wanted} GROUP BY block, start // {_STRETCH} ORDER BY 1"""
     for first_start, last_start, first, last, segments, ledgers in db.rows(stretches):
         yield from db.batches(
             f"""WITH here AS (FROM {wanted} WHERE start BETWEEN {first_start} AND {last_start}),
@@ -46,7 +58,7 @@ def _wanted_in_order(db: Database, listing: Relation, listed: Relation, attempts
                            CASE WHEN reason IS NOT NULL THEN sha256 END AS withdrawn
                     FROM {db.some_files(attempts, ledgers or ())} JOIN here USING (file_number, line))
                 SELECT picture::BLOB AS picture, image::BLOB AS image, ref, crop, container, member, version,
-                       expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, start,
+                       expected_hash, attempts, checked_at, sha256, etag, last_modified, withdrawn, start, block,
                        coalesce(size, {USUAL_IMAGE_BYTES}) AS size,
                        nullif(falls_short, false) AS falls_short
                 FROM (FROM {db.some_files(listing, segments)} WHERE position BETWEEN {first} AND {last})
@@ -85,11 +97,10 @@ def _cuts(batches: Iterator[pa.RecordBatch], outputs: Outputs) -> Iterator[_Cut]
 
 
 def cut_parts(
-    db: Database, listing: Relation, listed: Relation, attempts: Relation, run: Run, nonce: str | None
+    db: Database, listing: Relation, wanted: str, attempts: Relation, run: Run, nonce: str | None
 ) -> list[tuple[RunPart, Path]]:
     """New parts in source order, each with its table of wanted pictures. An image's crops stay together."""
-    if not db.value(f"SELECT count(*) FROM {listed} WHERE is_wanted"):
-        return []
+    in_order = db.table(f"FROM ({wanted}) ORDER BY start")
     policy = fetch_policy(run.download, run.outputs.decoding)
 
     def written(numbered: tuple[int, _Cut]) -> tuple[RunPart, Path]:
@@ -102,5 +113,7 @@ def cut_parts(
         counts = dict(zip(("pictures", "images", "source_bytes", "output_bytes"), map(round, totals), strict=True))
         return RunPart(key=key, task="download", wanted=wanted, **counts), path
 
-    cuts = _cuts(read_ahead(_wanted_in_order(db, listing, listed, attempts)), run.outputs)
+    batches = read_ahead(_wanted_in_order(db, listing, in_order, attempts))
+    blocks = itertools.groupby(batches, lambda batch: batch["block"][0].as_py())
+    cuts = (cut for _, block in blocks for cut in _cuts(block, run.outputs))
     return list(thread_map(written, enumerate(cuts), threads=2))

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from prep_ops.columns.erasing import erase_values
 from prep_ops.concurrency import thread_map
@@ -12,10 +14,16 @@ from prep_ops.corpus.lists import save_list
 from prep_ops.corpus.run import Run, RunPart
 from prep_ops.corpus.tombstones import adopt_tombstones, all_tombstones, purges_among
 from prep_ops.corpus.turn import NotOurTurn, Turn
+from prep_ops.fetch.access import using
+from prep_ops.fetch.inputs.inputs import Inputs
 from prep_ops.progress import counted
+from prep_ops.rounds.rounds import Rounds, shares_for
 from prep_ops.spec.model import Spec
+from prep_ops.steps.listing.shares import Sharing
+from prep_ops.steps.plan.fetching import Draft
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.plan.planner import Plan, Planner, open_planner
+from prep_ops.steps.plan.planner import Plan, Planner, access_of, open_planner
+from prep_ops.steps.shares import SharedRows
 from prep_ops.store.documents import Blob, Record
 from prep_ops.store.repository import Repository
 
@@ -30,32 +38,83 @@ def plan(
     start_writing: Callable[[], Turn | None],
     dag_run: tuple[str, str] | None = None,
 ) -> Run:
-    """Nothing is written until the whole source has been read. `start_writing` gives any turn that is in the way."""
-    with open_planner(corpus, spec, options, is_dry=False) as planner:
+    """`start_writing` gives any turn that is in the way. It is called before the first write, as late as can be."""
+    start_writing = cache(start_writing)
+    with Rounds(corpus) as rounds, using(access_of(corpus, spec)):
+        if draft := rounds.saved("draft", Draft):
+            _start_in_our_turn(corpus, start_writing)
+        planned = draft or _draw_up(corpus, spec, options, rounds, start_writing)
+        run, parts, rows = (
+            _finish_in_shares(corpus, rounds, planned, options) if isinstance(planned, Draft) else planned
+        )
+        run = run.but(lease=lease, dag_run=dag_run and tuple(dag_run))
+        corpus.save(run.path, run)
+    new = [part for part in parts if part.task == "download"]
+    log.info(
+        "Run %s of %s as of %s%s: %s, %s to fetch in %s",
+        run.id, spec.name, run.date, " (a trial)" * run.is_trial, counted(rows, "row"),
+        counted(sum(part.images for part in new), "image"), counted(len(new), "new part"),
+    )  # fmt: skip
+    return run
+
+
+class _Planned(NamedTuple):
+    run: Run
+    parts: list[RunPart]
+    rows: int
+
+
+def _start_in_our_turn(corpus: Repository, start_writing: Callable[[], Turn | None]) -> None:
+    if other := start_writing():
+        raise NotOurTurn(corpus, other)
+
+
+def _draw_up(
+    corpus: Repository, spec: Spec, options: Options, rounds: Rounds, start_writing: Callable[[], Turn | None]
+) -> _Planned | Draft:
+    """A draft, where shares are to find the parts. They then need neither the source nor the spec."""
+
+    def sharing(inputs: Inputs) -> Sharing:
+        def start() -> None:
+            _start_in_our_turn(corpus, start_writing)
+            inputs.commit()
+            rounds.once("inputs", dict[str, str], lambda: inputs.known)
+
+        inputs.known |= rounds.saved("inputs", dict[str, str]) or {}
+        return Sharing(rounds, start)
+
+    with open_planner(corpus, spec, options, sharing) as planner:
+        rounds.stop_a_helper()
         other = start_writing()
         planner.inputs.commit()
         if planner.parents:
             planner.parents.hold()
         adopt_tombstones(corpus, planner.inherited_tombstones())
         planner.listing.look_up()  # Again: until now, gc was free to delete it.
-        parts: list[RunPart] = []
         if not other and (run := planner.quiet_run()):
             _store_tables(corpus, planner.curation.tables, planner.curation.records)
-        else:
-            drawn = planner.draw_up()
-            planner.listing.commit(drawn.taken_down)
-            if other:  # Only now, so that the next try finds the listing.
-                raise NotOurTurn(corpus, other)
-            run, parts = _stored(corpus, planner, drawn), drawn.parts
-        run = run.but(lease=lease, dag_run=dag_run and tuple(dag_run))
-        corpus.save(run.path, run)
-    new = [part for part in parts if part.task == "download"]
-    log.info(
-        "Run %s of %s as of %s%s: %s, %s to fetch in %s",
-        run.id, spec.name, run.date, " (a trial)" * run.is_trial, counted(planner.listing.rows, "row"),
-        counted(sum(part.images for part in new), "image"), counted(len(new), "new part"),
-    )  # fmt: skip
-    return run
+            return _Planned(run, [], planner.listing.rows)
+        count = shares_for(planner.listing.rows)
+        drawn = planner.draw_up(cuts_parts=count == 1 and not other)
+        segments = planner.listing.commit(drawn.taken_down)
+        _start_in_our_turn(corpus, start_writing)  # Only now, so that the next try finds the listing.
+        _store(corpus, planner, drawn)
+        if drawn.new_parts or drawn.draft:
+            planner.inputs.check_staged(drawn.run.containers.values())
+        if not drawn.draft:
+            return _Planned(_with_parts(corpus, drawn.run, drawn.parts), drawn.parts, planner.listing.rows)
+        listing = [each if isinstance(each, Blob) else rounds.keep(each) for each in segments]
+        SharedRows.save(rounds, drawn.run, listing, drawn.judging.parts, drawn.judging.values.stored, count)
+        return rounds.save("draft", Draft, drawn.draft)
+
+
+def _finish_in_shares(corpus: Repository, rounds: Rounds, draft: Draft, options: Options) -> _Planned:
+    from prep_ops.steps.plan.shares import parts_in_shares
+
+    if not (rows := SharedRows.saved(rounds, corpus, draft.run)):
+        raise corpus.unfinished("plan", draft.run.id)
+    run, parts = parts_in_shares(rounds, rows, draft, options)
+    return _Planned(_with_parts(corpus, run, parts), parts, draft.rows)
 
 
 def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequence[Record]) -> None:
@@ -64,7 +123,7 @@ def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequenc
         corpus.commit(record)
 
 
-def _stored(corpus: Repository, planner: Planner, drawn: Plan) -> Run:
+def _store(corpus: Repository, planner: Planner, drawn: Plan) -> None:
     _store_tables(corpus, drawn.tables, planner.curation.records)
     list(thread_map(corpus.commit, drawn.borrowed))
     for pack, lines in drawn.to_erase:
@@ -72,12 +131,12 @@ def _stored(corpus: Repository, planner: Planner, drawn: Plan) -> Run:
     if drawn.to_erase:
         purged = tombstone_items(planner.db, purges_among(all_tombstones(corpus)))
         erase_values(corpus, planner.db, purged)
-    unfinished = sum(part.task is not None for part in drawn.parts)
-    run = drawn.run.but(parts=save_list(corpus, RunPart, drawn.parts), unfinished=unfinished)
-    if drawn.new_parts:
-        planner.inputs.check_staged(run.containers.values())
-    if drawn.new_parts and run.containers:
+
+
+def _with_parts(corpus: Repository, run: Run, parts: list[RunPart]) -> Run:
+    run = run.but(parts=save_list(corpus, RunPart, parts), unfinished=sum(part.task is not None for part in parts))
+    if run.containers and (new := [part for part in parts if part.task == "download"]):
         from prep_ops.steps.download.ahead import pack_in_the_plan
 
-        run = run.but(is_packed_ahead=pack_in_the_plan(corpus, run, drawn.new_parts))
+        run = run.but(is_packed_ahead=pack_in_the_plan(corpus, run, new))
     return run

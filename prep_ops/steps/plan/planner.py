@@ -1,7 +1,8 @@
 """Drawing up a run from a spec, the source and what the store already has. It writes nothing to the store."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -9,28 +10,24 @@ from typing import Any, NamedTuple, cast
 
 from prep_ops.columns.chunks import load_chunks
 from prep_ops.columns.kinds import all_columns, columns_of
-from prep_ops.columns.missing import cut_by_image
 from prep_ops.columns.stored import StoredValues, ValueTables
-from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.barred import excluded_items, tombstone_items
 from prep_ops.corpus.barred_packs import Holding, erased_key, lines_with_bytes
 from prep_ops.corpus.catalog import required_records, stored_keys, stored_records
 from prep_ops.corpus.family import borrowed_chunk, borrowed_pack
 from prep_ops.corpus.files import part_keys_in
 from prep_ops.corpus.history import require_own_folder
-from prep_ops.corpus.ledger import attach_packs
 from prep_ops.corpus.manifest import Lineage, Outputs, Tombstone
 from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ChunkRecord, PackRecord
-from prep_ops.corpus.run import Basis, Run, RunPart
-from prep_ops.corpus.shortfall import falls_short
+from prep_ops.corpus.run import Run, RunPart
 from prep_ops.corpus.tombstones import combined, former_tombstones, load_tombstone, purges_among, tombstone_names
-from prep_ops.curation.fates import current_pictures, pictures_in_play, screen_rows
+from prep_ops.curation.fates import current_pictures, pictures_in_play
 from prep_ops.curation.judging import Judging
 from prep_ops.fetch.access import Access, using
 from prep_ops.fetch.inputs.inputs import Inputs, open_inputs
 from prep_ops.formats.sql import Database, Relation, database
-from prep_ops.formats.tables import LISTING, write_table
+from prep_ops.formats.tables import LISTING
 from prep_ops.redaction import settings_without_secrets, without_secrets
 from prep_ops.sources.lists.reader import NO_CAPTION_COLUMN
 from prep_ops.sources.registry import ready_settings
@@ -39,15 +36,13 @@ from prep_ops.spec.model import Spec
 from prep_ops.spec.sources import CorporaSource
 from prep_ops.steps.listing.listing import Listing
 from prep_ops.steps.listing.parents import Parents
+from prep_ops.steps.listing.shares import Sharing
 from prep_ops.steps.plan.curation import CurationPlanner
 from prep_ops.steps.plan.decisions import with_decided_pictures
 from prep_ops.steps.plan.exclusions import Exclusions
+from prep_ops.steps.plan.fetching import Draft, parts_in_one_piece, parts_to_convert
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.plan.parts import cut_parts
-from prep_ops.steps.plan.retries import listed_pictures
-from prep_ops.steps.plan.shrunk import require_what_is_asked, shrinking_warnings
-from prep_ops.steps.quiet import inputs_digest, packs_digest, run_to_repeat
-from prep_ops.steps.wanted_values import unconverted
+from prep_ops.steps.quiet import run_to_repeat
 from prep_ops.store.documents import Blob, Record, digest, new_id
 from prep_ops.store.repository import Repository, as_blob
 
@@ -61,6 +56,7 @@ class Plan(NamedTuple):
     taken_down: str | None  # SQL that is true of such rows of the listing.
     borrowed: Sequence[Record] = ()  # Records of the parents' work, which the store does not have yet.
     to_erase: Holding = []  # The parents' packs with a purged image, in whose place the child keeps its own.
+    draft: Draft | None = None  # Where its parts are yet to be found.
 
     @property
     def new_parts(self) -> list[RunPart]:
@@ -76,7 +72,9 @@ class _Given(NamedTuple):
 
 
 class Planner:
-    def __init__(self, corpus: Repository, db: Database, spec: Spec, options: Options, inputs: Inputs) -> None:
+    def __init__(
+        self, corpus: Repository, db: Database, spec: Spec, options: Options, inputs: Inputs, sharing: Sharing | None
+    ) -> None:
         self.id = new_id()
         self.db = db
         self.inputs = inputs
@@ -89,7 +87,7 @@ class Planner:
             self.parents = Parents(corpus, settings, inputs)
             self._spec = self.parents.settled(self._spec)
         self.curation = CurationPlanner(corpus, db, self._spec, self._levels, inputs, self.parents)
-        self.listing = Listing(corpus, db, self.curation.spec, settings, inputs, self.parents)
+        self.listing = Listing(corpus, db, self.curation.spec, settings, inputs, self.parents, sharing)
         self._exclusions = None
         if lists := [each for each in spec.exclude if isinstance(each, str)]:
             self._exclusions = Exclusions(db, list(map(inputs.file, lists)))
@@ -149,7 +147,7 @@ class Planner:
             tombstones=given.tombstones,
         )
 
-    def draw_up(self) -> Plan:
+    def draw_up(self, cuts_parts: bool = True) -> Plan:
         corpus, db = self._corpus, self.db
         listing = db.attach(paths := self.listing.paths(), LISTING)
         run = self._bare_run(listing)
@@ -167,62 +165,46 @@ class Planner:
         identities = {each for column in all_columns(run) for each in column.identities}
         lenders = self.parents.corpora if self.parents else []
         lent = [borrowed_chunk(each.name, chunk) for each in lenders for chunk in load_chunks(each, identities)]
-        values = ValueTables(StoredValues(corpus, all_columns(run), lent), db)
+        values = ValueTables(StoredValues(corpus, all_columns(run)).plus(lent), db)
         if run.exclusions and self._exclusions:
             new_tables[run.exclusions] = self._exclusions.path
         no_parts = Records.of(PackRecord)
         judging = Judging(
-            corpus, db, run, listing, paths, no_parts, barred, takedowns, exclusions, values, new_tables, True
+            corpus,
+            db,
+            run,
+            listing,
+            dict(enumerate(paths)),
+            no_parts,
+            barred,
+            takedowns,
+            exclusions,
+            values,
+            new_tables,
+            True,
         )
         if self.parents:
             return self._borrowing(self.parents, judging, new_tables, lent, purges_among(stones))
-        return self._fetching(judging, new_tables)
+        return self._fetching(judging, new_tables, cuts_parts)
 
-    def _fetching(self, judging: Judging, new_tables: dict[Blob, Path]) -> Plan:
-        corpus, db, spec, options = self._corpus, self.db, self._spec, self._options
-        listing, takedowns = judging.listing, judging.takedowns
-        all_packs = stored_records(corpus, PackRecord)
+    def _fetching(self, judging: Judging, tables: dict[Blob, Path], cuts_parts: bool) -> Plan:
+        all_packs, takedowns = stored_records(self._corpus, PackRecord), judging.takedowns
         # It may once have been a child.
         packs = all_packs.take(at for at, facts in enumerate(all_packs.facts) if not facts.loan)
-        packs = packs.sorted_by(packs.created, packs.keys)
-        attempts = attach_packs(corpus, db, packs)
-        current = current_attempts(db, attempts)
+        judging = dataclasses.replace(judging, parts=packs.sorted_by(packs.created, packs.keys))
         if judging.build.curation.decisions:
-            judging = with_decided_pictures(judging, current, new_tables)
-        run, too_small = cast(Run, judging.build), None
-        if condition := falls_short(packs, run.outputs.decoding, "file_number"):
-            too_small = db.table(f"SELECT file_number, line FROM {attempts} WHERE {condition}")
-        listed = listed_pictures(db, screen_rows(judging), current, too_small, packs, takedowns, spec, options)
-        if too_small:
-            require_what_is_asked(corpus, db, listed, packs, run.outputs)
-        cut = cut_parts(db, listing, listed, attempts, run, self.id if options.refetch else None)
-
-        used = db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number IS NOT NULL ORDER BY 1")
-        judging = dataclasses.replace(judging, parts=packs.take(used))
-        run = run.but(warnings=[*run.warnings, *shrinking_warnings(run.outputs, judging.parts)])
-        new_parts = [part for part, _ in cut]
-        new_tables |= {part.wanted: path for part, path in cut if part.wanted}
-        stored = [RunPart(key=key) for key in judging.parts.keys]
-        parts = [*stored, *new_parts, *self._to_convert(judging, f"SELECT picture FROM {listed}", new_tables)]
-        # A new URL may give a picture that has a decision, which only the next plan can tell the early rules.
-        if options.is_routine and not (run.curation.decisions and new_parts):
-            basis = Basis(
-                inputs=inputs_digest(run, self._given.digest),
-                packs=packs_digest([*all_packs.keys, *(part.key for part in new_parts)]),
-                next_retry=db.value(f"SELECT min(retry_at) FROM {listed} WHERE NOT is_wanted"),
-            )
-            run = run.but(basis=basis)
-        barred = f"SELECT picture FROM {current} WHERE reason = 'taken_down' OR {takedowns.has('lower(hex(sha256))')}"
-        taken_down = f"{takedowns.has_ref()} OR picture IN ({barred})" if run.tombstones else None
-        return Plan(run, parts, new_tables, judging, listed, taken_down)
-
-    def _to_convert(self, judging: Judging, pictures: str, tables: dict[Blob, Path]) -> Iterator[RunPart]:
-        """For the stored pictures that lack a value. It adds their tables to `tables`."""
-        lines = unconverted(judging, pictures, cast(Run, judging.build).failures_to_try_again)
-        for number, table in enumerate(cut_by_image(lines, judging.build.outputs.part_size)):
-            path = write_table(judging.db.scratch / f"unconverted-{number}.parquet", table)
-            tables[wanted := as_blob("tables", path)] = path
-            yield RunPart(key=f"{self.id}_{number}", task="convert", wanted=wanted, pictures=len(table))
+            judging = with_decided_pictures(judging, current_pictures(judging), tables)
+        run, taken_down = cast(Run, judging.build), None
+        if run.tombstones and not self.listing.is_stored:
+            is_barred = f"reason = 'taken_down' OR {takedowns.has('lower(hex(sha256))')}"
+            barred = f"SELECT picture FROM {current_pictures(judging)} WHERE {is_barred}"
+            taken_down = f"{takedowns.has_ref()} OR picture IN ({barred})"
+        borrowed = sorted({*all_packs.keys} - {*packs.keys})
+        draft = Draft(run=run, inputs=self._given.digest, borrowed=borrowed, now=time.time(), rows=self.listing.rows)
+        if not cuts_parts:
+            return Plan(run, [], tables, judging, _nothing_listed(judging), taken_down, draft=draft)
+        run, parts, judging, listed = parts_in_one_piece(draft, self._options, judging, tables)
+        return Plan(run, parts, tables, judging, listed, taken_down)
 
     def _borrowing(
         self, parents: Parents, judging: Judging, tables: dict[Blob, Path], chunks: list[ChunkRecord], purged: Tombstone
@@ -251,20 +233,29 @@ class Planner:
             barred = f"SELECT picture FROM {current_pictures(judging)} WHERE {takedowns.has('lower(hex(sha256))')}"
             taken_down = f"{takedowns.has_ref()} OR picture IN ({barred})"
         parts = [RunPart(key=own.get(pack.key, pack.key)) for pack in packs]
-        parts += self._to_convert(judging, pictures_in_play(judging), tables)
-        listed = db.view(
-            f"SELECT picture, position, false AS is_wanted, true AS is_stored FROM {judging.listing} LIMIT 0"
-        )
-        return Plan(run, parts, tables, judging, listed, taken_down, records, to_erase)
+        parts += parts_to_convert(judging, pictures_in_play(judging), tables)
+        return Plan(run, parts, tables, judging, _nothing_listed(judging), taken_down, records, to_erase)
+
+
+def _nothing_listed(judging: Judging) -> Relation:
+    columns = "picture, position, false AS is_wanted, true AS is_stored"
+    return judging.db.view(f"SELECT {columns} FROM {judging.listing} LIMIT 0")
 
 
 @contextmanager
-def open_planner(corpus: Repository, spec: Spec, options: Options, is_dry: bool) -> Iterator[Planner]:
-    limit = options.applied_to(spec).limit
+def open_planner(
+    corpus: Repository, spec: Spec, options: Options, sharing: Callable[[Inputs], Sharing] | None = None
+) -> Iterator[Planner]:
+    """Without `sharing`, it is for a dry run."""
+    reads_in_place = not sharing or options.applied_to(spec).limit is not None
     require_own_folder(corpus)
     with (
-        using(Access(corpus.store.url, spec.buckets, spec.download.headers, corpus.name)),
+        using(access_of(corpus, spec)),
         database() as db,
-        open_inputs(corpus, db.scratch, offline=spec.offline, reads_in_place=is_dry or limit is not None) as inputs,
+        open_inputs(corpus, db.scratch, offline=spec.offline, reads_in_place=reads_in_place) as inputs,
     ):
-        yield Planner(corpus, db, spec, options, inputs)
+        yield Planner(corpus, db, spec, options, inputs, sharing(inputs) if sharing else None)
+
+
+def access_of(corpus: Repository, spec: Spec) -> Access:
+    return Access(corpus.store.url, spec.buckets, spec.download.headers, corpus.name)

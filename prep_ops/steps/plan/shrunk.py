@@ -8,7 +8,6 @@ from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.shortfall import in_words, may_fall_short
 from prep_ops.errors import InputError
-from prep_ops.formats.sql import Database, Relation
 from prep_ops.imaging.settings import DecodeSettings
 from prep_ops.progress import counted
 from prep_ops.store.repository import Repository
@@ -16,12 +15,12 @@ from prep_ops.store.repository import Repository
 _USUAL_RATIO = 2  # Few photographs are longer than this.
 
 
-def require_what_is_asked(
-    corpus: Repository, db: Database, listed: Relation, packs: Records[PackRecord], outputs: Outputs
-) -> None:
-    """Once `latest` has asked for as much, the pictures that still fall short are those whose links have died."""
-    ((count, number),) = db.rows(f"SELECT count(*), min(file_number) FROM {listed} WHERE falls_short AND NOT is_wanted")
-    if not count or not (kept := packs[number].facts.shrunk_with):
+def require_what_is_asked(corpus: Repository, count: int, first: PackRecord, outputs: Outputs) -> None:
+    """Of so many pictures that fall short and are not fetched again, and the first pack that has one.
+
+    Once `latest` has asked for as much, the pictures that still fall short are those whose links have died.
+    """
+    if not (kept := first.facts.shrunk_with):
         return
     before = current.outputs.decoding if (current := latest(corpus)) else kept
     # Colours alone are not worth the loss of a night's build.

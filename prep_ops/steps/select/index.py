@@ -1,6 +1,6 @@
 """Putting the judged rows and their text together again, as the index."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,12 +40,13 @@ _LOST_BECAUSE = """CASE WHEN original IS NULL THEN NULL
 _OUT_OF_LINE = "the judged rows do not line up with the listing"
 
 
-def _later_occurrences(db: Database, judged: Relation, key: str, condition: str) -> Relation:
+def _repeats(db: Database, judged: Relation) -> Relation:
+    """The kept rows that are not the first of their picture in their split."""
+    kept = f"{judged} WHERE fate = 'kept'"
     return db.table(
-        f"""SELECT position, row_number() OVER (PARTITION BY {key} ORDER BY position) - 1 AS occurrence
-            FROM {judged} WHERE {condition} AND hash({key}) IN (
-                SELECT hash({key}) FROM {judged} WHERE {condition} GROUP BY ALL HAVING count(*) > 1)
-            QUALIFY occurrence > 0"""
+        f"""SELECT position, true AS is_repeat FROM {kept} AND hash(picture, split) IN (
+                SELECT hash(picture, split) FROM {kept} GROUP BY ALL HAVING count(*) > 1)
+            QUALIFY row_number() OVER (PARTITION BY picture, split ORDER BY position) > 1"""
     )
 
 
@@ -74,18 +75,16 @@ def _with_values(judging: Judging, rows: str) -> tuple[str, dict[str, str]]:
     return f"{rows} LEFT JOIN {together} USING (position)", cells
 
 
-def _numbered_rows(judging: Judging, judged: Relation) -> Relation:
+def numbered_rows(judging: Judging, judged: Relation) -> Relation:
     """The judged rows, with all else that the index says of them and the listing does not."""
     db = judging.db
-    numbered = f"{judged} LEFT JOIN {_later_occurrences(db, judged, 'content', 'true')} USING (position)"
+    numbered = f"{judged} LEFT JOIN (SELECT position, occurrence FROM {judging.occurrences()}) USING (position)"
     originals = db.table(
         f"""SELECT position AS copy_of, {ROW_ID} AS original, label AS their_label, split AS their_split,
                    is_held_out AS is_theirs_held_out, width::BIGINT * height AS their_pixels
             FROM {numbered} WHERE position IN (SELECT copy_of FROM {judged})"""
     )
-    repeats = _later_occurrences(db, judged, "picture, split", "fate = 'kept'")
-    rows = f"""{numbered} LEFT JOIN (SELECT position, true AS is_repeat FROM {repeats}) USING (position)
-               LEFT JOIN {originals} USING (copy_of)"""
+    rows = f"{numbered} LEFT JOIN {_repeats(db, judged)} USING (position) LEFT JOIN {originals} USING (copy_of)"
     rows, cells = _with_values(judging, rows)
     cells |= {"lost_because": _LOST_BECAUSE}
     if judging.decided:
@@ -101,26 +100,25 @@ def _numbered_rows(judging: Judging, judged: Relation) -> Relation:
 
 
 class IndexWriter:
-    """The index has one segment for each of the listing's."""
+    """The index has one segment for each of the listing's. `rows` are as `numbered_rows` gives them."""
 
-    def __init__(self, judging: Judging, judged: Relation, parts: list[str]) -> None:
-        self._judging, self._parts = judging, parts
-        self._rows = _numbered_rows(judging, judged)
+    def __init__(self, judging: Judging, rows: Relation, parts: list[str]) -> None:
+        self._judging, self._rows, self._parts, self._part_names = judging, rows, parts, pa.array(parts, pa.string())
         self._schema = index_schema(judging.build, judging.values.stored.shapes())
 
-    def keys(self, listing: list[Blob], first: int) -> dict[int, str]:
+    def keys(self, listing: list[Blob], numbers: Iterable[int]) -> dict[int, str]:
         """Segments with one key have the same rows. Working it out takes a small share of the time of writing one."""
         sums = self._judging.db.rows(
             f"""SELECT segment, sum(hash(hash(*COLUMNS(* EXCLUDE (segment))))), min(part), max(part)
                 FROM {self._rows} GROUP BY segment"""
         )
         found = {at: (total, None if low is None else self._parts[low : high + 1]) for at, total, low, high in sums}
-        return {at: digest(listing[at].checksum, found.get(at), str(self._schema)) for at in range(first, len(listing))}
+        return {at: digest(listing[at].checksum, found.get(at), str(self._schema)) for at in numbers}
 
     def write(self, but_for: Collection[int] = (), advance: Advance = lambda _: None) -> dict[int, Path]:
         judging = self._judging
-        numbers = [at for at in range(len(judging.listing_paths)) if at not in but_for]
-        narrow_rows = RowStream(judging.db.batches(self._query(numbers)))
+        numbers = [at for at in judging.listing_paths if at not in but_for]
+        narrow_rows = RowStream(judging.db.batches(f"{self.query} WHERE {among('segment', numbers)} ORDER BY position"))
 
         def tables(number: int) -> Iterator[pa.Table]:
             for wide in read_batches([judging.listing_paths[number]], _WIDE_COLUMNS):
@@ -134,7 +132,9 @@ class IndexWriter:
             raise CheckError(_OUT_OF_LINE)
         return paths
 
-    def _query(self, segments: list[int]) -> str:
+    @property
+    def query(self) -> str:
+        """For the index's narrow columns."""
         decoded = ", ".join(f"CASE WHEN width IS NOT NULL THEN {name} END AS {name}" for name in _OF_A_DECODED_PICTURE)
         copy = (
             f"if(is_at_odds, 'a differently labelled ', 'a ') || if(detail = '{NEAR}', 'near ', '') || 'copy of row '"
@@ -148,12 +148,12 @@ class IndexWriter:
                    lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, edited::BLOB AS edited, {decoded},
                    lower(hex(converted_sha256)) AS converted_sha256, fate = 'kept' AND is_repeat IS NULL AS "first"
                    {"".join(f", {name}" for name in self._schema.names[len(INDEX) :])}
-            FROM {self._rows} WHERE {among("segment", segments)} ORDER BY position"""
+            FROM {self._rows}"""
 
     def _together(self, wide: pa.RecordBatch, narrow: pa.Table | None) -> pa.Table:
         if narrow is None or not narrow["position"].equals(pa.chunked_array([wide["position"]])):
             raise CheckError(_OUT_OF_LINE)
         columns = {name: table[name] for table in (narrow, wide) for name in table.column_names}
         columns |= {name: pc.coalesce(narrow[f"new_{name}"], wide[name]) for name in ("text", "label", "meta")}
-        columns["part"] = pa.array(self._parts, pa.string()).take(narrow["part"])
+        columns["part"] = self._part_names.take(narrow["part"])
         return blanked_rows(conform(pa.table(columns), self._schema), pc.equal(narrow["fate"], "taken_down"))

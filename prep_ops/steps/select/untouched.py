@@ -3,23 +3,66 @@
 import dataclasses
 import itertools
 import operator
+from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep_ops.columns.kinds import released_columns
+from prep_ops.columns.kinds import output_digest, released_columns
 from prep_ops.columns.stored import ValueTables
-from prep_ops.corpus.files import file_table, part_keys_in
+from prep_ops.corpus.files import FILES, file_table, part_keys_in
+from prep_ops.corpus.lists import load_table
+from prep_ops.corpus.manifest import BuildInputs
+from prep_ops.corpus.operands import counts_repeats
 from prep_ops.corpus.records import SelectInputs, SelectRecord
 from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
 from prep_ops.curation.judging import Judging
-from prep_ops.curation.rules import Phase, active_rules
+from prep_ops.curation.placeholders import placeholders
+from prep_ops.curation.rules import Phase, active_rules, rules_identity
+from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Relation, among
 from prep_ops.steps.select.earlier import IndexSegment, fetched_segments
+from prep_ops.steps.select.selection import REVISION
+from prep_ops.store.documents import Blob, digest
 
 # Finding the rows that the others depend on has its price, which is not repaid for fewer.
 _LEAST_SHARE_OF_ROWS = 0.6
+
+
+class Untouched(NamedTuple):
+    earlier: SelectRecord | None
+    inputs: SelectInputs | None = None  # For the next build to compare.
+    segments: dict[int, IndexSegment] = {}
+    first_uses: dict[str, int] = {}  # Of the files that those rely on, by their records' keys.
+
+    @property
+    def rows(self) -> int:
+        return sum(self.earlier.facts.index[at].rows for at in self.segments) if self.earlier else 0
+
+
+def rules_digest(build: BuildInputs) -> str:
+    return digest(REVISION, rules_identity(build))
+
+
+def select_inputs(build: BuildInputs, listing: list[Blob], its_placeholders: list[str]) -> SelectInputs:
+    # A condition may name a class, and a later row may show that an earlier one has a placeholder.
+    rules = digest(rules_digest(build), build.traits.classes, its_placeholders, output_digest(build))
+    return SelectInputs(rules=rules, listing=[blob.checksum for blob in listing])
+
+
+def find_untouched(judging: Judging, listing: list[Blob], earlier: SelectRecord | None) -> Untouched:
+    if not looks_only_back(judging):
+        return Untouched(earlier)
+    inputs = select_inputs(judging.build, listing, placeholders(judging))
+    with suppress(CheckError):
+        if earlier:
+            files = load_table(judging.corpus, earlier.facts.files, FILES)
+            segments = _untouched_segments(judging, inputs, earlier, files)
+            uses = zip(files["key"].to_pylist(), files["first_use"].fill_null(0).to_pylist(), strict=True)
+            return Untouched(earlier, inputs, segments, {key: at for key, at in uses if at < len(segments)})
+    return Untouched(earlier, inputs)
 
 
 def looks_only_back(judging: Judging) -> bool:
@@ -30,12 +73,12 @@ def looks_only_back(judging: Judging) -> bool:
         or build.curation.captions
         or has_decisions(build)
         or build.curation.functions  # New values can change the types of a whole column.
-        or any(operand.key == "caption_repeats" for each in build.curation.conditions for operand in each.operands)
+        or counts_repeats(build.curation.operands)
         or falls_short(judging.parts, build.outputs.decoding, "part")
     ) and all(rule.looks_only_back(judging) for rule in active_rules(build, Phase.ACROSS))
 
 
-def untouched_segments(
+def _untouched_segments(
     judging: Judging, now: SelectInputs, record: SelectRecord, files: pa.Table
 ) -> dict[int, IndexSegment]:
     """The earlier index's segments, up to the first whose rows, pictures or values have changed."""
@@ -96,10 +139,11 @@ def from_segment(judging: Judging, first: int) -> Judging:
     needed = db.table(f"SELECT position, file_number, picture FROM {_having(listing, 'content', related)}")
     files = db.some_files(listing, db.column(f"SELECT DISTINCT file_number FROM {needed}"))
     lines = db.table(f"FROM {_having(lines, 'picture', needed)}")
-    values = ValueTables(judging.values.stored, db, db.table(f"SELECT item FROM {lines}"))
-    return dataclasses.replace(
-        judging, listing=db.view(f"FROM {_having(files, 'position', needed)}"), lines=lines, values=values
-    )
+    stored, items = judging.values.stored, db.table(f"SELECT item FROM {lines}")
+    values = ValueTables(stored, db, lambda name: f"(FROM {_having(stored.attach(db, name), 'item', items)})")
+    some = dataclasses.replace(judging, listing=db.view(f"FROM {_having(files, 'position', needed)}"), values=values)
+    some.ledgers = lines
+    return some
 
 
 def _having(rows: Relation, column: str, others: Relation) -> str:

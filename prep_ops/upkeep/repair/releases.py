@@ -16,7 +16,7 @@ from prep_ops.curation.judging import open_judging
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import INDEX, LISTING, conform, write_segments
 from prep_ops.reading.contents import Contents
-from prep_ops.steps.select.select import select_anew
+from prep_ops.steps.select.select import select_what_is_left
 from prep_ops.steps.validate.manifest import with_changes
 from prep_ops.steps.wanted_values import compute_what_select_needs
 from prep_ops.store.documents import Blob, digest, is_borrowed, new_id
@@ -84,7 +84,7 @@ def _selected_again(corpus: Repository, base: Manifest, keys: list[str]) -> Mani
     packs = oldest_first(required_records(corpus, PackRecord, keys))
     compute_what_select_needs(corpus, base, base.listing_files, packs)
     with open_judging(corpus, base, base.listing_files, packs, StoredValues(corpus, all_columns(base))) as judging:
-        selection = select_anew(judging, base.listing_files, digest("repaired", new_id()), unfetched_are_lost=True)
+        selection = select_what_is_left(judging, base.listing_files, digest("repaired", new_id()))
     return finished(corpus, base, selection)
 
 

@@ -1,6 +1,6 @@
 """One repair, in the order that lets each step rely on the last: documents, packs, then all that can be made again."""
 
-from prep_ops.corpus.catalog import delete_catalog
+from prep_ops.corpus.catalog import delete_working_copies
 from prep_ops.corpus.damage import pack_files, spoilt_records
 from prep_ops.corpus.family import children
 from prep_ops.corpus.faults import forget_faults
@@ -39,7 +39,7 @@ def _mend(corpus: Repository, first: DamageSurvey, report: RepairReport) -> None
     if not first.faults:
         return
     with deleting(corpus, yields=False):
-        delete_catalog(corpus)
+        delete_working_copies(corpus)
         survey = DamageSurvey(corpus, first.sound)
         faults = survey.faults
         while survey.documents:  # One that is mended can name more.

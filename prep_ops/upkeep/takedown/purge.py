@@ -6,7 +6,7 @@ from prep_ops.columns.erasing import chunks_that_hold, erase_values, keys_in_use
 from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.barred import Items, matches, tombstone_items
 from prep_ops.corpus.barred_packs import attach_ledgers, lines_with_bytes, pack_without
-from prep_ops.corpus.catalog import delete_catalog
+from prep_ops.corpus.catalog import delete_working_copies
 from prep_ops.corpus.decisions import decisions_without, save_decision
 from prep_ops.corpus.family import borrowed_pack
 from prep_ops.corpus.history import load_pointer, manifest_path, refusal_path
@@ -41,7 +41,7 @@ def purge(corpus: Repository, tombstone: Tombstone) -> list[str]:
     """
     with deleting(corpus, yields=False) as check, database() as db:
         corpus.overwrite(_UNFINISHED, b"")
-        delete_catalog(corpus)
+        delete_working_copies(corpus)
         tombstone = _with_former_refs(corpus, db, tombstone)
         barred = tombstone_items(db, tombstone)
         if load_pointer(corpus):
