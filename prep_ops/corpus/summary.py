@@ -127,7 +127,7 @@ def summarise(db: Database, counts: Relation) -> dict[str, Any]:
     examples: dict[str, list[Any]] = {}
     for fate, example, _ in about("example", "ORDER BY name, total"):
         examples[fate] = [*examples.get(fate, ()), json.loads(example)][:_EXAMPLES]
-    bins = {(name, int(at)): count for name, at, count in about("histogram")}
+    bins = {(name, int(at)): count for name, at, count in about("histogram", "HAVING detail NOTNULL")}
     ((captions, labels),) = db.rows(
         f"SELECT sum(n) FILTER (topic = 'captions'), sum(n) FILTER (topic = 'label') FROM {counts}"
     )

@@ -78,15 +78,15 @@ def _scan(paths: str, number: str) -> str:
                FROM read_parquet({paths}, hive_partitioning = false)"""
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _gathered(pieces: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[pa.Table]:
     held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        if (size := size + batch.get_total_buffer_size()) >= 2 * GROUP_BYTES:
-            yield pa.Table.from_batches(held)
+    for piece in pieces:
+        held.append(pa.table(piece))
+        if (size := size + piece.get_total_buffer_size()) >= 2 * GROUP_BYTES:
+            yield pa.concat_tables(held, promote_options="default")
             held, size = [], 0
     if held:
-        yield pa.Table.from_batches(held)
+        yield pa.concat_tables(held, promote_options="default")
 
 
 class Database:
@@ -125,11 +125,11 @@ class Database:
     def types(self, query: str) -> dict[str, str]:
         return {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {query}")}
 
-    def table_of(self, types: Mapping[str, str], batches: Iterable[pa.RecordBatch]) -> Relation:
+    def table_of(self, types: Mapping[str, str], tables: Iterable[pa.Table]) -> Relation:
         table = self.table(
             f"SELECT {', '.join(f'NULL::{kind} AS {quoted(name)}' for name, kind in types.items())} LIMIT 0"
         )
-        for rows in read_ahead(_gathered(batches)):
+        for rows in read_ahead(_gathered(tables)):
             self._connection.from_arrow(rows.__arrow_c_stream__()).insert_into(table)
         return table
 

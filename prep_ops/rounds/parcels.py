@@ -1,9 +1,10 @@
 """How the rows of a table get from the shares of one round to those of a later one.
 
 A parcel is one file with a slot for each receiver, so the files follow the number of shares and not its square.
-It starts with each slot's offset, length and checksum. A slot is an Arrow stream.
+It starts with each slot's offset, length and checksum. A slot is some Arrow streams.
 """
 
+import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,29 +29,39 @@ class Parcel(Data):
     slots: int
 
 
-def _by_receiver(rows: pa.Table) -> list[pa.Table]:
+def _streams(rows: pa.Table) -> list[pa.Buffer | None]:
+    """One for each receiver that gets some of the rows."""
     receivers = rows[RECEIVER].to_numpy().astype(np.uint16)
-    rows, counts = rows.drop_columns(RECEIVER), np.bincount(receivers).tolist()
-    rows = rows.take(receivers.argsort(kind="stable")) if np.count_nonzero(counts) > 1 else rows.combine_chunks()
-    return [rows.slice(end - count, count) for end, count in zip(np.cumsum(counts).tolist(), counts, strict=True)]
+    # Most columns are empty in most corpora, and would cost as much as a short full one.
+    columns = {name: each for name, each in zip(rows.column_names, rows.columns, strict=True) if name != RECEIVER}
+    rows = pa.table(
+        {name: each if each.null_count < len(each) else pa.nulls(len(each)) for name, each in columns.items()}
+    )
+    rows, counts = rows.take(receivers.argsort(kind="stable")), np.bincount(receivers).tolist()
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -3), use_threads=False)
+
+    def stream(end: int, count: int) -> pa.Buffer:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema, options=options) as writer:
+            writer.write(rows.slice(end - count, count))
+        return sink.getvalue()
+
+    return [
+        stream(end, count) if count else None for end, count in zip(itertools.accumulate(counts), counts, strict=True)
+    ]
 
 
-def _slots(tables: Iterable[pa.Table]) -> Iterator[list[pa.Buffer]]:
+def _slots(tables: Iterable[pa.Table]) -> Iterator[list[bytearray]]:
     """The content of each parcel."""
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    sinks: list[pa.BufferOutputStream] = []
-    writers: dict[int, pa.ipc.RecordBatchStreamWriter] = {}
-    for some in read_ahead(map(_by_receiver, tables)):
-        sinks += [pa.BufferOutputStream() for _ in some[len(sinks) :]]
-        for slot, rows in ((slot, rows) for slot, rows in enumerate(some) if len(rows)):
-            if slot not in writers:
-                writers[slot] = pa.ipc.new_stream(sinks[slot], rows.schema, options=options)
-            writers[slot].write(rows)
-        if sum(sink.tell() for sink in sinks) >= _BYTES_IN_A_PARCEL:
-            yield [sink.getvalue() for sink in sinks]
-            sinks, writers = [], {}
-    if sinks:
-        yield [sink.getvalue() for sink in sinks]
+    slots: list[bytearray] = []
+    for streams in map(_streams, read_ahead(tables)):
+        slots += [bytearray() for _ in streams[len(slots) :]]
+        for slot, stream in zip(slots, streams, strict=False):
+            slot.extend(memoryview(stream or b""))
+        if sum(map(len, slots)) >= _BYTES_IN_A_PARCEL:
+            yield slots
+            slots = []
+    if slots:
+        yield slots
 
 
 def write_parcels(tables: Iterable[pa.Table], path: Path) -> Iterator[tuple[HashedFile, int]]:
@@ -65,6 +76,13 @@ def write_parcels(tables: Iterable[pa.Table], path: Path) -> Iterator[tuple[Hash
                 file.write(data)
         yield file, len(slots)
         path.unlink()
+
+
+def tables_in(slot: bytes) -> Iterator[pa.Table]:
+    """A column with nothing but nulls has no type."""
+    with pa.BufferReader(slot) as streams:
+        while streams.tell() < len(slot):
+            yield pa.ipc.open_stream(streams).read_all()
 
 
 def read_slot(corpus: Repository, parcel: Parcel, slot: int) -> bytes:

@@ -1,16 +1,14 @@
 """What one share of a round can get from earlier rounds, and leave for later ones."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from prep_ops.concurrency import thread_map
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.rounds.parcels import RECEIVER, Parcel, read_slot, write_parcels
+from prep_ops.rounds.parcels import RECEIVER, Parcel, read_slot, tables_in, write_parcels
 from prep_ops.store.documents import Blob, Data
 from prep_ops.store.repository import Repository
 
@@ -70,8 +68,7 @@ class Share:
         slots = thread_map(
             lambda parcel: read_slot(self.corpus, parcel, slot), sent.parcels, 2 if sent.is_for_all else 8
         )
-        batches: Iterator[pa.RecordBatch] = itertools.chain.from_iterable(map(pa.ipc.open_stream, filter(None, slots)))
-        return self.db.table_of(sent.columns, batches)
+        return self.db.table_of(sent.columns, itertools.chain.from_iterable(map(tables_in, slots)))
 
     def keep(self, path: Path) -> Any:
         """Gives what the share's result must have, for a later share to `fetch` the file."""

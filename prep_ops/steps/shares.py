@@ -69,8 +69,8 @@ class SharedRows:
         return f"{numbers_sql(owners(self._sizes, self.count))}[{segment} + 1]"
 
     def by_hash(self, value: str) -> str:
-        # DuckDB's own tables use both ends of a hash, and would be slow if all of a share's keys agreed there.
-        return f"(hash({value}) >> 20) % {self.count}"
+        # DuckDB's joins are very slow if all keys agree on some bits of their own hash, so that is hashed again.
+        return f"hash(hash({value})) % {self.count}"
 
     def judging(self, db: Database, segments: list[int] | range) -> Judging:
         some = {at: self.listing[at] for at in segments}

@@ -14,7 +14,6 @@ from prep_ops.corpus.lists import save_list
 from prep_ops.corpus.run import Run, RunPart
 from prep_ops.corpus.tombstones import adopt_tombstones, all_tombstones, purges_among
 from prep_ops.corpus.turn import NotOurTurn, Turn
-from prep_ops.fetch.access import using
 from prep_ops.fetch.inputs.inputs import Inputs
 from prep_ops.progress import counted
 from prep_ops.rounds.rounds import Rounds, shares_for
@@ -22,7 +21,7 @@ from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.shares import Sharing
 from prep_ops.steps.plan.fetching import Draft
 from prep_ops.steps.plan.options import Options
-from prep_ops.steps.plan.planner import Plan, Planner, access_of, open_planner
+from prep_ops.steps.plan.planner import Plan, Planner, open_planner
 from prep_ops.steps.shares import SharedRows
 from prep_ops.store.documents import Blob, Record
 from prep_ops.store.repository import Repository
@@ -40,7 +39,7 @@ def plan(
 ) -> Run:
     """`start_writing` gives any turn that is in the way. It is called before the first write, as late as can be."""
     start_writing = cache(start_writing)
-    with Rounds(corpus) as rounds, using(access_of(corpus, spec)):
+    with Rounds(corpus) as rounds:
         if draft := rounds.saved("draft", Draft):
             _start_in_our_turn(corpus, start_writing)
         planned = draft or _draw_up(corpus, spec, options, rounds, start_writing)
@@ -94,15 +93,18 @@ def _draw_up(
         if not other and (run := planner.quiet_run()):
             _store_tables(corpus, planner.curation.tables, planner.curation.records)
             return _Planned(run, [], planner.listing.rows)
-        count = shares_for(planner.listing.rows)
+        # This process may have to pack images that the source holds itself, and then needs the parts.
+        count = 1 if planner.listing.source.containers else shares_for(planner.listing.rows)
         drawn = planner.draw_up(cuts_parts=count == 1 and not other)
         segments = planner.listing.commit(drawn.taken_down)
         _start_in_our_turn(corpus, start_writing)  # Only now, so that the next try finds the listing.
         _store(corpus, planner, drawn)
-        if drawn.new_parts or drawn.draft:
-            planner.inputs.check_staged(drawn.run.containers.values())
         if not drawn.draft:
-            return _Planned(_with_parts(corpus, drawn.run, drawn.parts), drawn.parts, planner.listing.rows)
+            return _Planned(
+                _with_parts(corpus, _packed_ahead(corpus, planner, drawn), drawn.parts),
+                drawn.parts,
+                planner.listing.rows,
+            )
         listing = [each if isinstance(each, Blob) else rounds.keep(each) for each in segments]
         SharedRows.save(rounds, drawn.run, listing, drawn.judging.parts, drawn.judging.values.stored, count)
         return rounds.save("draft", Draft, drawn.draft)
@@ -133,10 +135,14 @@ def _store(corpus: Repository, planner: Planner, drawn: Plan) -> None:
         erase_values(corpus, planner.db, purged)
 
 
-def _with_parts(corpus: Repository, run: Run, parts: list[RunPart]) -> Run:
-    run = run.but(parts=save_list(corpus, RunPart, parts), unfinished=sum(part.task is not None for part in parts))
-    if run.containers and (new := [part for part in parts if part.task == "download"]):
-        from prep_ops.steps.download.ahead import pack_in_the_plan
+def _packed_ahead(corpus: Repository, planner: Planner, drawn: Plan) -> Run:
+    if not (drawn.new_parts and (containers := drawn.run.containers)):
+        return drawn.run
+    from prep_ops.steps.download.ahead import pack_in_the_plan
 
-        run = run.but(is_packed_ahead=pack_in_the_plan(corpus, run, new))
-    return run
+    planner.inputs.check_staged(containers.values())
+    return drawn.run.but(is_packed_ahead=pack_in_the_plan(corpus, drawn.run, drawn.new_parts))
+
+
+def _with_parts(corpus: Repository, run: Run, parts: list[RunPart]) -> Run:
+    return run.but(parts=save_list(corpus, RunPart, parts), unfinished=sum(part.task is not None for part in parts))

@@ -250,12 +250,8 @@ def open_planner(
     reads_in_place = not sharing or options.applied_to(spec).limit is not None
     require_own_folder(corpus)
     with (
-        using(access_of(corpus, spec)),
+        using(Access(corpus.store.url, spec.buckets, spec.download.headers, corpus.name)),
         database() as db,
         open_inputs(corpus, db.scratch, offline=spec.offline, reads_in_place=reads_in_place) as inputs,
     ):
         yield Planner(corpus, db, spec, options, inputs, sharing(inputs) if sharing else None)
-
-
-def access_of(corpus: Repository, spec: Spec) -> Access:
-    return Access(corpus.store.url, spec.buckets, spec.download.headers, corpus.name)

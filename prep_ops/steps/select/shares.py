@@ -114,7 +114,7 @@ class _Work:
                         FROM {lines} LEFT JOIN {linked} ON node = hash(sha256))"""
 
         names = "ref, crop" if build.lineage.parents else "NULL::VARCHAR AS ref, NULL::VARCHAR AS crop"
-        lines = db.table(
+        lines = db.view(
             f"""SELECT picture, {names}, reason, detail, checked_at, sha256, "offset", length, checksum, kept_sha256,
                        file_bytes, md5, sha1, item, file_number, line, {listed_as(build)} AS listed_as,
                        if(sha256 IS NULL, {rows.by_hash("picture")}, home)::USMALLINT AS home
@@ -124,7 +124,6 @@ class _Work:
         attempts = f"""SELECT listed_as AS picture, nullif(sha256 NOTNULL, false) AS sha256, checked_at, file_number,
                               line, home FROM {lines} WHERE listed_as NOTNULL"""
         share.send("attempts", attempts, to=rows.by_hash("picture"))
-        db.drop(lines)
         for name in self._sent_home:
             values = rows.stored.attach(db, name, share.of(rows.stored.chunks[name].counts("lines")))
             share.send(f"values of {name}", f"FROM {with_homes(values)}", to="home")
@@ -173,7 +172,7 @@ class _Work:
     def judge(self, keys: Round, dealt: Round, share: Share) -> Any:
         db, judging = share.db, self._judging_at_home(keys, dealt, share)
         judged = decide_fates(judging)
-        numbered = db.table(f"FROM {numbered_rows(judging, judged)}")
+        numbered = numbered_rows(judging, judged)
         share.send("rows", f"FROM {numbered}", to=self._rows.owner_of("segment"))
         # Every share uses most files, so the next round's shares put these lines together first.
         share.send("uses", first_uses(judging, judged), to=f"number % {share.count}")
@@ -206,7 +205,7 @@ class _Work:
 def _copies_among(judging: Judging, judged: Relation, numbered: Relation) -> Relation:
     """The rows that share an image or have a copy, with what `copy_counts` reads of an index."""
     db = judging.db
-    related = f"""SELECT unnest([position, copy_of]) FROM {judged} WHERE copy_of NOTNULL OR sha256 IN (
-                      SELECT sha256 FROM {judged} WHERE sha256 NOTNULL GROUP BY 1 HAVING count(*) > 1)"""
-    narrow = IndexWriter(judging, db.table(f"FROM {numbered} WHERE position IN ({related})"), []).query
+    related = db.table(f"""SELECT unnest([position, copy_of]) FROM {judged} WHERE copy_of NOTNULL OR hash(sha256) IN (
+                      SELECT hash(sha256) FROM {judged} WHERE sha256 NOTNULL GROUP BY 1 HAVING count(*) > 1)""")
+    narrow = IndexWriter(judging, db.table(f"FROM {numbered} WHERE position IN (FROM {related})"), []).query
     return db.table(f"FROM ({narrow}) JOIN (SELECT position, ref, crop, label FROM {judging.listing}) USING (position)")
