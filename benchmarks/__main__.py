@@ -44,7 +44,6 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder with real photographs in web/ and large/, and varied/")
     parser.add_argument("--peers", type=Path, help="a folder with the scripts that prep-ops replaces")
     parser.add_argument("--img2dataset", type=Path, help="its command, in an environment of its own")
-    parser.add_argument("--before", type=Path, help="a checkout of an earlier release, with its own .venv")
     parser.add_argument("--runs", type=int, default=3, help="runs of each side, of which the median counts")
     parser.add_argument("--share", type=float, default=1, help="a share of the full sizes, for a quick look")
     parser.add_argument("--folder", type=Path, default=Path(".bench"), help="for inputs and outputs; about 30 GB")

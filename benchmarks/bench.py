@@ -60,7 +60,6 @@ class Bench:
     photos: Path | None
     peers: Path | None
     img2dataset: Path | None
-    before: Path | None
     runs: int
     share: float
 
@@ -71,11 +70,6 @@ class Bench:
 
     def peer(self, pattern: str) -> Path:
         return next(self.given("peers").glob(pattern), None) or sys.exit(f"{self.peers} has no {pattern}")
-
-    def versions(self) -> dict[str, tuple[Path, Path]]:
-        """The Python and the checkout of this version, and of an earlier one."""
-        before = self.given("before")
-        return {"prep-ops": (Path(sys.executable), ROOT), "before": (before / ".venv/bin/python", before)}
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.share))

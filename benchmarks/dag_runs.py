@@ -1,6 +1,6 @@
 """Runs `corpus_bench` for each line of input, and prints the seconds from its trigger to its end.
 
-It runs in the checkout of the version that it measures. Airflow sleeps between runs, while another has its turn.
+Airflow sleeps between runs, so that it takes no time from what it is compared with.
 """
 
 import sys

@@ -1,18 +1,17 @@
-"""Plan and select on long lists, beside an earlier release. The ledgers are invented, with no pixels behind them."""
+"""Plan and select on long lists. The ledgers are invented, with no pixels behind them."""
 
 import json
 import random
-import statistics
 import sys
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from benchmarks.bench import ROOT, Bench, Figures, caption
+from benchmarks.bench import Bench, Figures, caption
 from benchmarks.timing import Timed, require, side_by_side, timed
 
 
@@ -34,22 +33,15 @@ def _append(path: Path, lines: Iterable[str]) -> None:
 
 
 class _Corpus:
-    """One version's own store of the list."""
-
-    def __init__(self, bench: Bench, python: Path = Path(sys.executable), checkout: Path = ROOT) -> None:
-        self._bench, self._python, self._checkout = bench, python, checkout
-        self._store = "store" if checkout == ROOT else "store-before"
-        self.list = "list.tsv"
-
-    def _spec(self) -> Path:
-        no_sizes = {"resized" if self._checkout == ROOT else "lmdb": None}
-        return self._bench.spec(source={"kind": "urls", "path": self.list}, store=self._store, **no_sizes)
+    def __init__(self, bench: Bench, **settings: Any) -> None:
+        self._bench, self._settings, self.list = bench, settings, "list.tsv"
 
     def step(self, name: str) -> Timed:
-        return timed([self._python, "-m", "benchmarks.ledgers", self._spec(), name], cwd=self._checkout)
+        spec = self._bench.spec(source={"kind": "urls", "path": self.list}, resized=None, **self._settings)
+        return timed([sys.executable, "-m", "benchmarks.ledgers", spec, name])
 
     def first_plan(self, rows: int) -> Timed:
-        self._bench.empty(self._store)
+        self._bench.empty("store")
         result = self.step("plan")
         require("parts", json.loads(result.output)["parts"], -(-rows // 10_000))
         return result
@@ -59,8 +51,7 @@ class _Corpus:
         self.step("invent")
         result = self.step("select")
         require("rows selected", json.loads(result.output)["source"], rows)
-        if self._checkout == ROOT:  # The earlier release takes nothing over from `latest`.
-            self.step("publish")
+        self.step("publish")
         return result
 
 
@@ -83,22 +74,23 @@ def new_list(bench: Bench) -> Figures:
 
 
 def append(bench: Bench) -> Figures:
-    """Each run adds another 1% to the list."""
-    rows = bench.count(12_400_000)
-    write_list(listed := bench.folder / "list.tsv", range(rows))
-    corpora = {name: _Corpus(bench, *version) for name, version in bench.versions().items()}
-    figures = {f"{name}, first plan": _described(corpus.first_plan(rows)) for name, corpus in corpora.items()}
-    figures["prep-ops, first select"] = _described(corpora["prep-ops"].select(rows))
-    corpora["before"].step("invent")
-    seconds = defaultdict(list)
-    for _ in range(bench.runs):
-        _append(listed, _lines(range(rows, rows := rows + bench.count(124_000))))
-        for name, corpus in corpora.items():
-            plan, select = corpus.step("plan"), corpus.select(rows)
-            print(f"    {name}: plan {_described(plan)}; select {_described(select)}", flush=True)
-            seconds[name].append(round(plan.seconds + select.seconds, 2))
-    medians = {name: statistics.median(values) for name, values in seconds.items()}
-    return figures | medians | {"times as fast": round(medians["before"] / medians["prep-ops"], 2)}
+    """A first plan and select, and both again after a 1% append. A fiftieth of the curated pictures are copies."""
+    curated = {
+        "signals": {"looks": {"kind": "quality"}},
+        "filters": {"min_side": 150, "where": {"worded": "length(text) > 20", "sharp": "looks.sharpness > 0.1"}},
+        "dedupe": "near",
+    }
+    rows, figures = bench.count(12_400_000), {}
+    for name, settings in {"plain": {}, "curated": curated}.items():
+        write_list(listed := bench.folder / "list.tsv", range(rows))
+        corpus = _Corpus(bench, **settings)
+        results = {"first plan": corpus.first_plan(rows), "first select": corpus.select(rows)}
+        _append(listed, _lines(range(rows, more := rows + rows // 100)))
+        results |= {"plan after an append": corpus.step("plan"), "select after an append": corpus.select(more)}
+        figures[name] = {step: _described(result) for step, result in results.items()}
+        ratio = results["first select"].seconds / results["select after an append"].seconds
+        figures[name]["select, times as fast"] = f"{ratio:.2f}"
+    return figures
 
 
 def long_rows(bench: Bench) -> Figures:

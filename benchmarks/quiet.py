@@ -1,35 +1,27 @@
-"""The DAG run of a night with no change, beside an earlier release's."""
+"""The DAG run of a night with no change."""
 
 import subprocess
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
-from typing import IO
+import sys
 
-from benchmarks.bench import PARTS, Bench, Figures
+from benchmarks.bench import PARTS, PREP_OPS, ROOT, Bench, Figures
 from benchmarks.hosts import hosts
 from benchmarks.timing import Timed, side_by_side, timed
 
 
 def dag(bench: Bench) -> Figures:
-    count, sides = bench.count(6_000), {}
-    with hosts(bench.sample("mixed"), bench.folder, "http") as write_list, ExitStack() as stack:
+    count = bench.count(6_000)
+    with hosts(bench.sample("mixed"), bench.folder, "http") as write_list:
         source = {"kind": "urls", "path": str(write_list(count))}
-        for name, (python, checkout) in bench.versions().items():
-            (folder := bench.folder / name).mkdir()
-            settings = {"store": str(folder / "store"), "part_size": count // PARTS, "airflow": {"paused": False}}
-            spec = bench.spec(source=source, **settings).rename(folder / "bench.yaml")
-            timed([python.with_name("prep-ops"), "build", spec])
-            command = [str(python), "-c", Path(__file__).with_name("dag_runs.py").read_text(), str(folder)]
-            runner = subprocess.Popen(command, cwd=checkout, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-            stack.enter_context(runner)
-            assert runner.stdin and runner.stdout
-            sides[name] = partial(_one_run, runner.stdin, runner.stdout)
-            sides[name]()  # The first also pays for the start of Airflow's workers.
-        medians = side_by_side(bench.runs, sides)
-    return medians | {"times as fast": round(medians["before"] / medians["prep-ops"], 2)}
+        (folder := bench.folder / "corpora").mkdir()
+        settings = {"store": str(folder / "store"), "part_size": count // PARTS, "airflow": {"paused": False}}
+        timed([PREP_OPS, "build", bench.spec(source=source, **settings).rename(folder / "bench.yaml")])
+        command = [sys.executable, "-m", "benchmarks.dag_runs", str(folder)]
+        with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as runner:
 
+            def one_run() -> Timed:
+                assert runner.stdin and runner.stdout
+                runner.stdin.write(b"\n")
+                return Timed(round(float(runner.stdout.readline()), 2))
 
-def _one_run(asking: IO[bytes], answers: IO[bytes]) -> Timed:
-    asking.write(b"\n")
-    return Timed(round(float(answers.readline()), 2))
+            one_run()  # The first also pays for the start of Airflow's workers.
+            return side_by_side(bench.runs, {"prep-ops": one_run})

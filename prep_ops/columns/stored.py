@@ -17,7 +17,6 @@ from prep_ops.corpus.shapes import Shape, arrow_type, common_shape, is_bytes, js
 from prep_ops.errors import InputError
 from prep_ops.formats.sql import Database, Relation, literal, numbers_sql
 from prep_ops.formats.tables import INDEX, PLACE, place_column
-from prep_ops.spec.levels import EDITS
 from prep_ops.store.documents import file_number
 from prep_ops.store.repository import Repository
 
@@ -95,9 +94,11 @@ class StoredValues:
         """Of the signals."""
         return {column.name: self.shape(column) for column in self.of_kind("signal")}
 
-    def is_of_one_image(self, column: Column) -> bool:
-        """Whether each value is used only by rows with the image that its line names."""
-        return column.reads_picture and not (column.follows_edits and EDITS in self.columns)
+    def is_of_one_image(self, name: str, build: BuildInputs) -> bool:
+        """Whether only the rows with the image that a line names need that line. Any row needs a benchmark's."""
+        column, curation = self.columns[name], build.curation
+        is_of_benchmarks = curation.benchmarks and name == curation.copy_embedding
+        return column.reads_picture and not ((column.follows_edits and curation.edit) or is_of_benchmarks)
 
     def model_commit(self, column: Column) -> str | None:
         """That of its model on the Hub, to which later values keep."""

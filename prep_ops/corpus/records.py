@@ -115,10 +115,14 @@ class Selection(Data):
 
 
 class SelectInputs(Data):
-    """What an index was made from, where no row's fate depends on a later row."""
+    """What an index was made from, where a row's fate depends only on the rows with its image or a copy of that."""
 
     rules: str
     listing: list[str]  # The hash of each segment.
+    pairs: list[Blob] = []  # Of copies. gc may delete them, which costs only the short cut.
+
+    def with_pairs(self, files: list[Any]) -> "SelectInputs":
+        return self.but(pairs=list(map(Blob.model_validate, files)))
 
 
 class SelectRecord(Record):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from prep_ops.columns.row_values import RowValues
 from prep_ops.columns.stored import StoredValues, ValueTables
@@ -58,7 +59,8 @@ class Judging:
     decided: Relation | None = None
     source_rows: Relation | None = None  # `listing` as it was before those corrections.
     amended: str = ""  # When those were made: `before` the download, or `after` it.
-    pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them.
+    pairs: Relation | None = None  # Of looks that are copies, once a rule has asked for them,
+    pair_files: list[Any] = field(default_factory=list)  # and their files, as `search_for_pairs` gives them.
 
     def files(self, blobs: list[Blob]) -> list[str]:
         return local_tables(self.corpus, blobs, self.unstored, self.db.scratch)

@@ -15,7 +15,7 @@ from prep_ops.curation.judging import Judging
 from prep_ops.curation.levels import dropped_in, stage_identity
 from prep_ops.curation.placeholders import placeholders
 from prep_ops.curation.sample import is_by_lot_alone, not_sampled, sample_identity
-from prep_ops.curation.splits import IS_HELD_OUT, rows_apart_from_their_group
+from prep_ops.curation.splits import rows_apart_from_their_group
 from prep_ops.errors import REVIEW
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import CONTENT, ROW_ID
@@ -45,9 +45,8 @@ class Rule:
     detail: str | None = None  # SQL; the rule's name when left out.
     named_by: str | None = None  # SQL for the name that it leaves, where that is not its own.
     revision: int = 1  # Raise it when the same setting should drop other rows.
-    # For a rule across rows: whether a verdict follows from the row and from earlier rows with its image alone.
-    looks_only_back: Callable[[Judging], bool] = lambda _: False
-    # And whether it follows from the rows with its image, or with a copy of that. Only then can `select` be shared.
+    # For a rule across rows: whether a verdict follows from the rows with one image, or with its copies, alone.
+    # Only then can `select` be shared, or leave rows unjudged.
     stays_among_copies: Callable[[BuildInputs], bool] = lambda _: True
     yields_to_keep: bool = False  # Whether a person's decision to keep a picture overrides it.
 
@@ -108,11 +107,6 @@ def _copies(judged: Relation, _: Judging) -> str:
         WHERE copy_of != position"""
 
 
-def _first_copy_wins(judging: Judging) -> bool:
-    """A later row wins only by being held out."""
-    return not judging.db.rows(f"SELECT 1 FROM {judging.listing} WHERE {IS_HELD_OUT} LIMIT 1")
-
-
 def _leaks(judged: Relation, judging: Judging) -> str:
     from prep_ops.curation.copies.leaks import leaks
 
@@ -162,9 +156,7 @@ def _stage(name: str, stage: Stage) -> Rule:
         rows = f"SELECT position, segment, item FROM {judged} WHERE fate = 'kept'"
         return f"FROM {dropped_in(judging, stage, rows, judged)}"
 
-    return Rule(
-        name, Phase.ACROSS, "found.reason", partial(stage_identity, stage=stage), drops, looks_only_back=lambda _: True
-    )
+    return Rule(name, Phase.ACROSS, "found.reason", partial(stage_identity, stage=stage), drops)
 
 
 def _benchmarks(build: BuildInputs) -> Any:
@@ -257,14 +249,7 @@ RULES = [
         stays_among_copies=lambda _: False,
     ),
     Rule("splits", Phase.ACROSS, "'kept'", _follows_copies, _moved_to_their_copies),
-    Rule(
-        "dedupe",
-        Phase.ACROSS,
-        "'duplicate'",
-        lambda build: build.outputs.choices.dedupe,
-        _copies,
-        looks_only_back=_first_copy_wins,
-    ),
+    Rule("dedupe", Phase.ACROSS, "'duplicate'", lambda build: build.outputs.choices.dedupe, _copies),
     Rule(NEAR, Phase.ACROSS, "'duplicate'", _nearness, _near_copies, yields_to_keep=True),
     Rule(
         "held_out",
@@ -289,6 +274,10 @@ RULES = [
 
 def active_rules(build: BuildInputs, phase: Phase | None = None) -> list[Rule]:
     return [rule for rule in RULES if phase in (None, rule.phase) and rule.setting(build) not in (None, [])]
+
+
+def judges_copies_alone(build: BuildInputs) -> bool:
+    return all(rule.stays_among_copies(build) for rule in active_rules(build))
 
 
 def rules_identity(build: BuildInputs) -> list[Any]:

@@ -204,9 +204,7 @@ class Database:
 
     def some_files(self, attached: Relation, numbers: Iterable[int]) -> Relation:
         """The rows of some of the attached files. With a filter on `file_number`, DuckDB would still read them all."""
-        if (some := sorted(numbers)) and attached in self._subsets:
-            return self._subsets[attached](some)
-        return self.view(f"FROM {attached} WHERE {among('file_number', some)}")
+        return self._subsets[attached](some) if (some := sorted(numbers)) else self.view(f"FROM {attached} LIMIT 0")
 
     def attach_numbered(self, paths: Mapping[int, str], schema: pa.Schema) -> Relation:
         """Some files of a table, under the numbers that they have among all."""

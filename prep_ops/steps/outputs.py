@@ -13,8 +13,7 @@ from prep_ops.concurrency import thread_map, usable_cores
 from prep_ops.corpus.catalog import required_records, stored_keys
 from prep_ops.corpus.columns import IMAGE_COLUMN, size_column
 from prep_ops.corpus.files import FILES, file_table
-from prep_ops.corpus.index_stats import Slice, Slices, TallyLine, added_up
-from prep_ops.corpus.lists import load_list
+from prep_ops.corpus.index_stats import Slice, Slices, stored_stats
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.records import OutputRecord, Selection
 from prep_ops.corpus.shapes import Shape, plain_shapes
@@ -113,10 +112,14 @@ def wanted_outputs(build: BuildInputs, shapes: dict[str, Shape], slices: Slices)
     ]
 
 
+def has_outputs(build: BuildInputs) -> bool:
+    return bool(build.outputs.shard_rows or build.outputs.lmdb_sizes)
+
+
 def outputs_of(corpus: Repository, build: BuildInputs, selection: Selection) -> list[WantedOutput]:
-    if not (build.outputs.shard_rows or build.outputs.lmdb_sizes):
-        return []
-    return wanted_outputs(build, selection.signals, added_up(load_list(corpus, TallyLine, selection.tally)).slices)
+    return (
+        wanted_outputs(build, selection.signals, stored_stats(corpus, selection).slices) if has_outputs(build) else []
+    )
 
 
 def missing_outputs(corpus: Repository, wanted: list[WantedOutput]) -> list[WantedOutput]:

@@ -269,6 +269,8 @@ class Repository:
         if hold_in is None:
             return self.cache.get(blob.path, lambda target: self.download(blob, target), blob.size)
         held = hold_in / blob.path.replace("/", "-")
+        if blob.path.startswith(f"{WORK_FOLDER}/") and not held.exists():
+            self.download(blob, held)  # No purge would find it in the cache, once it has left the store.
         if not held.exists():
             try:
                 link_or_copy(self.unchecked(blob), held)

@@ -9,7 +9,7 @@ import sys
 import pytest
 from airflow.sdk import DAG
 
-from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks
+from prep_ops.airflow import corpus_dag, corpus_dags, corpus_tasks, shares_dags
 from prep_ops.spec.sources import SUBSETS
 from tests.support.project import ROOT
 
@@ -49,6 +49,20 @@ def test_a_spec_s_settings_reach_its_tasks(project):
         (5, 2, datetime.timedelta(hours=2))
     }
     assert (dag.dag_id, [asset.name for asset in dag.get_task("publish").outlets]) == ("corpus_cats", ["corpus_cats"])
+
+
+def test_shares_run_where_their_step_does(project):
+    place = {"cpu_pool": "cpu", "cpu_queue": "big", "cpu_executor_config": {"size": "large"}}
+    dag = corpus_dag(project.configure(airflow=place).spec)
+
+    dags = shares_dags(project.folder)
+
+    (name,) = {dag.get_task(step)._shares_dag for step in ("plan", "select")}
+    assert set(dags) == {"prep_ops_shares", name}
+    assert [(task.pool, task.queue, task.executor_config) for task in dags[name].tasks] == [
+        ("cpu", "big", {"size": "large"})
+    ] * 2
+    assert corpus_dag(project.configure(airflow={}).spec).get_task("select")._shares_dag == "prep_ops_shares"
 
 
 CHILD = {"source": {"kind": "corpora", "from": ["dogs"]}}
@@ -121,6 +135,7 @@ print(json.dumps({"errors": bag.import_errors, "dags": dags, "modules": list(sys
     assert set(parsed["dags"]) == {
         "pmd",
         "prep_ops_maintenance",
+        "prep_ops_shares",
         "example_on_publish",
         "corpus_pmd",
         "manual_corpus_pmd",

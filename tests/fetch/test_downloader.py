@@ -141,6 +141,16 @@ def test_connections_are_kept_and_limited_for_each_host(fetch, site):
     assert len({port for *_, port in site.log}) <= 3
 
 
+def test_the_next_list_uses_the_connections_that_are_open(site, tmp_path):
+    with Downloader(Download(allow_private_hosts=True, per_host=2), tmp_path) as downloader:
+        for part in range(5):
+            requests = [(site.add(f"/{part}-{number}", IMAGE), Validators()) for number in range(6)]
+            downloader.fetch(requests, lambda *_: None)
+
+    assert len({port for *_, port in site.log}) <= 2
+    assert len(site.take_requests()) == 30
+
+
 def test_only_transient_failures_are_retried(fetch, site):
     tries = Counter()
 

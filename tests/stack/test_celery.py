@@ -26,6 +26,7 @@ def stack(tmp_path_factory):
     impatient = {
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "30",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "PREP_OPS_ROWS_IN_A_SHARE": "10",
     }
     with (
         ComposeStack(tmp_path_factory.mktemp("stack"), "WORKER_TASKS=2", **impatient) as stack,
@@ -38,6 +39,7 @@ def stack(tmp_path_factory):
             airflow={"retries": 2, "network_queue": "network", "max_downloads": 3},
         )
         stack.daily = stack.project("daily", source={"kind": "urls", "path": "daily-{date}.tsv"}, schedule="@daily")
+        stack.long = stack.project("long", source={"kind": "urls", "path": "long-*.tsv"}, airflow={"max_tasks": 2})
         stack.up()
         use_endpoint(stack.s3_url, patch)
         patch.setenv("AWS_ACCESS_KEY_ID", stack.secrets["S3_ACCESS_KEY"])
@@ -68,6 +70,26 @@ def test_ten_backfilled_dates_and_tonight_s_run_ask_for_each_url_once(stack, sit
         sorted(map(jpeg, range(at // 4, at // 4 + 20))) for at in range(11)
     ]
     assert project.release().id == project.release(days[-1]).id
+
+
+def test_two_workers_share_a_long_plan_and_select(stack, site):
+    project, urls = stack.long, [site.add(f"/{number}.jpg", jpeg(number % 90)) for number in range(100)]
+    for at in range(4):
+        project.write_list([(url, "a long caption " * 8) for url in urls[at::4]], f"long-{at}.tsv")
+
+    run = stack.finish("corpus_long", stack.begin("corpus_long")["dag_run_id"], 900)
+
+    helpers = stack.runs("prep_ops_shares", 1)
+    assert {each["state"] for each in (run, *helpers)} == {"success"}
+    assert [each["conf"]["round"].partition("-")[0] for each in helpers] == [
+        *("read", "number", "screen", "wanted", "cut"),
+        *("keys", "homes", "deal", "judge", "index"),
+    ]
+    for number in (1, 2):
+        said = (stack.home / f"worker-{number}.log").read_text().splitlines()
+        assert any("do_shares" in line and "long__plan__" in line for line in said)
+    assert (project.release().rows["kept"], project.release().content_digest) == (100, project.clean_digest())
+    assert (project.corpus.paths("work"), stack.api("GET", "variables")["variables"]) == ({}, [])
 
 
 def test_a_build_survives_the_death_of_a_worker(stack, site):

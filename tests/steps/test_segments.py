@@ -9,7 +9,7 @@ from prep_ops.corpus.records import SelectRecord
 from prep_ops.formats import tables
 from prep_ops.steps.select import index, select
 from tests.support.damage import flip
-from tests.support.pictures import jpeg
+from tests.support.pictures import encoded, jpeg, scene
 
 _SLOW = pytest.mark.slow
 
@@ -94,10 +94,10 @@ def test_after_any_change_the_selection_is_what_it_would_be_with_no_earlier_one(
     ("settings", "can_spare"),
     [
         ({"dedupe": "exact"}, True),
-        ({"dedupe": "exact", "splits": {"train": 0.6, "test": 0.4}}, False),
+        ({"dedupe": "exact", "splits": {"train": 0.6, "test": 0.4}}, True),
         pytest.param({"filters": {"where": {"wide": "width > 0", "worded": "text != 'junk'"}}}, True, marks=_SLOW),
         pytest.param({"filters": {"where": {"rare": "caption_repeats < 3"}}}, False, marks=_SLOW),
-        pytest.param({"dedupe": "near", "splits": {"train": 0.6, "test": 0.4}}, False, marks=_SLOW),
+        pytest.param({"dedupe": "near", "splits": {"train": 0.6, "test": 0.4}}, True, marks=_SLOW),
     ],
 )
 def test_earlier_rows_are_left_unjudged_only_where_that_changes_nothing(
@@ -131,12 +131,36 @@ def test_earlier_rows_are_left_unjudged_only_where_that_changes_nothing(
     assert spared[2:] == [can_spare, can_spare, False]
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=_SLOW) for seed in (1, 2))])
+def test_a_later_copy_changes_only_the_earlier_rows_that_are_linked_to_it(project, site, judged, monkeypatch, seed):
+    chance = random.Random(seed)
+
+    def row(number, width, side="train"):
+        url = site.add(f"/{number}-{width}.jpg", encoded(scene(number, (width, width * 3 // 4)), quality=90))
+        return f"{url}\tcat {number}\t{side}\n"
+
+    rows = [row(number, 120) for number in range(30)] + [row(number, 100) for number in chance.sample(range(20), 5)]
+    early = chance.sample(range(20), 3)
+    tails = [[], [row(early[0], 160), row(40, 120)], [row(early[1], 120, "test"), row(early[2], 80)], [row(41, 120)]]
+    project.configure(source={"kind": "urls", "path": "list.tsv", "split_column": "part"}, dedupe="near", shards=None)
+    project.configure(signals={"looks": {"kind": "quality"}}, filters={"where": {"seen": "looks.sharpness >= 0"}})
+    fates = []
+    for tail in tails:
+        project.write("list.tsv", "url\tcaption\tpart\n" + "".join([*rows, row(39, 120, "test"), *tail]))
+        project.build("--force")
+        assert judged[-1] < 12 or not fates
+        fates.append([project.fates()[at] for at in early[:2]])
+        assert selection(project) == selection_from_nothing(project, monkeypatch)
+    assert fates == [["kept", "kept"], ["duplicate", "kept"], ["kept", "duplicate"], ["kept", "kept"]]
+    project.run("verify", "cats")
+
+
 def test_an_append_judges_its_rows_and_the_earlier_ones_with_their_pictures(project, site, judged):
     urls = [site.add(f"/{number}.jpg", jpeg(number)) for number in range(21)]
     for listed, kept in ((urls[:20], 20), ([*urls, urls[3]], 22), (urls[:20], 20)):
         project.write("list.tsv", "url\tcaption\n" + "".join(f"{url}\ta cat\n" for url in listed) + "\n" * len(judged))
         assert project.build("--force")["rows"]["kept"] == kept
-    assert judged == [20, 3, 0]
+    assert judged == [20, 3, 1]
     project.run("verify", "cats")
 
 

@@ -42,7 +42,8 @@ A run's **Progress** tab says how far the whole build is.
 - **`download` is up for retry:** most of a part's URLs failed for now. The retry asks only for those.
 - **`plan` failed without a retry:** the spec or the source is wrong. The log names the file and the cause. With no
   log, see the run's note.
-- **`plan` is up for reschedule:** another run of this corpus is fetching. This one waits for its turn.
+- **`plan` is up for reschedule:** another run of this corpus is fetching. This one waits for its turn. With a
+  long list, `plan` and `select` also wait while the DAG `prep_ops_shares` does their work.
 - **Only `confirm` failed:** a task was marked or skipped, and nothing was published. Clear all of the run's tasks.
 """
 

@@ -35,7 +35,7 @@ class Copies:
 
     def __init__(self, judging: Judging, judged: Relation, by_image: bool = False) -> None:
         self._judging, db, matcher = judging, judging.db, Matcher.of(judging)
-        pairs = judging.pairs = judging.pairs or pairs_of_copies(judging)
+        pairs = pairs_of_copies(judging)
         judged = db.view(f"SELECT * REPLACE (0 AS region) FROM {judged}") if by_image else judged
         pairs = as_models(db, pairs, models := models_in(db, pairs))
         views = db.view(

@@ -3,6 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from prep_ops.curation.copies.matching import Matcher
+from prep_ops.curation.copies.pairs import pairs_of_copies
+from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import as_numpy
 
@@ -24,6 +27,17 @@ def linked_groups(db: Database, views: Relation, pairs: Relation) -> Relation:
     return db.view(
         f"SELECT node, its_group FROM {db.attach_stream([pa.table([nodes, groups], schema=_GROUPS)], _GROUPS)}"
     )
+
+
+def with_their_copies(judging: Judging, images: Relation, earlier: Relation) -> Relation:
+    """The `sha256` of those images, of all whose pairs differ from the `earlier` ones, and of all linked to these."""
+    db, views = judging.db, Matcher.of(judging).views
+    now, before = (f"SELECT one, other, is_model FROM {each}" for each in (pairs_of_copies(judging), earlier))
+    groups = linked_groups(db, views, db.view(f"{now} UNION {before}"))
+    changed = f"""SELECT hash(sha256) FROM {images}
+                  UNION ALL SELECT hash(one) FROM (({now} EXCEPT {before}) UNION ALL ({before} EXCEPT {now}))"""
+    nodes = f"SELECT node FROM {groups} WHERE its_group IN (SELECT its_group FROM {groups} WHERE node IN ({changed}))"
+    return db.table(f"FROM {images} UNION SELECT sha256 FROM {judging.ledgers} WHERE hash(sha256) IN ({nodes})")
 
 
 def _roots(count: int, ends: np.ndarray) -> np.ndarray:

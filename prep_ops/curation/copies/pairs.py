@@ -23,8 +23,11 @@ _ROWS_FOR_A_COMPARISON = 40  # So many take as long to judge.
 
 def pairs_of_copies(judging: Judging) -> Relation:
     """Of all the stored pictures, kept or not, so that a change of rules needs no search."""
-    rounds = InOnePiece(judging.corpus, judging.db)
-    return attach_pairs(rounds.share, search_for_pairs(rounds, 1, judging, lambda _: judging))
+    if not judging.pairs:
+        rounds = InOnePiece(judging.corpus, judging.db)
+        judging.pair_files = search_for_pairs(rounds, 1, judging, lambda _: judging)
+        judging.pairs = attach_pairs(rounds.share, judging.pair_files)
+    return judging.pairs
 
 
 def attach_pairs(share: Share, files: list[Any]) -> Relation:
@@ -33,7 +36,7 @@ def attach_pairs(share: Share, files: list[Any]) -> Relation:
 
 
 def search_for_pairs(rounds: Rounds, count: int, judging: Judging, of_share: Callable[[Share], Judging]) -> list[Any]:
-    """A file of pairs for each method. The judgings need no rows."""
+    """A file of pairs for each method, which only a dry run does not store. The judgings need no rows."""
     return [_Search(judging, number, of_share).pairs(rounds, count) for number in range(len(methods(judging)))]
 
 
@@ -109,12 +112,13 @@ class _Search:
         )
         tables = (conform(each, LOOK_PAIRS) for each in batches)
         path = write_stream(db.scratch / f"pairs-{self._name}.parquet", tables, LOOK_PAIRS)
-        if not self._is_dry:
-            lines = ([SearchedTable(sha256=each) for each in some] for some in self._lists if some)
-            listed = (piece for some in lines for piece in save_list(corpus, SearchedTable, some))
-            files, key = {"pairs": corpus.put("tables", path), **as_files("searched", listed)}, sorted(self._tables)
-            corpus.commit(PairsRecord(key=digest(self._name, key), files=files, facts=PairsFacts(method=self._name)))
-        return share.keep(path)
+        if self._is_dry:
+            return path
+        lines = ([SearchedTable(sha256=each) for each in some] for some in self._lists if some)
+        listed = (piece for some in lines for piece in save_list(corpus, SearchedTable, some))
+        files, key = {"pairs": corpus.put("tables", path), **as_files("searched", listed)}, sorted(self._tables)
+        corpus.commit(PairsRecord(key=digest(self._name, key), files=files, facts=PairsFacts(method=self._name)))
+        return files["pairs"].model_dump()
 
 
 def models_in(db: Database, pairs: Relation) -> Relation:

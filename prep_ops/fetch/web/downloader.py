@@ -1,6 +1,7 @@
 """Fetching many URLs at once: redirects, retries, and a fair share of connections for each host."""
 
 import asyncio
+import itertools
 import math
 import random
 import resource
@@ -11,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urljoin
 
 import uvloop
@@ -33,10 +34,18 @@ _FREE_RETRIES = 4  # After a 429 that our own pace may have caused.
 _DONE_BEFORE_THE_NEXT_LIST = 0.9
 _SECONDS_BETWEEN_RAISES = 1.0
 _FILES_FOR_OTHER_USES = 64
-_FILES_FOR_A_CONNECTION = 4  # Its socket, a spooled body, and its host's idle sockets.
+_FILES_FOR_A_CONNECTION = 6  # Its socket, a spooled body, its host's idle sockets, and those kept for the next list.
+_KEPT_FOR_A_CONNECTION = 2
+_SECONDS_KEPT = 15  # aiohttp closes a connection that is idle for longer.
 
 
 Sink = Callable[[int, Fetched | Drop], None]
+
+
+class _Kept(NamedTuple):
+    client: Client
+    sockets: int  # At most, but for those to the hosts that it was redirected to.
+    since: float
 
 
 class _Crowded(Drop):
@@ -66,6 +75,8 @@ class Downloader:
         self._shares = {host: asyncio.Semaphore(most // tasks) for host, most in settings.host_limits.items()}
         self._paces = {host: Pace(most / tasks) for host, most in settings.host_megabits.items()}
         self._limited_clients: dict[str, Client] = {}
+        self._kept: dict[URL, _Kept] = {}  # The oldest first.
+        self._kept_sockets = 0
         self._spool = spool
         self._dns = Dns()
         self._robots = robots.Robots()
@@ -90,7 +101,7 @@ class Downloader:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            for client in self._limited_clients.values():
+            for client in (*self._limited_clients.values(), *(each.client for each in self._kept.values())):
                 await client.close()
 
         with self._stopping:  # A list that came in after the cancelling would wait for ever.
@@ -143,7 +154,8 @@ class Downloader:
         """Each connection costs a handshake, so a host gets more than its share only while some are idle."""
         # Shuffled, so that a run of bad URLs in the list is not taken for a dead host.
         random.Random(0).shuffle(queue)
-        client = Client(self._settings, self._dns, self._proxies, self._spool)
+        client = self._take_kept(origin) or Client(self._settings, self._dns, self._proxies, self._spool)
+        started: list[asyncio.Task[None]] = []
 
         async def work() -> None:
             while queue:
@@ -155,7 +167,6 @@ class Downloader:
                 async with asyncio.TaskGroup() as workers:
                     # More workers than turns, so that those in a backoff leave no turn unused.
                     most = min(len(queue), 2 * self._per_host)
-                    started: list[asyncio.Task[None]] = []
                     while queue and len(started) < most:
                         if not started or not self._connections.locked():
                             more = min(len(started) or share, most - len(started))
@@ -163,6 +174,23 @@ class Downloader:
                         await asyncio.wait(started, timeout=_SECONDS_BETWEEN_RAISES)
         finally:
             self._open_hosts.release()
+            await self._keep(origin, _Kept(client, len(started), time.monotonic()))
+
+    def _take_kept(self, origin: URL) -> Client | None:
+        if kept := self._kept.pop(origin, None):
+            self._kept_sockets -= kept.sockets
+        return kept.client if kept else None
+
+    async def _keep(self, origin: URL, idle: _Kept) -> None:
+        """The next part has mostly the same hosts, and each new connection costs a handshake."""
+        old = list(itertools.takewhile(lambda each: self._kept[each].since < idle.since - _SECONDS_KEPT, self._kept))
+        to_close = [self._take_kept(each) for each in (*old, origin)]
+        if self._kept_sockets + idle.sockets <= _KEPT_FOR_A_CONNECTION * self._most:
+            self._kept[origin] = idle
+            self._kept_sockets += idle.sockets
+        else:
+            to_close.append(idle.client)
+        for client in filter(None, to_close):
             await client.close()
 
     async def _image(self, client: Client, url: URL, validators: Validators) -> Fetched | Drop:

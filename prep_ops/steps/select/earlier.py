@@ -1,15 +1,17 @@
 """Taking over the segments of the latest release's index whose rows have not changed."""
 
-from collections import defaultdict
+import bisect
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.history import latest
-from prep_ops.corpus.index_stats import TallyLine
-from prep_ops.corpus.lists import load_list
+from prep_ops.corpus.index_stats import TALLY
+from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.records import SelectRecord
 from prep_ops.errors import CheckError
 from prep_ops.store.documents import Blob
@@ -20,7 +22,7 @@ class IndexSegment(NamedTuple):
     file: Blob
     path: str | Path  # On this machine.
     key: str | None = None
-    tally: list[TallyLine] | None = None
+    tally: pa.Table | None = None
 
 
 def latest_record(corpus: Repository) -> SelectRecord | None:
@@ -34,17 +36,18 @@ def fetched_segments(
     corpus: Repository, record: SelectRecord, numbers: Iterable[int], scratch: Path
 ) -> dict[int, IndexSegment]:
     """By their number. It is only a short cut, so a file that is damaged or gone is left out."""
-    tallies: dict[int, list[TallyLine]] = defaultdict(list)
+    tally = TALLY.empty_table()
+    with suppress(CheckError):
+        tally = load_table(corpus, record.facts.tally if (numbers := list(numbers)) else [], TALLY)
+    segments = tally["segment"].to_pylist()
 
     def fetched(number: int) -> tuple[int, IndexSegment] | None:
         file, key = record.facts.index[number].file, record.segment_keys[number]
+        lines = tally[bisect.bisect_left(segments, number) : bisect.bisect_right(segments, number)]
         with suppress(CheckError):
-            return number, IndexSegment(file, corpus.checked(file, scratch), key, tallies.get(number))
+            return number, IndexSegment(file, corpus.checked(file, scratch), key, lines or None)
         return None
 
-    with suppress(CheckError):
-        for line in load_list(corpus, TallyLine, record.facts.tally) if (numbers := list(numbers)) else ():
-            tallies[line.segment].append(line)
     return dict(filter(None, thread_map(fetched, numbers)))
 
 

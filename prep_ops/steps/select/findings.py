@@ -1,7 +1,7 @@
 """What `select` learns from judging some rows, beside their fates. The findings of several shares add up."""
 
 from collections import Counter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -91,7 +91,8 @@ def files_in_use(
     users: dict[str, Records[Any]] = {"": parts, **stored.chunks}
     tables = []
     for name, records in users.items():
-        segments = [known.get(key, first.get((name, at))) for at, key in enumerate(records.keys)]
+        both = ({known.get(key), first.get((name, at))} - {None} for at, key in enumerate(records.keys))
+        segments = [min(cast(set[int], each), default=None) for each in both]
         lines = file_table(records, name=[name or None] * len(records), first_use=segments)
         created = records.table["created"].take(pc.index_in(lines["key"], records.table["key"].combine_chunks()))
         tables.append(lines.append_column("created", created).filter(lines["first_use"].is_valid()))

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from prep_ops.columns.row_values import cell
 from prep_ops.columns.stored import index_schema
-from prep_ops.concurrency import read_ahead
+from prep_ops.concurrency import read_ahead, thread_map, usable_cores
 from prep_ops.corpus.blanking import blanked_rows
 from prep_ops.corpus.columns import size_column
 from prep_ops.curation.judging import Judging
@@ -23,6 +23,7 @@ from prep_ops.formats.tables import (
     place_column,
     read_batches,
     regrouped,
+    write_segment,
     write_stream,
 )
 from prep_ops.progress import Advance
@@ -37,6 +38,8 @@ _LOST_BECAUSE = """CASE WHEN original IS NULL THEN NULL
     WHEN their_pixels > width::BIGINT * height THEN 'it is larger'
     WHEN their_pixels < width::BIGINT * height OR copy_of > position THEN 'it is sharp, and its copy is an enlargement'
     ELSE 'it comes first in the source' END"""
+# All else that an index says of a row follows from these, and from the row and its picture.
+_VERDICT = ("fate", "rule", "detail", "copy_of", "lost_because", "split", "former_split", "first")
 _OUT_OF_LINE = "the judged rows do not line up with the listing"
 
 
@@ -131,6 +134,39 @@ class IndexWriter:
         if narrow_rows.take(1) is not None:
             raise CheckError(_OUT_OF_LINE)
         return paths
+
+    def amend(self, earlier: dict[int, str]) -> dict[int, Path]:
+        """New files for those of an earlier index's segments in which a row that was judged has come out otherwise."""
+        db = self._judging.db
+        judged = (
+            db.column(f"SELECT DISTINCT segment FROM {self._rows} WHERE {among('segment', earlier)}") if earlier else []
+        )
+        if not judged:
+            return {}
+        old, new = (", ".join(f'{each}."{name}"' for name in _VERDICT) for each in ("old", "new"))
+        changed = db.table(
+            f"""SELECT new.*, file_number FROM {db.attach_numbered({at: earlier[at] for at in judged}, INDEX)} AS old
+                JOIN ({self.query}) AS new USING (position) WHERE ({old}) IS DISTINCT FROM ({new})"""
+        )
+
+        def tables(number: int, narrow: pa.Table) -> Iterator[pa.Table]:
+            stream = RowStream([narrow])
+            for batch in read_batches([earlier[number]]):
+                is_changed, rows = (
+                    pc.is_in(batch["position"], narrow["position"].combine_chunks()),
+                    conform(batch, self._schema),
+                )
+                if count := is_changed.true_count:
+                    again = self._together(batch.filter(is_changed).select(_WIDE_COLUMNS), stream.take(count))
+                    rows = pa.concat_tables([rows.filter(pc.invert(is_changed)), again]).sort_by("position")
+                yield rows
+
+        def written(job: tuple[int, pa.Table]) -> tuple[int, Path]:
+            return job[0], write_segment(db.scratch / f"index-{job[0]}.parquet", tables(*job), self._schema)
+
+        numbers = db.column(f"SELECT DISTINCT file_number FROM {changed} ORDER BY 1")
+        jobs = ((at, db.arrow(f"FROM {changed} WHERE file_number = {at} ORDER BY position")) for at in numbers)
+        return dict(thread_map(written, jobs, min(4, usable_cores())))
 
     @property
     def query(self) -> str:

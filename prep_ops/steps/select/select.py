@@ -9,14 +9,14 @@ from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ListingRecord, PackRecord, Selection, SelectRecord
 from prep_ops.curation.fates import decide_fates
 from prep_ops.curation.judging import Judging, open_judging
-from prep_ops.curation.rules import UNFETCHED, active_rules, rules_identity
+from prep_ops.curation.rules import UNFETCHED, judges_copies_alone, rules_identity
 from prep_ops.formats.sql import Relation
 from prep_ops.progress import progress
 from prep_ops.rounds.rounds import Rounds, shares_for
 from prep_ops.steps.select.earlier import latest_record
 from prep_ops.steps.select.findings import Findings, files_in_use, first_uses
 from prep_ops.steps.select.selection import REVISION, commit_selection, counted_index, stored_segments
-from prep_ops.steps.select.untouched import Untouched, find_untouched, from_segment
+from prep_ops.steps.select.untouched import Untouched, find_untouched, touched_rows
 from prep_ops.steps.shares import SharedRows
 from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import Repository
@@ -38,7 +38,7 @@ def select(
             if record := corpus.record(SelectRecord, key := select_key(build, listing, parts, stored)):
                 return record.facts
             rows, files = listing.counts["rows"], list(listing.files.values())
-            count = shares_for(rows) if all(rule.stays_among_copies(build) for rule in active_rules(build)) else 1
+            count = shares_for(rows) if judges_copies_alone(build) else 1
             earlier = latest_record(corpus)
             if count == 1 or (earlier and earlier.inputs and shares_for(rows * _COST_OF_AN_UNTOUCHED_ROW) == 1):
                 with open_judging(corpus, build, files, parts, stored) as judging:
@@ -74,7 +74,7 @@ def _in_one_piece(
     db, stored = judging.db, judging.values.stored
     with progress("select", db.value(f"SELECT count(*) FROM {judging.listing}")) as advance:
         if untouched.segments:
-            judging = from_segment(judging, len(untouched.segments))
+            judging = touched_rows(judging, untouched)
         findings = Findings.of(judging, judged := decide(judging))
         findings.require_every_value(stored)
         files = files_in_use(db, first_uses(judging, judged), judging.parts, stored, untouched.first_uses)
@@ -82,4 +82,5 @@ def _in_one_piece(
         segments = stored_segments(judging, rows, listing, untouched.earlier, untouched.segments, advance)
         db.drop(judged)
         index = counted_index(db, judging.build, list(segments.values()), stored.shapes())
-        return commit_selection(judging.corpus, key, index, files, findings.warnings, untouched.inputs)
+        inputs = untouched.inputs and untouched.inputs.with_pairs(judging.pair_files)
+        return commit_selection(judging.corpus, key, index, files, findings.warnings, inputs)

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.curation_summary import Extent, count_rows, summary_of
-from prep_ops.corpus.index_stats import TallyLine, added_up, tally
-from prep_ops.corpus.lists import as_files, save_list, save_table
+from prep_ops.corpus.index_stats import IndexStats, tally
+from prep_ops.corpus.lists import as_files, save_table
 from prep_ops.corpus.manifest import BuildInputs, Segment
 from prep_ops.corpus.records import SelectInputs, Selection, SelectRecord
 from prep_ops.corpus.shapes import Shape
@@ -43,24 +43,25 @@ def stored_segments(
     names = {at: digest(REVISION, each) for at, each in keys.items()}
     segments = untouched | earlier_segments(corpus, earlier, names, judging.db.scratch)
     advance(sum(pq.read_metadata(each.path).num_rows for each in segments.values()))
-    paths = writer.write(segments, advance)
+    paths = writer.write(segments, advance) | writer.amend({at: str(each.path) for at, each in untouched.items()})
     stored = thread_map(partial(corpus.put, "tables"), paths.values(), threads=4)
-    segments |= {at: IndexSegment(file, paths[at], names[at]) for at, file in zip(paths, stored, strict=True)}
+    for at, file in zip(paths, stored, strict=True):
+        segments[at] = IndexSegment(file, paths[at], names.get(at, file.checksum))
     return dict(sorted(segments.items()))
 
 
-def tallied(db: Database, segments: dict[int, IndexSegment]) -> tuple[Relation, list[TallyLine]]:
+def tallied(db: Database, segments: dict[int, IndexSegment]) -> tuple[Relation, pa.Table]:
     """Their rows, and their tally."""
     index = db.attach_numbered({at: str(each.path) for at, each in segments.items()}, INDEX)
-    counted_before = [line for each in segments.values() for line in each.tally or ()]
+    counted_before = [each.tally for each in segments.values() if each.tally]
     uncounted = db.some_files(index, (at for at, each in segments.items() if not each.tally))
-    return index, sorted([*counted_before, *tally(db, uncounted)], key=lambda line: line.segment)
+    return index, pa.concat_tables([*counted_before, tally(db, uncounted)]).sort_by("segment")
 
 
 class CountedIndex(NamedTuple):
     files: list[Blob]
     keys: list[str | None]
-    tally: list[TallyLine]
+    tally: pa.Table
     summary: dict[str, Any]
     shapes: dict[str, Shape]
 
@@ -84,8 +85,8 @@ def commit_selection(
     warnings: Sequence[str] = (),
     inputs: SelectInputs | None = None,
 ) -> Selection:
-    stats, summary = added_up(index.tally), index.summary | {"warnings": [*index.summary["warnings"], *warnings]}
-    tables = {"files": save_table(corpus, files), "tally": save_list(corpus, TallyLine, index.tally)}
+    stats, summary = IndexStats(index.tally), index.summary | {"warnings": [*index.summary["warnings"], *warnings]}
+    tables = {"files": save_table(corpus, files), "tally": save_table(corpus, index.tally)}
     counted_files = zip(index.files, stats.segments, strict=True)
     segments = [Segment(file=blob, rows=rows, splits=splits) for blob, (rows, splits) in counted_files]
     selection = Selection(key=key, index=segments, summary=summary, signals=index.shapes, **stats.totals, **tables)

@@ -11,25 +11,26 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
+import pyarrow as pa
+
 from prep_ops.columns.stored import ValueTables
 from prep_ops.corpus.attempts import current_attempts
 from prep_ops.corpus.curation_summary import Extent, count_rows, summary_of
-from prep_ops.corpus.index_stats import TallyLine
-from prep_ops.corpus.lists import as_table
+from prep_ops.corpus.index_stats import TALLY
 from prep_ops.corpus.records import Selection, SelectRecord
 from prep_ops.corpus.summary import as_counts, copy_counts
 from prep_ops.curation.fates import decide_fates, listed_as
 from prep_ops.curation.judging import OCCURRENCES, Judging, occurrences_in
 from prep_ops.curation.placeholders import placeholders
 from prep_ops.formats.sql import Relation, database
-from prep_ops.formats.tables import read_table, write_table
+from prep_ops.formats.tables import conform, read_table, write_table
 from prep_ops.rounds.rounds import Rounds
 from prep_ops.rounds.share import Round, Share
 from prep_ops.steps.select.earlier import latest_record
 from prep_ops.steps.select.findings import Findings, files_in_use, first_uses
 from prep_ops.steps.select.index import IndexWriter, numbered_rows
 from prep_ops.steps.select.selection import CountedIndex, commit_selection, stored_segments, tallied
-from prep_ops.steps.select.untouched import looks_only_back, select_inputs
+from prep_ops.steps.select.untouched import select_inputs
 from prep_ops.steps.shares import SharedRows
 from prep_ops.store.documents import Blob, Data
 
@@ -38,7 +39,6 @@ class _Verdicts(Data):
     findings: Findings
     extent: Extent
     placeholders: list[str]
-    looks_only_back: bool
 
 
 class _Written(Data):
@@ -49,7 +49,8 @@ class _Written(Data):
 def select_in_shares(rounds: Rounds, rows: SharedRows, key: str) -> Selection:
     corpus, build, count, shapes = rows.stored.corpus, rows.build, rows.count, rows.stored.shapes()
     overview = rows.overview(rounds, has_pictures=True)
-    work = _Work(rows, _linked_images(rounds, rows) if build.curation.pairs_copies else None)
+    pair_files, linked = _linked_images(rounds, rows) if build.curation.pairs_copies else ([], None)
+    work = _Work(rows, linked)
     keys = rounds.run("keys", count, work.send_keys)
     homes = rounds.run("homes", count, partial(work.find_homes, keys), is_light=True)
     dealt = rounds.run("deal", count, partial(work.deal, overview, homes), frees=[overview, homes])
@@ -62,21 +63,21 @@ def select_in_shares(rounds: Rounds, rows: SharedRows, key: str) -> Selection:
     indexed = rounds.run("index", count, partial(work.write_index, judged, extent, next(iter(earlier), None)))
 
     rounds.stop_a_helper()
-    written, inputs = list(map(_Written.model_validate, indexed.results)), None
-    if all(each.looks_only_back for each in verdicts):
-        inputs = select_inputs(build, rows.listing, sorted(one for each in verdicts for one in each.placeholders))
+    written = list(map(_Written.model_validate, indexed.results))
+    found = sorted(one for each in verdicts for one in each.placeholders)
+    inputs = select_inputs(build, rows.listing, rows.parts, rows.stored, found)
     with database() as db:
         share = rounds.receiving(db)
         counts = db.view(f"FROM {share.receive(indexed, 'counts')} UNION ALL FROM {share.receive(judged, 'counts')}")
-        tally = [TallyLine(**line) for each in written for line in read_table(share.fetch(each.tally)).to_pylist()]
+        tally = pa.concat_tables(conform(read_table(share.fetch(each.tally)), TALLY) for each in written)
         files, keys_of_segments = map(list, zip(*(one for each in written for one in each.segments), strict=True))
         index = CountedIndex(files, keys_of_segments, tally, summary_of(db, counts, build, shapes, extent), shapes)
         in_use = files_in_use(db, f"FROM {share.receive(indexed, 'uses')}", rows.parts, rows.stored, {})
-    return commit_selection(corpus, key, index, in_use, findings.warnings, inputs)
+    return commit_selection(corpus, key, index, in_use, findings.warnings, inputs and inputs.with_pairs(pair_files))
 
 
-def _linked_images(rounds: Rounds, rows: SharedRows) -> Round:
-    """Searches for copies. It leaves the `homes` of the images that have one, and sends the `pairs` there."""
+def _linked_images(rounds: Rounds, rows: SharedRows) -> tuple[list[Any], Round]:
+    """The files of pairs. The round leaves the `homes` of the images that have one, and sends the `pairs` there."""
     from prep_ops.curation.copies.linked import linked_groups
     from prep_ops.curation.copies.matching import Matcher
     from prep_ops.curation.copies.pairs import attach_pairs, search_for_pairs
@@ -90,18 +91,14 @@ def _linked_images(rounds: Rounds, rows: SharedRows) -> Round:
 
     with database() as db:
         files = search_for_pairs(rounds, rows.count, rows.judging(db, []), lambda share: rows.judging(share.db, []))
-    return rounds.run("links", 1, partial(link, files))
+    return files, rounds.run("links", 1, partial(link, files))
 
 
 class _Work:
     def __init__(self, rows: SharedRows, linked: Round | None) -> None:
-        self._rows, self._linked, stored, curation = rows, linked, rows.stored, rows.build.curation
-        # Each share looks any other column up in the store. It needs all of the benchmarks' embeddings.
-        self._sent_home = [
-            name
-            for name, column in stored.columns.items()
-            if stored.is_of_one_image(column) and not (curation.benchmarks and name == curation.copy_embedding)
-        ]
+        self._rows, self._linked = rows, linked
+        # Each share looks any other column up in the store.
+        self._sent_home = [name for name in rows.stored.columns if rows.stored.is_of_one_image(name, rows.build)]
 
     def send_keys(self, share: Share) -> None:
         rows, db, build = self._rows, share.db, self._rows.build
@@ -183,7 +180,6 @@ class _Work:
             findings=Findings.of(judging, judged),
             extent=Extent.of(db, numbered, self._rows.stored.shapes()),
             placeholders=placeholders(judging),
-            looks_only_back=looks_only_back(judging),
         ).model_dump()
 
     def write_index(self, judged: Round, extent: Extent, earlier: SelectRecord | None, share: Share) -> Any:
@@ -198,7 +194,7 @@ class _Work:
         share.send(
             "uses", f"SELECT name, number, min(segment) AS segment FROM {share.receive(judged, 'uses')} GROUP BY ALL"
         )
-        kept = share.keep(write_table(db.scratch / "tally.parquet", as_table(TallyLine, tally)))
+        kept = share.keep(write_table(db.scratch / "tally.parquet", tally))
         return _Written(segments=[(each.file, each.key) for each in segments.values()], tally=kept).model_dump()
 
 

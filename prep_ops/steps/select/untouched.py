@@ -1,4 +1,4 @@
-"""Leaving the first segments unjudged, where a change cannot touch their rows."""
+"""Leaving the rows of the first segments unjudged, but for those that a change can touch."""
 
 import dataclasses
 import itertools
@@ -9,20 +9,24 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep_ops.columns.kinds import output_digest, released_columns
-from prep_ops.columns.stored import ValueTables
+from prep_ops.columns.kinds import output_digest
+from prep_ops.columns.stored import StoredValues, ValueTables
+from prep_ops.corpus.attempts import current_attempts
+from prep_ops.corpus.columns import VIEWS_COLUMN
 from prep_ops.corpus.files import FILES, file_table, part_keys_in
 from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.operands import counts_repeats
-from prep_ops.corpus.records import SelectInputs, SelectRecord
+from prep_ops.corpus.record_table import Records
+from prep_ops.corpus.records import PackRecord, SelectInputs, SelectRecord
 from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
-from prep_ops.curation.judging import Judging
+from prep_ops.curation.judging import OCCURRENCES, Judging, occurrences_in
 from prep_ops.curation.placeholders import placeholders
-from prep_ops.curation.rules import Phase, active_rules, rules_identity
+from prep_ops.curation.rules import judges_copies_alone, rules_identity
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Relation, among
+from prep_ops.formats.tables import INDEX, LOOK_PAIRS
 from prep_ops.steps.select.earlier import IndexSegment, fetched_segments
 from prep_ops.steps.select.selection import REVISION
 from prep_ops.store.documents import Blob, digest
@@ -36,6 +40,7 @@ class Untouched(NamedTuple):
     inputs: SelectInputs | None = None  # For the next build to compare.
     segments: dict[int, IndexSegment] = {}
     first_uses: dict[str, int] = {}  # Of the files that those rely on, by their records' keys.
+    images: Relation | None = None  # Those whose rows must be judged even in these segments.
 
     @property
     def rows(self) -> int:
@@ -46,36 +51,39 @@ def rules_digest(build: BuildInputs) -> str:
     return digest(REVISION, rules_identity(build))
 
 
-def select_inputs(build: BuildInputs, listing: list[Blob], its_placeholders: list[str]) -> SelectInputs:
-    # A condition may name a class, and a later row may show that an earlier one has a placeholder.
-    rules = digest(rules_digest(build), build.traits.classes, its_placeholders, output_digest(build))
+def select_inputs(
+    build: BuildInputs, listing: list[Blob], parts: Records[PackRecord], stored: StoredValues, found: list[str]
+) -> SelectInputs | None:
+    """None where a change can touch any row, or a warning counts rows. The placeholders are those `found`."""
+    if not _can_leave_rows(build, parts):
+        return None
+    # A condition may name a class, a new value can change a whole column's type, and a later row may show that an
+    # earlier one has a placeholder.
+    columns = [(name, column.identities, stored.shape(column)) for name, column in stored.columns.items()]
+    rules = digest(rules_digest(build), build.traits.classes, columns, found, output_digest(build))
     return SelectInputs(rules=rules, listing=[blob.checksum for blob in listing])
 
 
+def _can_leave_rows(build: BuildInputs, parts: Records[PackRecord]) -> bool:
+    return judges_copies_alone(build) and not (
+        build.lineage.parents
+        or has_decisions(build)
+        or build.curation.not_duplicates
+        or counts_repeats(build.curation.operands)
+        or falls_short(parts, build.outputs.decoding, "part")
+    )
+
+
 def find_untouched(judging: Judging, listing: list[Blob], earlier: SelectRecord | None) -> Untouched:
-    if not looks_only_back(judging):
-        return Untouched(earlier)
-    inputs = select_inputs(judging.build, listing, placeholders(judging))
+    inputs = select_inputs(judging.build, listing, judging.parts, judging.values.stored, placeholders(judging))
     with suppress(CheckError):
-        if earlier:
+        if inputs and earlier:
             files = load_table(judging.corpus, earlier.facts.files, FILES)
             segments = _untouched_segments(judging, inputs, earlier, files)
-            uses = zip(files["key"].to_pylist(), files["first_use"].fill_null(0).to_pylist(), strict=True)
-            return Untouched(earlier, inputs, segments, {key: at for key, at in uses if at < len(segments)})
+            if segments and (images := _touched_images(judging, earlier, len(segments))):
+                uses = zip(files["key"].to_pylist(), files["first_use"].fill_null(0).to_pylist(), strict=True)
+                return Untouched(earlier, inputs, segments, {key: at for key, at in uses if at < len(segments)}, images)
     return Untouched(earlier, inputs)
-
-
-def looks_only_back(judging: Judging) -> bool:
-    """Whether all that the index says of a row follows from it and from earlier rows with its picture or image."""
-    build = judging.build
-    return not (
-        build.lineage.parents
-        or build.curation.captions
-        or has_decisions(build)
-        or build.curation.functions  # New values can change the types of a whole column.
-        or counts_repeats(build.curation.operands)
-        or falls_short(judging.parts, build.outputs.decoding, "part")
-    ) and all(rule.looks_only_back(judging) for rule in active_rules(build, Phase.ACROSS))
 
 
 def _untouched_segments(
@@ -114,7 +122,7 @@ def _names(files: pa.Table) -> pa.Array:
 
 def _has_tried_a_failure_again(judging: Judging, same: set[str]) -> bool:
     """Only then does a new chunk change an earlier row."""
-    for column in released_columns(judging.build):
+    for column in judging.values.stored.columns.values():
         lines, chunks = judging.values.lines(column.name), judging.values.stored.chunks[column.name]
         is_new = among("file_number", (at for at, key in enumerate(chunks.keys) if key not in same))
         failed = judging.db.table(f"SELECT item FROM {lines} WHERE reason IS NOT NULL")
@@ -125,24 +133,56 @@ def _has_tried_a_failure_again(judging: Judging, same: set[str]) -> bool:
     return False
 
 
-def from_segment(judging: Judging, first: int) -> Judging:
-    """Only the rows from that segment on, and the earlier rows that their fates and ids depend on."""
-    db, listing = judging.db, judging.listing
-    later = db.some_files(listing, range(first, len(judging.listing_paths)))
-    lines = judging.ledgers
-    pictures = later
-    if judging.build.outputs.choices.dedupe:
-        images = db.table(f"SELECT sha256 FROM {_having(lines, 'picture', later)}")
-        pictures = db.table(f"SELECT picture FROM {_having(lines, 'sha256', images)} UNION SELECT picture FROM {later}")
-    # A row's id counts the earlier rows with its content, and a copy's `detail` has the id of its original.
-    related = db.table(f"SELECT content FROM {_having(listing, 'picture', pictures)}")
-    needed = db.table(f"SELECT position, file_number, picture FROM {_having(listing, 'content', related)}")
+def _later_rows(judging: Judging, first: int) -> Relation:
+    return judging.db.some_files(judging.listing, range(first, len(judging.listing_paths)))
+
+
+def _touched_images(judging: Judging, earlier: SelectRecord, first: int) -> Relation | None:
+    """The `sha256` of each image that the later segments have or had, and of its copies, if those can be told."""
+    corpus, db = judging.corpus, judging.db
+    index = db.attach_stored(corpus, (each.file for each in earlier.facts.index[first:]), INDEX)
+    had = db.table(f"SELECT unhex(sha256) AS sha256 FROM {index} WHERE width NOTNULL AND fate != 'taken_down'")
+    lines = _having(judging.ledgers, "picture", _later_rows(judging, first))
+    images = db.table(f"FROM {had} UNION SELECT sha256 FROM {lines} AND sha256 NOTNULL")
+    if not judging.build.curation.pairs_copies:
+        return images
+    from prep_ops.curation.copies.linked import with_their_copies
+
+    assert earlier.inputs
+    with_views = f"SELECT sha256 FROM {_having(judging.values.lines(VIEWS_COLUMN), 'sha256', had)}"
+    if db.rows(f"FROM {had} EXCEPT {with_views} LIMIT 1"):  # gc has removed a picture that may have had a copy.
+        return None
+    return with_their_copies(judging, images, db.attach_stored(corpus, earlier.inputs.pairs, LOOK_PAIRS))
+
+
+def touched_rows(judging: Judging, untouched: Untouched) -> Judging:
+    """Only the rows of the later segments, and the earlier rows that have one of the touched images."""
+    assert untouched.images
+    db, listing, stored = judging.db, judging.listing, judging.values.stored
+    of_images = f"SELECT picture FROM {_having(judging.ledgers, 'sha256', untouched.images)}"
+    current = current_attempts(db, db.table(f"FROM {judging.ledgers} WHERE picture IN ({of_images})"))
+    pictures = db.table(
+        f"""SELECT picture FROM {_having(current, "sha256", untouched.images)}
+            UNION SELECT picture FROM {_later_rows(judging, len(untouched.segments))}"""
+    )
+    needed = db.table(f"SELECT position, file_number, content FROM {_having(listing, 'picture', pictures)}")
     files = db.some_files(listing, db.column(f"SELECT DISTINCT file_number FROM {needed}"))
-    lines = db.table(f"FROM {_having(lines, 'picture', needed)}")
-    stored, items = judging.values.stored, db.table(f"SELECT item FROM {lines}")
-    values = ValueTables(stored, db, lambda name: f"(FROM {_having(stored.attach(db, name), 'item', items)})")
-    some = dataclasses.replace(judging, listing=db.view(f"FROM {_having(files, 'position', needed)}"), values=values)
+    lines = db.table(f"FROM {_having(judging.ledgers, 'picture', pictures)}")
+
+    def their_values(name: str) -> Relation:
+        every = stored.attach(db, name)
+        return (
+            db.table(f"FROM {_having(every, 'sha256', lines)}")
+            if stored.is_of_one_image(name, judging.build)
+            else every
+        )
+
+    rows = db.table(f"FROM {_having(files, 'position', needed)}")
+    some = dataclasses.replace(judging, listing=rows, values=ValueTables(stored, db, their_values))
     some.ledgers = lines
+    # A row's id counts the earlier rows with its content, which may have other pictures.
+    alike = db.table(f"SELECT position, file_number, content FROM {_having(listing, 'content', needed)}")
+    some.of_all_rows(OCCURRENCES, lambda: occurrences_in(alike))
     return some
 
 

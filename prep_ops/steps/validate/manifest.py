@@ -11,15 +11,15 @@ from prep_ops.concurrency import thread_map
 from prep_ops.corpus.damage import refuse_damaged
 from prep_ops.corpus.diff import diff_releases
 from prep_ops.corpus.files import FILES
-from prep_ops.corpus.index_stats import Slices, TallyLine, added_up
-from prep_ops.corpus.lists import as_table, load_list, load_table, put_table, save_table
+from prep_ops.corpus.index_stats import stored_stats
+from prep_ops.corpus.lists import as_table, load_table, put_table, save_table
 from prep_ops.corpus.manifest import BuildInputs, Manifest
 from prep_ops.corpus.records import Selection
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import CHANGES
 from prep_ops.reading.verify import miscounted_outputs
-from prep_ops.steps.outputs import output_files, wanted_outputs
+from prep_ops.steps.outputs import has_outputs, output_files, wanted_outputs
 from prep_ops.store.documents import Blob, lender_of, record_path
 from prep_ops.store.repository import Repository
 
@@ -44,9 +44,10 @@ def checked_manifest(
     listed_rows: int,
     previous: Manifest | None,
 ) -> Manifest:
-    slices = added_up(load_list(corpus, TallyLine, selection.tally)).slices
+    stats = stored_stats(corpus, selection)
+    slices = stats.slices if has_outputs(bare) else {}
     outputs = output_files(corpus, wanted_outputs(bare, selection.signals, slices))
-    _reconcile(selection, listed_rows, slices)
+    _reconcile(selection, listed_rows, stats.rows.kept)
     if faults := miscounted_outputs(bare, outputs, slices):
         raise CheckError(f"the counts do not add up: {faults[0]}")
     tables = [*bare.files, *(save_table(corpus, outputs) if len(outputs) else ())]
@@ -76,9 +77,8 @@ def with_changes(corpus: Repository, manifest: Manifest, previous: Manifest | No
         return manifest.but(previous=previous.id, changes=difference.counts(), added=added)
 
 
-def _reconcile(selection: Selection, listed_rows: int, slices: Slices) -> None:
+def _reconcile(selection: Selection, listed_rows: int, in_parts: int) -> None:
     rows = selection.rows
-    in_parts = sum(each.rows for some in slices.values() for each in some.values())
     sums = {
         "kept and dropped rows": (rows.kept + sum(rows.dropped.values()), listed_rows),
         "lines in the index": (sum(segment.rows for segment in selection.index), listed_rows),
