@@ -24,6 +24,8 @@ from prep_ops.store.documents import Blob
 from prep_ops.store.repository import Repository
 
 OCCURRENCES = "occurrences"
+# Joins spill to disk, but the least memory that they need still grows with the rows.
+_BYTES_OF_A_LONG_LISTING, _MEMORY_FOR_A_LONG_LISTING = 2**30, "1300MB"
 
 
 def local_tables(corpus: Repository, blobs: list[Blob], unstored: Mapping[Blob, Path], scratch: Path) -> list[str]:
@@ -120,5 +122,6 @@ def judging_in(
 def open_judging(
     corpus: Repository, build: BuildInputs, listing: list[Blob], parts: Records[PackRecord], stored: StoredValues
 ) -> Iterator[Judging]:
-    with database() as db:
+    is_long = sum(segment.size for segment in listing) > _BYTES_OF_A_LONG_LISTING
+    with database(memory=_MEMORY_FOR_A_LONG_LISTING) if is_long else database() as db:
         yield judging_in(db, corpus, build, dict(enumerate(listing)), parts, stored)

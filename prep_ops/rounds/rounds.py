@@ -31,7 +31,7 @@ Work = Callable[[Share], Any]  # Does one share, and gives a small result that J
 
 FEWEST_SHARES = 10  # One task does less than that sooner than many could.
 MOST_SHARES = 1_000  # Each reads a little from each of the others.
-_SQL_MEMORY = "1100MB"
+_SQL_MEMORY = "950MB"
 
 
 def shares_for(rows: float) -> int:
@@ -141,6 +141,7 @@ class Rounds:
             if self._attempt.helps_with and error.exit_status != StoreError.exit_status:
                 self._corpus.save(path, _Saved(failure=(error.exit_status, str(error))))
             raise
+        pa.default_memory_pool().release_unused()
         self._corpus.save(path, _Saved(value=Round(results=[result], tables=share.tables).model_dump(mode="json")))
 
     def receiving(self, db: Database) -> Share:

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from prep_ops.concurrency import thread_map
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.rounds.parcels import RECEIVER, Parcel, read_slot, tables_in, write_parcels
@@ -68,7 +70,9 @@ class Share:
         slots = thread_map(
             lambda parcel: read_slot(self.corpus, parcel, slot), sent.parcels, 2 if sent.is_for_all else 8
         )
-        return self.db.table_of(sent.columns, itertools.chain.from_iterable(map(tables_in, slots)))
+        rows = self.db.table_of(sent.columns, itertools.chain.from_iterable(map(tables_in, slots)))
+        pa.default_memory_pool().release_unused()  # The joins need it next.
+        return rows
 
     def keep(self, path: Path) -> Any:
         """Gives what the share's result must have, for a later share to `fetch` the file."""
