@@ -272,9 +272,9 @@ def test_an_unchanged_file_of_a_list_is_not_read_again(project, monkeypatch, suf
     write("b", range(100))
     build_offline(project.configure(source={"kind": "urls", "path": "lists"}))
     write("a", range(100, 107))
-    parsed, merged = [], stretches._Reading._merged
+    parsed, merged = [], stretches.Reading._merged
     monkeypatch.setattr(
-        stretches._Reading, "_merged", lambda *given: (parsed.extend(made := list(merged(*given))), made)[1]
+        stretches.Reading, "_merged", lambda *given: (parsed.extend(made := list(merged(*given))), made)[1]
     )
     refreshed = build_offline(project)
     assert sum(map(len, parsed)) == 7

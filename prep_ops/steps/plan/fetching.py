@@ -77,11 +77,11 @@ def parts_in_one_piece(
     draft: Draft, options: Options, judging: Judging, tables: dict[Blob, Path]
 ) -> tuple[Run, list[RunPart], Judging, Relation]:
     """Also a judging of the packs that are used, and the listed pictures. It adds the parts' tables to `tables`."""
-    db, run, packs = judging.db, draft.run, judging.parts
+    db, run, packs, listing = judging.db, draft.run, judging.parts, judging.listing
     listed = listed_pictures(judging, rows_in_play(judging), options, draft.now)
     require_enough_pixels(judging.corpus, run, packs, unwanted := [Unwanted.among(db, listed)])
-    wanted = wanted_pictures(listed, image_starts(judging.listing))
-    cut = cut_parts(db, judging.listing, wanted, judging.ledgers, run, run.id if options.refetch else None)
+    wanted = wanted_pictures(listed, image_starts(listing))
+    cut = cut_parts(db, listing, wanted, judging.ledgers, run, run.id if options.refetch else None)
     tables |= {part.wanted: path for part, path in cut if part.wanted}
     used = packs.take(db.column(f"SELECT DISTINCT file_number FROM {listed} WHERE file_number NOTNULL ORDER BY 1"))
     judging, new_parts = dataclasses.replace(judging, parts=used), [part for part, _ in cut]

@@ -100,11 +100,8 @@ def _draw_up(
         _start_in_our_turn(corpus, start_writing)  # Only now, so that the next try finds the listing.
         _store(corpus, planner, drawn)
         if not drawn.draft:
-            return _Planned(
-                _with_parts(corpus, _packed_ahead(corpus, planner, drawn), drawn.parts),
-                drawn.parts,
-                planner.listing.rows,
-            )
+            run = _with_parts(corpus, _packed_ahead(corpus, planner, drawn), drawn.parts)
+            return _Planned(run, drawn.parts, planner.listing.rows)
         listing = [each if isinstance(each, Blob) else rounds.keep(each) for each in segments]
         SharedRows.save(rounds, drawn.run, listing, drawn.judging.parts, drawn.judging.values.stored, count)
         return rounds.save("draft", Draft, drawn.draft)

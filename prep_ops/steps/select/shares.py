@@ -65,7 +65,7 @@ def select_in_shares(rounds: Rounds, rows: SharedRows, key: str) -> Selection:
     rounds.stop_a_helper()
     written = list(map(_Written.model_validate, indexed.results))
     found = sorted(one for each in verdicts for one in each.placeholders)
-    inputs = select_inputs(build, rows.listing, rows.parts, rows.stored, found)
+    inputs = select_inputs(build, rows.listing, rows.parts, rows.stored, lambda: found)
     with database() as db:
         share = rounds.receiving(db)
         counts = db.view(f"FROM {share.receive(indexed, 'counts')} UNION ALL FROM {share.receive(judged, 'counts')}")

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import operator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,15 +53,19 @@ def rules_digest(build: BuildInputs) -> str:
 
 
 def select_inputs(
-    build: BuildInputs, listing: list[Blob], parts: Records[PackRecord], stored: StoredValues, found: list[str]
+    build: BuildInputs,
+    listing: list[Blob],
+    parts: Records[PackRecord],
+    stored: StoredValues,
+    its_placeholders: Callable[[], list[str]],
 ) -> SelectInputs | None:
-    """None where a change can touch any row, or a warning counts rows. The placeholders are those `found`."""
+    """None where a change can touch any row, or a warning counts rows."""
     if not _can_leave_rows(build, parts):
         return None
     # A condition may name a class, a new value can change a whole column's type, and a later row may show that an
     # earlier one has a placeholder.
     columns = [(name, column.identities, stored.shape(column)) for name, column in stored.columns.items()]
-    rules = digest(rules_digest(build), build.traits.classes, columns, found, output_digest(build))
+    rules = digest(rules_digest(build), build.traits.classes, columns, its_placeholders(), output_digest(build))
     return SelectInputs(rules=rules, listing=[blob.checksum for blob in listing])
 
 
@@ -75,7 +80,7 @@ def _can_leave_rows(build: BuildInputs, parts: Records[PackRecord]) -> bool:
 
 
 def find_untouched(judging: Judging, listing: list[Blob], earlier: SelectRecord | None) -> Untouched:
-    inputs = select_inputs(judging.build, listing, judging.parts, judging.values.stored, placeholders(judging))
+    inputs = select_inputs(judging.build, listing, judging.parts, judging.values.stored, lambda: placeholders(judging))
     with suppress(CheckError):
         if inputs and earlier:
             files = load_table(judging.corpus, earlier.facts.files, FILES)
