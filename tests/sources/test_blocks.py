@@ -273,9 +273,7 @@ def test_an_unchanged_file_of_a_list_is_not_read_again(project, monkeypatch, suf
     build_offline(project.configure(source={"kind": "urls", "path": "lists"}))
     write("a", range(100, 107))
     parsed, merged = [], stretches.Reading._merged
-    monkeypatch.setattr(
-        stretches.Reading, "_merged", lambda *given: (parsed.extend(made := list(merged(*given))), made)[1]
-    )
+    monkeypatch.setattr(stretches.Reading, "_merged", lambda *given: (parsed.append(made := merged(*given)), made)[1])
     refreshed = build_offline(project)
     assert sum(map(len, parsed)) == 7
     assert refreshed.files == build_offline(project, store=str(project.folder / "first")).files
