@@ -77,6 +77,7 @@ def test_two_workers_share_a_long_plan_and_select(stack, site):
     for at in range(4):
         project.write_list([(url, "a long caption " * 8) for url in urls[at::4]], f"long-{at}.tsv")
 
+    stack.wait_until_ready("prep_ops_shares")
     run = stack.finish("corpus_long", stack.begin("corpus_long")["dag_run_id"], 900)
 
     helpers = stack.runs("prep_ops_shares", 1)
