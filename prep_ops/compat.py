@@ -18,3 +18,11 @@ def lmdb_engine_0_9() -> dict[str, Any]:
     import lmdb
 
     return {"lib_version": 0} if hasattr(lmdb.Environment, "lib_version") else {}
+
+
+def null_where(condition: Any, values: Any) -> Any:
+    """Of Arrow arrays. Given a bare null and a slice of texts, pyarrow 21's `if_else` returns other bytes."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return pc.if_else(condition, pa.nulls(len(values), values.type), values)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from prep_ops.compat import null_where
 from prep_ops.formats.tables import Rows
 
 _ERASED = ("text", "label", "attributes", "meta", "signals", "captions", "is_corrected", "source_text", "split",
@@ -22,6 +23,7 @@ def blanked_rows(rows: Rows, is_barred: pa.Array | pa.ChunkedArray) -> Rows:
 
     for name, value in blanks(rows.column_names).items() if pc.any(is_barred).as_py() else ():
         column = rows[name]
-        cells = pc.if_else(is_barred, value, column.cast(getattr(column.type, "storage_type", column.type)))
+        plain = column.cast(getattr(column.type, "storage_type", column.type))
+        cells = null_where(is_barred, plain) if value is None else pc.if_else(is_barred, value, plain)
         rows = rows.set_column(rows.column_names.index(name), name, cells.cast(column.type))
     return rows

@@ -97,9 +97,11 @@ class Judging:
 
 def occurrences_in(rows: Relation) -> str:
     """A query for the rows whose `content` repeats. `alike` counts them, and the first has no `occurrence`."""
-    return f"""SELECT position, file_number AS its_segment, content, count(*) OVER (PARTITION BY content) AS alike,
-                      nullif(row_number() OVER (PARTITION BY content ORDER BY position) - 1, 0) AS occurrence
-               FROM {rows} WHERE hash(content) IN (SELECT hash(content) FROM {rows} GROUP BY 1 HAVING count(*) > 1)"""
+    repeated = f"SELECT hash(content) FROM {rows} GROUP BY 1 HAVING count(*) > 1"
+    return f"""SELECT * REPLACE (nullif(occurrence, 0) AS occurrence) FROM (
+                   SELECT position, file_number AS its_segment, content, count(*) OVER (PARTITION BY content) AS alike,
+                          row_number() OVER (PARTITION BY content ORDER BY position) - 1 AS occurrence
+                   FROM {rows} WHERE hash(content) IN ({repeated}))"""
 
 
 def judging_in(

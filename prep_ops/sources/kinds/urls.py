@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep_ops.compat import null_where
 from prep_ops.fetch.inputs.inputs import Inputs
 from prep_ops.sources.base import Row, RowBlock, Source, bad_row, url_row
 from prep_ops.sources.kinds.url_blocks import url_block
@@ -49,7 +50,7 @@ def _row_block(as_row: Callable[[ListEntry | Row], Row], file_split: str | None,
 
     if not (plain := block.plain):
         return RowBlock(None, [], others(None))
-    hashes = pc.if_else(pc.equal(plain.hash, ""), None, plain.hash)
+    hashes = null_where(pc.equal(plain.hash, ""), plain.hash)
     is_a_hash = pc.match_substring_regex(hashes, f"^(?:{_DIGEST.pattern})$").fill_null(True)
     split = plain.split.fill_null(file_split) if file_split else plain.split
     columns = {"number": plain.number, "ref": plain.reference, "text": plain.text, "label": plain.label}
