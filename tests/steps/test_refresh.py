@@ -6,6 +6,12 @@ from email.utils import formatdate
 import pytest
 
 from prep_ops import InputError
+from prep_ops.spec.loading import load_spec
+from prep_ops.steps.driver import Driver
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.plan.plan import plan
+from prep_ops.store.opening import open_store
+from prep_ops.store.repository import Repository
 from tests.support.pictures import jpeg
 
 
@@ -200,3 +206,15 @@ def test_a_build_that_loses_many_captions_or_labels_is_refused(project, site, wh
         f"max_{what}_loss: 70.0% of the rows have a {what} where latest has 100.0% (30.0% less), over 20.0%"
     ]
     assert build(2)["published"]
+
+
+def test_a_build_that_is_overtaken_by_an_equal_one_makes_no_release(project, site):
+    project.serve(site, range(3))
+    corpus = Repository(open_store(project.store), project.name)
+    slow = Driver(corpus, plan(corpus, load_spec(project.spec), Options(), "", lambda: None))
+    release = project.build()["release"]
+    corpus.delete(corpus.paths("dates"))  # As just after the other has moved the pointer.
+
+    slow.run_steps(slow.steps)
+
+    assert (slow.report.model_dump()["release"], slow.report.published) == (release, False)

@@ -40,7 +40,9 @@ def decide_publish(corpus: Repository, run: Run, selection: Selection) -> Publis
     date = pointer and (run.date if is_behind else pointer.is_held and pointer.date)
     if date and (release := release_on(corpus, date)):
         marked = load_manifest(corpus, release)
-    current = [marked] if is_behind else [marked, latest]
+    # A build of the same date may have moved the pointer, and not yet have marked that date.
+    is_of_an_earlier_date = pointer is not None and run.date < pointer.date
+    current = [marked] if is_of_an_earlier_date or (is_behind and marked) else [marked, latest]
     identity = selection.content_digest, output_digest(run)
     alike = (each for each in current if each and (each.content_digest, each.output_digest) == identity)
     same = None if run.is_trial else next(alike, None)
