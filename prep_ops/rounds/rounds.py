@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -75,8 +75,10 @@ class Rounds:
     # Values that are worked out once
 
     def saved(self, name: str, kind: type[Value]) -> Value | None:
-        found = self._corpus.load(_Saved, f"{self._folder}/{name}.json") if self._has_files else None
-        return TypeAdapter(kind).validate_python(found.value) if found else None
+        return TypeAdapter(kind).validate_python(found.value) if (found := self._load(name)) else None
+
+    def _load(self, name: str) -> _Saved | None:
+        return self._corpus.load(_Saved, f"{self._folder}/{name}.json") if self._has_files else None
 
     def save(self, name: str, kind: type[Value], value: Value) -> Value:
         self.stop_a_helper()
@@ -84,9 +86,10 @@ class Rounds:
         self._corpus.save(f"{self._folder}/{name}.json", _Saved(value=plain))
         return value
 
-    def once(self, name: str, kind: type[Value], make: Callable[[], Value]) -> Value:
-        if (found := self.saved(name, kind)) is not None:
-            return found
+    def once(self, name: str, kind: Any, make: Callable[[], Value]) -> Value:
+        """The value may be None."""
+        if found := self._load(name):
+            return cast(Value, TypeAdapter(kind).validate_python(found.value))
         self.stop_a_helper()
         return self.save(name, kind, make())
 
@@ -155,7 +158,7 @@ class InOnePiece(Rounds):
     def __init__(self, corpus: Repository, db: Database) -> None:
         self.share = OnlyShare(corpus, db, "")
 
-    def once(self, name: str, kind: type[Value], make: Callable[[], Value]) -> Value:
+    def once(self, name: str, kind: Any, make: Callable[[], Value]) -> Value:
         return make()
 
     def run(self, name: str, count: int, work: Work, is_light: bool = False, frees: Sequence[Round] = ()) -> Round:

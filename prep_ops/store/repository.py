@@ -4,7 +4,7 @@ import re
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -227,6 +227,10 @@ class Repository:
     def put(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
         blob = as_blob(folder, path, checksum)
         return self.put_at(blob.path, path, blob.checksum)
+
+    def put_each(self, files: Mapping[Blob, Path]) -> None:
+        """Files whose names `as_blob` has given."""
+        list(thread_map(lambda blob: self.put_at(blob.path, files[blob], blob.checksum), files))
 
     def put_aside(self, folder: str, path: Path, checksum: str | None = None) -> Blob:
         """For a file that is soon deleted again. It gets a name of its own, and does not count as written."""

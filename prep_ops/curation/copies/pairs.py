@@ -1,6 +1,5 @@
 """All the pairs of copies in a corpus. Only the tables that no earlier search has covered are searched."""
 
-import heapq
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -51,7 +50,7 @@ class _Search:
 
     def pairs(self, rounds: Rounds, count: int) -> Any:
         bands, ending = self._method.bands, "-by-embedding" * self._number
-        self._earlier = next(iter(rounds.once(f"searched{ending}", list[PairsRecord], self._best_earlier)), None)
+        self._earlier = rounds.once(f"searched{ending}", PairsRecord | None, self._best_earlier)
         self._searched = self._covered(tuple(pieces_in(self._earlier, "searched"))) if self._earlier else set()
         if self._earlier and self._tables <= self._searched:
             return self._earlier.files["pairs"]
@@ -64,13 +63,13 @@ class _Search:
     def _load_covered(self, pieces: tuple[Blob, ...]) -> set[str]:
         return {each.sha256 for each in load_list(self._corpus, SearchedTable, pieces)}
 
-    def _best_earlier(self) -> list[PairsRecord]:
+    def _best_earlier(self) -> PairsRecord | None:
         """The one that has covered the most, if there is any."""
         usable = [each for each in reversed(self._corpus.records(PairsRecord)) if each.facts.method == self._name]
-        return heapq.nlargest(
-            1,
+        return max(
             usable[:_RECORDS_LOOKED_AT],
             key=lambda each: len(self._tables & self._covered(tuple(pieces_in(each, "searched")))),
+            default=None,
         )
 
     def _matcher(self, share: Share) -> tuple[Matcher, Method]:

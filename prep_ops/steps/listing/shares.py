@@ -55,9 +55,7 @@ def read_in_shares(
         return None
     sharing.start_writing()
     rounds.once(f"shares-{name}", int, lambda: count)
-    last = next(
-        iter(rounds.once("listing", list[ListingRecord], lambda: list(filter(None, [last_listing(corpus)])))), None
-    )
+    last = rounds.once("listing", ListingRecord | None, partial(last_listing, corpus))
 
     def read(share: Share) -> Any:
         assert source.stretches_of

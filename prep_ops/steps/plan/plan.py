@@ -117,7 +117,7 @@ def _finish_in_shares(corpus: Repository, rounds: Rounds, draft: Draft, options:
 
 
 def _store_tables(corpus: Repository, tables: dict[Blob, Path], records: Sequence[Record]) -> None:
-    list(thread_map(lambda blob: corpus.put_at(blob.path, tables[blob], blob.checksum), tables))
+    corpus.put_each(tables)
     for record in records:
         corpus.commit(record)
 

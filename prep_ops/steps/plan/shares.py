@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prep_ops.concurrency import thread_map
 from prep_ops.corpus.ledger import LEDGER
 from prep_ops.corpus.lists import as_table
 from prep_ops.corpus.run import Run, RunPart
@@ -98,5 +97,5 @@ def _find_unconverted(rows: SharedRows, share: Share) -> Any:
 
 
 def _kept(share: Share, parts: list[RunPart], tables: dict[Blob, Path]) -> Any:
-    list(thread_map(lambda blob: share.corpus.put_at(blob.path, tables[blob], blob.checksum), tables))
+    share.corpus.put_each(tables)
     return share.keep(write_table(share.db.scratch / "parts.parquet", as_table(RunPart, parts)))

@@ -59,8 +59,8 @@ def select_in_shares(rounds: Rounds, rows: SharedRows, key: str) -> Selection:
     findings = sum((each.findings for each in verdicts), Findings(others=overview.results[0]))
     findings.require_every_value(rows.stored)
     extent = reduce(add, (each.extent for each in verdicts))
-    earlier = rounds.once("earlier", list[SelectRecord], lambda: list(filter(None, [latest_record(corpus)])))
-    indexed = rounds.run("index", count, partial(work.write_index, judged, extent, next(iter(earlier), None)))
+    earlier = rounds.once("earlier", SelectRecord | None, partial(latest_record, corpus))
+    indexed = rounds.run("index", count, partial(work.write_index, judged, extent, earlier))
 
     rounds.stop_a_helper()
     written = list(map(_Written.model_validate, indexed.results))
