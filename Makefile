@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 CORE_TESTS := $(addprefix tests/,api cli columns corpus curation exports fetch imaging migration review sources spec steps store upkeep)
 
-.PHONY: demo up test test-slow test-scheduler test-models test-frameworks test-browser test-azure test-stack test-installs test-oldest test-faults test-histories test-peers lint docs bench clean
+.PHONY: demo up test test-slow test-scheduler test-models test-frameworks test-browser test-azure test-stack test-installs test-oldest test-faults test-histories test-peers lint hooks docs site screenshots bench clean
 
 demo: .venv/.core
 	@$(BIN)/python -m demo build
@@ -46,7 +46,7 @@ test-browser: .venv/.dev .venv/fab/.ready
 test-azure: .venv/.dev
 	$(PYTEST) -m azure tests/clouds
 
-# Needs PostgreSQL, redis-server, weed and docker-compose; see docs/operations.md.
+# Needs PostgreSQL, redis-server, weed and docker-compose, which .ci/run installs.
 test-stack: .venv/.dev
 	$(PYTEST) -m stack tests/stack
 
@@ -69,7 +69,7 @@ test-faults: .venv/.dev
 test-histories: .venv/.dev
 	MINUTES=$(MINUTES) $(PYTEST) -m histories -s
 
-# Compares with the scripts that prep-ops replaces; see docs/migrating.md.
+# Compares with the scripts that prep-ops replaces; see docs/switching.md.
 test-peers: .venv/.dev
 	PREP_OPS_PEERS="$(PEERS)" $(PYTEST) -m peers
 
@@ -79,8 +79,21 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+hooks: .venv/.dev
+	$(BIN)/pre-commit install
+
 docs: .venv/.dev
 	$(BIN)/python -m tests.manual.reference
+
+site: .venv/.dev
+	rm -rf build/manual && mkdir -p build/manual
+	cp -r --parents *.md docs dags/example_on_publish.py build/manual
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site"
+
+# Needs chromium on PATH.
+screenshots: .venv/.dev
+	$(BIN)/python -m tests.manual.screenshots
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-# Airflow on Celery with an S3 store. First run `python3 deploy/make_secrets.py`; see docs/operations.md.
+# Airflow on Celery with an S3 store. First run `python3 deploy/make_secrets.py`; see docs/deploying.md.
 name: prep-ops
 
 x-health: &health
@@ -8,7 +8,7 @@ x-health: &health
   start_period: 60s
 
 x-airflow: &airflow
-  image: prep-ops:0.2.0
+  image: prep-ops:0.3.0
   pull_policy: never  # `init` alone builds it. Several services that build one tag can collide.
   restart: unless-stopped
   environment:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from prep_ops.steps.plan.report import PlanReport
     from prep_ops.steps.report import BuildReport
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BuildReport", "CheckError", "ExportReport", "GcReport", "InputError", "PlanReport", "PrepOpsError", "RefusedError",
     "Release", "SignalSettings", "SourceSettings", "Spec", "StoreError", "TakedownReport",

@@ -41,6 +41,7 @@ os.environ |= {
 from prep_ops.imaging import pool  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.s3 import moto_server, new_bucket  # noqa: E402
+from tests.support.sampling import sampled  # noqa: E402
 from tests.support.web import Site  # noqa: E402
 from tests.support.workers import kept_worker  # noqa: E402
 
@@ -48,17 +49,17 @@ pool.Worker = kept_worker
 
 
 def pytest_addoption(parser):
-    parser.addoption("--stride", type=int, default=1, help="of each test's cases, run the first and then every Nth")
-    parser.addoption("--every", type=int, default=1, help="of each file's tests, run the first and then every Nth")
+    parser.addoption("--stride", type=int, default=1, help="of each test's cases, run every Nth")
+    parser.addoption("--every", type=int, default=1, help="of each file's tests, run every Nth")
 
 
 def _skipped_over(items, step, group_of, member_of):
-    """In each group, the items of all members but the first and then every `step`th."""
+    """In each group, the items of all members but every `step`th."""
     groups = defaultdict(dict)
     for item in items:
-        members = groups[group_of(item)]
-        if members.setdefault(member_of(item), len(members)) % step:
-            yield item
+        groups[group_of(item)].setdefault(member_of(item))
+    chosen = {member for members in groups.values() for member in sampled(members, step)}
+    return [item for item in items if member_of(item) not in chosen]
 
 
 def _test_of(item):

@@ -84,7 +84,7 @@ def takedown(
     dry_run: bool = False,
     store: str | os.PathLike[str] | None = None,
 ) -> TakedownReport:
-    """[Publish a release without some pictures](upkeep.md#taking-an-image-down) and their copies, and keep them out.
+    """[Publish a release without some pictures](privacy.md#taking-a-picture-down) and their copies, and keep them out.
 
     :param items: URLs, file names, row ids or hashes.
     :param file: A list of more of them.

@@ -108,7 +108,7 @@ class Spec(Section):
     dedupe: Literal["exact", "near"] | NearDedupe | None = None
     """Keep one of the pictures that have the same bytes (`exact`), or that are copies of one another (`near`)."""
     sample: Sample | None = None
-    """Keep only some of the rows that the rules leave. See [Samples](choosing.md#samples)."""
+    """Keep only some of the rows that the rules leave. See [Samples](curating.md#samples)."""
     exclude: list[Location | Like] = []
     """What to leave out: lists of URLs, file names, row ids or hashes, and pictures whose copies go too."""
     buckets: dict[BucketName, Bucket] = {}

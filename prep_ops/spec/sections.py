@@ -51,7 +51,7 @@ class Images(Section):
     max_pixels: Count = 80_000_000
     """Pictures whose header claims more pixels are dropped unread."""
     keep: Literal["original", "shrunk"] = "original"
-    """With `shrunk`, the store gets a small picture in place of each original. See [Storing less](storing-less.md)."""
+    """With `shrunk`, the store gets [a small picture](pictures.md#storing-less) in place of each original."""
     short_side: Count | None = None
     """With `keep: shrunk`: the most pixels of a kept picture's shorter side."""
     max_side: Count | None = None

@@ -91,7 +91,7 @@ class Table(DataSet):
 
 class Folders(BuiltInSource):
     layout: FolderLayout | None = None
-    """What each level of folders means, such as `"pets/{split}/{label}"`. See [Folders](own-data.md#folders)."""
+    """What each level of folders means, such as `"pets/{split}/{label}"`. See [Folders](sources.md#folders)."""
     split_folders: dict[str, SplitName] = {}
     """The split of each folder that does not have a split's usual name, such as `{val2017: validation}`."""
     not_classes: list[str] = []

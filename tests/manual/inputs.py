@@ -22,6 +22,7 @@ def write_inputs(project, site):
         "mirror": coco_files() | layouts.idx_files() | {"cifar-10-python.tar.gz": layouts.cifar_archive()},
         "celeba": layouts.celeba_files(is_kaggle=False),
         "photos/cats": {name: jpeg(f"photo {name}") for name in images},
+        "pets": {f"{('cat', 'dog')[at % 2]}/{at}.jpg": encoded(scene(at, (90, 70))) for at in range(ROWS)},
         "lvis/images": images,
         "prompts/images": {name: jpeg(name, (45, 35)) for name in images},
         "prompts": {"train.jsonl": json_lines({"image_name": name, "text": "a cat"} for name in images)},

@@ -4,6 +4,8 @@ import importlib
 import inspect
 import json
 import re
+from collections import defaultdict
+from itertools import chain
 
 from typer.testing import CliRunner
 
@@ -40,12 +42,20 @@ def _keys(section, left_out=()):
 
 
 def _kinds(sections, field, shared):
+    """A key that several kinds have is described at the first of them."""
+    first_with = {}
     for choice in field["oneOf"]:
         section = sections[choice["$ref"].rpartition("/")[2]]
+        kind, repeated = _type_of(section["properties"]["kind"]), defaultdict(list)
+        for name, key in section["properties"].items():
+            if name not in shared and (first := first_with.setdefault((name, json.dumps(key)), kind)) != kind:
+                repeated[first].append(name)
+        also = " ".join(f"It takes `{'`, `'.join(names)}` as {first} does." for first, names in repeated.items())
         yield from (
-            f"### {_type_of(section['properties']['kind'])}",
+            f"### {kind}",
             section["description"],
-            _keys(section, ("kind", *shared)),
+            also,
+            _keys(section, ("kind", *shared, *chain(*repeated.values()))),
         )
 
 
@@ -60,8 +70,8 @@ def spec_page():
         _keys(schema),
     ]
     for name, field in schema["properties"].items():
-        if name not in ("source", "signals") and (found := re.search(r"\$defs/(\w+)", json.dumps(field))):
-            blocks += [f"## `{name}`", _keys(sections[found[1]])]
+        if name not in ("source", "signals", "lmdb") and (found := re.findall(r"\$defs/(\w+)", json.dumps(field))):
+            blocks += [f"## `{name}`", *(_keys(sections[each]) for each in found)]
     shared = ("version", "batch_size", "runs_on")
     every_signal = {"properties": {key: sections["QualitySignal"]["properties"][key] for key in shared}}
     blocks += ["## `signals`", "Every kind takes these keys.", _keys(every_signal)]
@@ -75,13 +85,20 @@ def spec_page():
 def commands_page():
     def usage(*words):
         text = CliRunner().invoke(app, [*words, "--help"], prog_name="prep-ops", terminal_width=110).stdout
-        return "```text\n" + re.sub(r" +-h, --help .*\n", "", text) + "```"
+        return (
+            "```text\n"
+            + re.sub(r" +(-h, --help|--json|--store STORE +A folder).*\n", "", text).removesuffix("\nOptions:\n")
+            + "```"
+        )
 
     blocks = [
         "# Commands",
         NOTICE,
-        "With `--json`, standard output is one object, also on failure. That of `build` has `release` (null when\n"
-        "a gate refuses), `published`, `content_digest`, `failed_checks`, `rows` and `work`.",
+        "Every command that opens a store takes `--store`: a folder, or an `s3://`, `gs://` or `az://` prefix.\n"
+        "The default is `$PREP_OPS_STORE`.",
+        "Every command takes `--json`. With it, standard output is one object, also on failure.\n"
+        "That of `build` has `release` (null when a gate refuses), `published`, `content_digest`,\n"
+        "`failed_checks`, `rows` and `work`.",
         usage(),
     ]
     for command in app.registered_commands:

@@ -23,6 +23,13 @@ BLOCK = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 EXAMPLES = {path.stem: path for path in sorted((ROOT / "docs/examples").glob("*.yaml"))}
 # These need a machine's own set-up; CI and the scheduler's and the stack's tests do what they do.
 NOT_RUN = ("make", "docker", "python3", "airflow", "pip", ".", "mkdir", "cd", "PREP_OPS_CORPORA=$PWD/tutorial")
+_TWO_DATES = ["cats.yaml --date 2026-05-01", "cats.yaml --date 2026-05-02"]
+# The corpora that a guide takes for granted.
+BUILT_BEFORE = dict.fromkeys(("training", "exports", "privacy"), ("cats.yaml",)) | {
+    "upkeep": _TWO_DATES,
+    "looking": _TWO_DATES,
+    "unions": [_TWO_DATES[0], "folder.yaml"],
+}
 RUN_EVERY_DAG = """
 import json, sys
 try:
@@ -81,8 +88,10 @@ def run_dags(folder):
 )
 @pytest.mark.slow
 def test_a_page_s_examples(page, folder, request):
-    if page.stem in ("training", "exports"):
-        folder.run("build", "cats.yaml")
+    if page.stem in ("upkeep", "looking", "unions"):
+        write_spec(folder, "cats.yaml", EXAMPLES["urls"].read_text().replace("cats.tsv", "cats-{date}.tsv"))
+    for arguments in BUILT_BEFORE.get(page.stem, ()):
+        folder.run("build", *arguments.split())
     names = {}
     for language, text in BLOCK.findall(page.read_text()):
         file = re.match(r"# (\S+\.\w+)\n", text)

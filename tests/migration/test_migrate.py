@@ -22,9 +22,10 @@ from prep_ops.store.opening import open_store
 from prep_ops.store.pieces import read_pieces
 from prep_ops.store.repository import Repository
 from prep_ops.tasks.handlers import handle
-from tests.support.damage import STRIDE, all_text, each_failure, saved_copy
+from tests.support.damage import all_text, each_failure, saved_copy
 from tests.support.project import Project, files_in
 from tests.support.s3 import upload_folder
+from tests.support.sampling import STRIDE
 
 HERE = Path(__file__).parent
 FIXTURES = ["format-1.zip", "format-2.zip", "format-2-rich.zip"]

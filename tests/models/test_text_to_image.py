@@ -61,7 +61,7 @@ def measured(project):
 @pytest.mark.timeout(1200)
 def test_its_dag_builds_it_the_command_refreshes_it_and_a_step_is_trained(tmp_path, site):
     settings = yaml.safe_load((EXAMPLE / "t2i.yaml").read_text())
-    assert (EXAMPLE / "t2i.yaml").read_text() in (ROOT / "docs/text-to-image.md").read_text()
+    assert (EXAMPLE / "t2i.yaml").read_text() in (ROOT / "docs/recipes/text-to-image.md").read_text()
     with Deployment(tmp_path) as airflow:
         project = airflow.project(settings.pop("name"), **settings, shards=None)
         write_list(project, site, 4)

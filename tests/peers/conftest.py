@@ -12,7 +12,7 @@ def script():
     def find(pattern):
         folder = os.environ["PREP_OPS_PEERS"]
         found = sorted(Path(folder).glob(pattern)) if folder else []
-        return found[0] if found else pytest.fail(f"no {pattern} in PEERS={folder!r}; see docs/migrating.md")
+        return found[0] if found else pytest.fail(f"no {pattern} in PEERS={folder!r}; see docs/switching.md")
 
     return find
 

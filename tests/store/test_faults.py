@@ -27,8 +27,8 @@ from prep_ops.steps import build as build_module
 from prep_ops.steps import publish as publish_module
 from prep_ops.store.folder import FolderStore
 from prep_ops.tasks.handlers import handle
-from tests.support.damage import STRIDE
 from tests.support.pictures import jpeg
+from tests.support.sampling import sampled_numbers
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def survivors(project):
 @pytest.mark.faults
 def test_a_failure_at_every_store_write_in_turn(project, refresh, monkeypatch):
     before, after, restore = refresh
-    for failing in itertools.count(0, STRIDE):
+    for failing in sampled_numbers():
         restore()
         writes = itertools.count()
 

@@ -48,7 +48,10 @@ def new_container(address, monkeypatch):
 
 
 class AsGoogle(S3Proxy):
-    """Google's XML API is S3's with other headers. A generation here is made from the ETag, and is not the ETag."""
+    """Google's XML API is S3's with other headers. A generation here is made from the ETag, and is not the ETag.
+
+    gcp-storage-emulator would not do: it ignores the conditions on a write, which a store relies on.
+    """
 
     def __init__(self, moto_url):
         super().__init__(moto_url)

@@ -1,7 +1,6 @@
 """Finding, reading and damaging the files of a folder store."""
 
 import itertools
-import os
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -18,9 +17,8 @@ from prep_ops.corpus.run import RunPart
 from prep_ops.errors import StoreError
 from prep_ops.formats import tables
 from prep_ops.store.folder import FolderStore
+from tests.support.sampling import STRIDE, sampled_numbers
 
-# The fault tests try every write and every kind of file, or every third, say, where time is short.
-STRIDE = int(os.environ.get("STRIDE") or 1)
 _SCHEMAS = {
     name.lower(): schema
     for module in (tables, ledger, decoding)
@@ -95,7 +93,7 @@ def saved_copy(project, *names):
 
 def each_failure(monkeypatch, restore, act, stride=STRIDE):
     """Runs `act` with its first write or deletion failing, then its second, and so on. Every other one lands first."""
-    for failing in itertools.count(0, stride):
+    for failing in sampled_numbers(stride):
         restore()
         writes = itertools.count()
 

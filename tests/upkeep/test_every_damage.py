@@ -11,9 +11,10 @@ import pytest
 from prep_ops import CheckError
 from prep_ops.corpus.leases import Lease
 from prep_ops.torch import CaptionDataset
-from tests.support.damage import STRIDE, all_text, each_failure, flip, saved_copy, stored_files
+from tests.support.damage import all_text, each_failure, flip, saved_copy, stored_files
 from tests.support.pictures import encoded, jpeg, scene, turned
 from tests.support.project import files_in
+from tests.support.sampling import sampled
 
 pytestmark = [pytest.mark.faults, pytest.mark.timeout(1500)]
 
@@ -97,7 +98,7 @@ def test_a_flipped_byte_in_any_stored_file_is_never_read_and_costs_at_most_one_i
     whole = read_everything(project, releases)
     assert (stored_files(project.store).keys(), len(whole)) == (KINDS, 12)
     restore, chance = saved_copy(project, "store"), random.Random(2)
-    for kind, paths in list(stored_files(project.store).items())[::STRIDE]:
+    for kind, paths in sampled(stored_files(project.store).items()):
         restore()
         shutil.rmtree(project.folder / "cache")
         flip(path := chance.choice(paths), chance.randrange(10**6), 1 << chance.randrange(8))
@@ -136,7 +137,7 @@ def test_a_flipped_byte_in_any_file_of_curation_changes_no_fate_and_no_value(pro
     )
     assert ([line["fate"] for line in whole].count("kept"), len(kinds)) == (3, 13)
     restore = saved_copy(project, "store")
-    for path in [path for kind in kinds for path in files[kind]][::STRIDE]:
+    for path in sampled(path for kind in kinds for path in files[kind]):
         restore()
         flip(path)
         print(path)
