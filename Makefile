@@ -22,9 +22,9 @@ up: .venv/.core
 test: .venv/.dev
 	$(PYTEST) -n $(JOBS) --dist loadgroup
 
-# The same tests with the store on S3, the manual's examples, and whatever else takes long.
+# Corpora through many builds, the same tests with the store on S3, and the manual's examples.
 test-slow: .venv/.dev
-	$(PYTEST) -n $(JOBS) --dist loadgroup -m "slow and not faults and not models"
+	$(PYTEST) -n $(JOBS) --dist loadgroup -m "(slow or scenario) and not faults and not models"
 
 # Whole DAG runs under a running Airflow.
 test-scheduler: .venv/.dev
@@ -58,7 +58,7 @@ test-installs: .venv/.dev .venv/torch/.ready
 # another peer, and upkeep, which uses no further library.
 test-oldest: .venv/oldest/.ready
 	.venv/oldest/bin/python -m pytest -n $(JOBS) --dist loadgroup --stride $(STRIDE) --every $(EVERY) $(CORE_TESTS) \
-		--ignore tests/sources/test_source_package.py \
+		-m "not slow and not faults and not histories and not scheduler" --ignore tests/sources/test_source_package.py \
 		-k "not (open_clip or mlcroissant or any_history_gives or test_upkeep or test_takedown or test_gc or test_faults)"
 
 # Damage to every kind of file, kills, and a failure at every write of a build, gc, purge, repair and pull.

@@ -90,13 +90,17 @@ DROP_REASONS = TRANSIENT_REASONS + FINAL_REASONS + DELIBERATE_REASONS
 
 
 class Drop(Exception):
-    """One picture cannot be used. It is counted under `reason`, and the build goes on."""
+    """One picture cannot be used. It is counted under `reason`, and the build goes on. `status` is an HTTP status."""
 
     def __init__(self, reason: str, detail: str = "", status: int | None = None) -> None:
         super().__init__(reason, detail, status)
-        self.reason, self.status = reason, status  # The second is an HTTP status.
+        self.reason, self.status = reason, status
         # Details quote servers and file names, which may be long or not be valid Unicode.
         self.detail = without_secrets(detail)[:300].encode(errors="backslashreplace").decode()
+
+
+def if_too_large(size: int, cap: int) -> Drop | None:
+    return Drop("too_large", f"{size:,} bytes is over the cap of {cap:,}") if size > cap else None
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -39,6 +40,7 @@ os.environ |= {
 }
 
 from prep_ops.imaging import pool  # noqa: E402
+from tests.support import shared  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.s3 import moto_server, new_bucket  # noqa: E402
 from tests.support.sampling import sampled  # noqa: E402
@@ -46,6 +48,15 @@ from tests.support.web import Site  # noqa: E402
 from tests.support.workers import kept_worker  # noqa: E402
 
 pool.Worker = kept_worker
+os.fsync = lambda _descriptor: None  # No test cuts the power, and waiting for the disk is a fifth of a small build.
+
+
+def pytest_collection_finish():
+    """Where workers fill the machine, each keeps to one core: threads cost a small build more than they save."""
+    cores = sorted(os.sched_getaffinity(0))
+    if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 1) >= len(cores) > 1:
+        os.sched_setaffinity(0, [cores[int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw")) % len(cores)]])
+    gc.freeze()  # Or each collection walks all of torch and Airflow.
 
 
 def pytest_addoption(parser):
@@ -81,8 +92,12 @@ def pytest_unconfigure():
 
 
 @pytest.fixture
-def site():
-    with Site() as site:
+def site(request):
+    if shared.NAMES.isdisjoint(request.fixturenames):
+        with Site() as site:
+            yield site
+    else:
+        (site := shared.lasting_site()).reset()
         yield site
 
 

@@ -1,4 +1,4 @@
-"""All that differs between Airflow 3.1.0 and the newest, and all that we use of it beyond its public names."""
+"""What differs between Airflow 3.1.0 and the newest, and every use of a name that Airflow does not make public."""
 
 import datetime
 import inspect

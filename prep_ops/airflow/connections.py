@@ -25,14 +25,14 @@ def password(conn_id: str | None) -> str | None:
     return _connection(conn_id).password if conn_id else None
 
 
-def with_the_usual(conn_ids: ConnectionIds) -> ConnectionIds:
-    """Those of the environment fill in. A mistyped id is refused now, or a hook would go on with the machine's keys."""
+def with_default_ids(conn_ids: ConnectionIds) -> ConnectionIds:
+    """Fills in ids from the environment. A mistyped id is refused, or a hook would go on with the machine's keys."""
     found = {scheme: conn_ids.get(scheme) or os.environ.get(cloud.conn_variable) for scheme, cloud in CLOUDS.items()}
     return {scheme: conn_id for scheme, conn_id in found.items() if conn_id and _connection(conn_id)}
 
 
 def connection_to(location: str, conn_ids: ConnectionIds) -> ConnectionSource | None:
-    if (scheme := cloud_of(location)) and (conn_id := with_the_usual(conn_ids).get(scheme)):
+    if (scheme := cloud_of(location)) and (conn_id := with_default_ids(conn_ids).get(scheme)):
         return _source_for(scheme, conn_id)
     return None
 

@@ -14,7 +14,7 @@ from prep_ops.spec.model import Spec
 
 
 class BrokenSpec(NamedTuple):
-    """What can still be told of its corpus."""
+    """As much of a spec as can be read, so that the browser can still show its corpus."""
 
     name: str
     store: str | None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from prep_ops.airflow.connections import ConnectionIds, cloud_settings, password, with_the_usual
+from prep_ops.airflow.connections import ConnectionIds, cloud_settings, password, with_default_ids
 from prep_ops.startup import child_environment, module_command
 from prep_ops.store.scratch import remove_abandoned, scratch_root
 
@@ -47,7 +47,7 @@ class Child:
     def ask(self, request: dict[str, Any], conn_ids: ConnectionIds, log: Callable[[int, str], None]) -> Any:
         assert self._process.stdout
         try:
-            self._send({**request, "connected": list(conn_ids := with_the_usual(conn_ids))})
+            self._send({**request, "connected": list(conn_ids := with_default_ids(conn_ids))})
             for line in self._process.stdout:
                 kind, body = json.loads(line)
                 if kind in ("result", "error"):

@@ -126,7 +126,7 @@ class _Browser:
         raise InputError(f"There is no corpus named {name}.")
 
     def decide(self, request: Request, user: Any, body: bytes) -> Response:
-        """Another site can make a browser send its cookies, but no header of its own without our leave."""
+        """Another site can make a browser send its cookies, but it cannot add our header."""
         name, headers = request.path_params["name"], request.headers
         if _OUR_HEADER not in headers or headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             return PlainTextResponse("Only the corpus browser's own pages can decide.", 403)

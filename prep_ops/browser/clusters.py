@@ -28,7 +28,7 @@ class ClusterPage(NamedTuple):
 
 
 def clusters_page(index: Index, query: Query) -> ClusterPage:
-    """The largest first."""
+    """The largest clusters come first."""
     names = [each.name for each in index.manifest.curation.signals if each.function == "cluster"]
     if (name := query.by or next(iter(names), "")) not in names:
         raise InputError(f"this build has no signal {name or 'at all'} of the kind `cluster`")

@@ -32,7 +32,7 @@ class Groups(NamedTuple):
 
 
 def groups_of_copies(index: Index, query: Query) -> Groups:
-    """The largest first."""
+    """The largest groups come first."""
     db, stretch = index.db, stretch_from(index, max(query.start, 0))
     copies = db.table(
         f"""SELECT min(position) AS position, min({COPY_OF}) AS id FROM {stretch.rows}

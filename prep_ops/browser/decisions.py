@@ -10,15 +10,15 @@ from prep_ops.browser.gallery import page_count
 from prep_ops.corpus.decisions import DecisionLine
 from prep_ops.errors import InputError
 from prep_ops.lookup.index import Line
-from prep_ops.review.deciding import Wish, decide, lines_for, no_copies, settled
+from prep_ops.review.deciding import Choice, decide, lines_for, no_copies, normalised
 from prep_ops.review.history import Entry, History
 
 _ON_A_PAGE = 20
-_MOST_PENDING_LINES = 20_000  # That cards are marked for, newest first.
+_MOST_PENDING_LINES = 20_000  # Cards show only the newest so many as pending.
 
 
-class Posted(Wish):
-    """What a page sends: a wish for some rows, or that they are no copies, or a decision to undo."""
+class Posted(Choice):
+    """What a page sends: a choice for some rows, or that they are not copies, or a decision to undo."""
 
     positions: Annotated[list[Annotated[int, Field(ge=0, lt=2**62)]], Field(max_length=1_000)] = []
     not_copies: bool = False
@@ -32,8 +32,8 @@ def carry_out(cache: CorpusCache, build: str, posted: Posted, author: str) -> No
     with cache.index(cache.build(build)) as index:
         if not posted.positions or len(rows := index.at(posted.positions)) < len(posted.positions):
             raise InputError("select some of this build's pictures first")
-        wish = settled(Wish.model_validate(dict(posted)), index.manifest.traits)
-        decide(cache.corpus, author, list(no_copies(index, rows) if posted.not_copies else lines_for(rows, wish)))
+        choice = normalised(Choice.model_validate(dict(posted)), index.manifest.traits)
+        decide(cache.corpus, author, list(no_copies(index, rows) if posted.not_copies else lines_for(rows, choice)))
 
 
 class Pending:

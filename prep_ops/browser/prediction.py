@@ -12,9 +12,9 @@ from prep_ops.spec.sections import Gates
 class Prediction(NamedTuple):
     kept: int
     go: int
-    without_value: int  # Of those that go. A null fails a rule.
+    without_value: int  # Those of `go` whose value is null, which fails a rule.
     come_back: int
-    is_exact: bool  # Else other rules have yet to see some of those.
+    is_exact: bool  # False if other rules may still drop some of the rows that come back.
     refusal: float | None  # The gate `max_shrink`, if the build would not pass it.
 
 

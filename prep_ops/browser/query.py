@@ -14,7 +14,7 @@ from prep_ops.errors import DELIBERATE_REASONS, DROP_REASONS, InputError
 from prep_ops.formats.sql import among, literal
 
 Whole = Annotated[int, Field(ge=-(2**62), le=2**62)]
-# Beside each single reason.
+# The groups of fates that a page offers, beside each single drop reason.
 FATES = {
     "kept": ("kept", "fate = 'kept'"),
     "dropped": ("dropped", "fate != 'kept'"),

@@ -12,7 +12,7 @@ from prep_ops.store.repository import Repository
 
 FAULTS = "faults"
 VERIFIED = "verify"  # The name of the note that `verify` leaves. A build's has the id of its run.
-PROGRESS = "progress"  # See steps/tally.py.
+PROGRESS = "progress"  # See progress_notes.py.
 _MOST_LINES = 20
 
 

@@ -30,7 +30,7 @@ class ProgressNote(Document):
     counts: dict[str, Count]
 
 
-class Tally:
+class ProgressNotes:
     def __init__(self, corpus: Repository, run: Run) -> None:
         self._corpus, self._path = corpus, f"{PROGRESS}/{run.planned}/{new_id()}.json"
         self._lock, self._written = threading.Lock(), 0.0
@@ -66,7 +66,7 @@ def note_the_end(corpus: Repository, run: Run) -> None:
         )
 
 
-def has_left_word(corpus: Repository, dag_run: tuple[str, ...], since: float) -> bool:
+def is_failure_explained(corpus: Repository, dag_run: tuple[str, ...], since: float) -> bool:
     """Whether a failure is noted, or a DAG run got through `plan`. Its notes, or its refusal, then tell the rest."""
     names = (name for name in corpus.names("runs") if id_time(name).timestamp() >= since - _CLOCK_SLACK)
     runs = filter(None, (corpus.load(Run, f"runs/{name}.json") for name in names))

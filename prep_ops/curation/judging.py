@@ -55,7 +55,8 @@ class Judging:
     placeholders: list[str] | None = None  # The SHA-256s of pictures that hosts give for dead links.
     groups: Relation | None = None  # With `split_by`: a hash of each row's value, as `lot`.
     warnings: set[str] = field(default_factory=set)
-    same_bytes: set[tuple[str, str]] = field(default_factory=set)  # Some of the pairs in `not_duplicates` that have.
+    # Examples of pairs that `not_duplicates` names in vain, since both have the same bytes.
+    same_bytes: set[tuple[str, str]] = field(default_factory=set)
     decision_lines: Relation | None = None
     # By `position`: a person's `verdict`, `new_text`, `new_label` and `source_text`, and a late join's `new_meta`.
     decided: Relation | None = None

@@ -276,7 +276,8 @@ def active_rules(build: BuildInputs, phase: Phase | None = None) -> list[Rule]:
     return [rule for rule in RULES if phase in (None, rule.phase) and rule.setting(build) not in (None, [])]
 
 
-def judges_copies_alone(build: BuildInputs) -> bool:
+def rules_stay_among_copies(build: BuildInputs) -> bool:
+    """Whether each row's fate follows from its own picture and the copies of that, and from no other row."""
     return all(rule.stays_among_copies(build) for rule in active_rules(build))
 
 

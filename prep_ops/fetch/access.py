@@ -98,7 +98,7 @@ def may_be_a_row(location: str) -> bool:
 
 
 def connection_for(location: str) -> ConnectionSource | None:
-    """That of the longest named prefix. None means the store's."""
+    """The connection of the longest prefix that the spec names. None means the store's connection."""
     named: dict[str, Bucket | None] = {bucket_address(name): bucket for name, bucket in _access.buckets.items()}
     named[_access.store] = None
     prefix = max((each for each in named if each and _lies_under(location, each)), key=len, default=_access.store)

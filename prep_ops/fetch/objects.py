@@ -7,7 +7,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTT
 
 from prep_ops.clouds import bucket_and_key, cloud_of
 from prep_ops.concurrency import thread_map
-from prep_ops.errors import DeniedError, Drop, StoreError
+from prep_ops.errors import DeniedError, Drop, StoreError, if_too_large
 from prep_ops.fetch.access import connection_for
 from prep_ops.fetch.locations import in_bucket
 from prep_ops.fetch.validators import Fetched, Validators
@@ -46,8 +46,8 @@ def _from_any_store(location: str, known: Validators, max_bytes: int) -> Fetched
     try:
         if (entry := store.stat(key)) and entry.version == known.etag:
             return Fetched(None, known)
-        if entry and entry.size > max_bytes:
-            return Drop("too_large", f"{entry.size:,} bytes is over the cap of {max_bytes:,}")
+        if entry and (drop := if_too_large(entry.size, max_bytes)):
+            return drop
         if entry and (found := store.read(key)):
             return Fetched(found[0], Validators(entry.version))
     except DeniedError:
@@ -65,8 +65,8 @@ def _from_s3(location: str, known: Validators, max_bytes: int) -> Fetched | Drop
         condition = {"IfNoneMatch": known.etag} if known.etag else {}
         reply = s3_client(connection_for(location)).get_object(Bucket=bucket, Key=key, **condition)
         with reply["Body"]:
-            if (size := reply["ContentLength"]) > max_bytes:
-                return Drop("too_large", f"{size:,} bytes is over the cap of {max_bytes:,}")
+            if drop := if_too_large(reply["ContentLength"], max_bytes):
+                return drop
             return Fetched(reply["Body"].read(), Validators(reply.get("ETag")))
     except ClientError as error:
         if (code := error_code(error)) in _OUR_FAULTS:

@@ -18,7 +18,7 @@ _NOTE = re.compile(r"\.(.+)\.prep-ops\.json")
 
 
 def own_entries(folder: str, names: Collection[str]) -> set[str]:
-    """Those of a folder on disk. `names` has a slash after each subfolder."""
+    """The names in a folder on disk that prep-ops wrote. `names` has a slash after each subfolder."""
     own = {name for name in names if name.endswith("/") and _is_a_corpus(f"{folder}/{name}")}
     for note in filter(None, map(_NOTE.fullmatch, names)):
         own |= {note[0], f".{note[1]}.prep-ops-new/"}
@@ -34,7 +34,7 @@ def _is_a_corpus(folder: str) -> bool:
 
 
 def own_prefixes(store: Store, top: str, names: Collection[str]) -> tuple[str, ...]:
-    """Those among the keys below a prefix in a bucket."""
+    """The prefixes that prep-ops wrote, among the keys below `top` in a bucket."""
     own = {found[1] for found in map(_IN_A_CORPUS.match, names) if found}
     for export in {found[1] for found in map(_IN_AN_EXPORT.match, names) if found}:
         with suppress(ValueError, TypeError, KeyError):

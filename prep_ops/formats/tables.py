@@ -70,8 +70,8 @@ CHUNK = pa.schema(
 
 # Where some bytes lie, in one of a release's files. Without a checksum, the row has their SHA-256.
 PLACE = pa.struct({"file": pa.int64(), "offset": pa.int64(), "length": pa.int64(), "checksum": pa.int64()})
-# Two looks that are copies of one picture. With `is_model`, the first counts as the second.
-LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY, "is_model": pa.bool_()})
+# Two looks that are copies of one picture. With `is_exemplar`, the first counts as the second.
+LOOK_PAIRS = pa.schema({"one": _KEY, "other": _KEY, "is_exemplar": pa.bool_()})
 # Two references or hashes that a person says are no copies.
 ITEM_PAIRS = pa.schema({"one": _TEXT, "other": _TEXT})
 # One line for each picture of a benchmark.

@@ -75,7 +75,7 @@ def colour_change(profile: object, mode: str) -> "ImageCms.ImageCmsTransform | N
 
 
 def in_srgb(array: np.ndarray, profile: Any) -> np.ndarray:
-    """Of an array of RGB and padding."""
+    """Converts an RGBX array from that profile to sRGB."""
     if transform := _to_srgb(profile, "RGBX"):
         array = array.copy()
         transform.apply_in_place(Image.frombuffer("RGBX", array.shape[1::-1], array, "raw", "RGBX", 0, 1))

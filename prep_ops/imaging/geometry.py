@@ -101,7 +101,7 @@ def clip(crop: Box, width: int, height: int) -> Box:
 
 
 def parse_box(crop: str | None) -> Box | None:
-    """From a table's `crop`."""
+    """Reads `left,top,width,height`, as tables store a crop."""
     if not crop:
         return None
     left, top, width, height = map(int, crop.split(","))

@@ -54,7 +54,7 @@ def size_outputs(settings: ResizeSettings) -> tuple[Output, ...]:
 
 
 class SideLimits(NamedTuple):
-    """The filters of that name. A picture that they will drop is not resized."""
+    """The spec's filters on a picture's sides. A picture that they will drop is not resized."""
 
     min_side: float = 0
     max_side: float = math.inf
@@ -81,7 +81,7 @@ class Recipe(NamedTuple):
 
     @property
     def resize(self) -> ResizeSettings | None:
-        """Of all its sizes, which are made together."""
+        """The settings of all its sizes in one, since they are made together."""
         each = [output.settings for output in self.outputs if output.function == RESIZED.function]
         return each[0]._replace(sizes=tuple(one.sizes[0] for one in each)) if each else None
 

@@ -118,7 +118,7 @@ class Release:
         return frame
 
     def index(self) -> Iterator["pyarrow.RecordBatch"]:
-        """A line for each source row, kept or dropped, in source order. Each signal but an array has a column too.
+        """Every source row, kept or dropped, as Arrow batches in source order. Each signal but an array has a column.
 
         `text` is the source's caption. With `captions.mix`, `captions` lists those of the mix, the heaviest first.
         """

@@ -21,16 +21,18 @@ _ABOVE_A_KEEP = {
 }
 
 
-class Wish(Data):
+class Choice(Data):
+    """What a person says of some rows."""
+
     verdict: Literal["keep", "drop"] | None = None
     caption: str | None = None
     label: str | None = None
 
 
-def settled(wish: Wish, traits: Traits) -> Wish:
+def normalised(choice: Choice, traits: Traits) -> Choice:
     """With its caption as a source's would be stored, and its class as the corpus spells it."""
-    caption, label = ((each or "").strip() for each in (wish.caption, wish.label))
-    return wish.but(caption=without_secrets(caption) or None, label=_class_named(label, traits) if label else None)
+    caption, label = ((each or "").strip() for each in (choice.caption, choice.label))
+    return choice.but(caption=without_secrets(caption) or None, label=_class_named(label, traits) if label else None)
 
 
 def _class_named(given: str, traits: Traits) -> str:
@@ -53,29 +55,29 @@ def _class_named(given: str, traits: Traits) -> str:
     return found[0]
 
 
-def why_not(row: Line, wish: Wish) -> str | None:
-    """What would leave the wish without effect."""
+def why_not(row: Line, choice: Choice) -> str | None:
+    """What would leave the choice without effect."""
     if row["fate"] == "taken_down":
         return "it was taken down"
-    return _ABOVE_A_KEEP.get(row["rule"]) if wish.verdict == "keep" and row["fate"] != "kept" else None
+    return _ABOVE_A_KEEP.get(row["rule"]) if choice.verdict == "keep" and row["fate"] != "kept" else None
 
 
 def source_text(row: Line) -> str:
     return str((row["text"] or "") if row["source_text"] is None else row["source_text"])
 
 
-def line_of(row: Line, wish: Wish) -> DecisionLine:
-    replaces = source_text(row) if wish.caption else None
-    return DecisionLine(ref=row["ref"], sha256=row["sha256"], crop=row["crop"], replaces=replaces, **dict(wish))
+def line_of(row: Line, choice: Choice) -> DecisionLine:
+    replaces = source_text(row) if choice.caption else None
+    return DecisionLine(ref=row["ref"], sha256=row["sha256"], crop=row["crop"], replaces=replaces, **dict(choice))
 
 
-def lines_for(rows: list[Line], wish: Wish) -> Iterator[DecisionLine]:
-    if wish == Wish():
+def lines_for(rows: list[Line], choice: Choice) -> Iterator[DecisionLine]:
+    if choice == Choice():
         raise InputError("give a verdict, a caption or a label")
     for row in rows:
-        if why := why_not(row, wish):
+        if why := why_not(row, choice):
             raise InputError(f"row {row['position'] + 1:,}: {why}")
-        yield line_of(row, wish)
+        yield line_of(row, choice)
 
 
 def no_copies(index: Index, rows: list[Line]) -> Iterator[DecisionLine]:
@@ -91,7 +93,7 @@ def no_copies(index: Index, rows: list[Line]) -> Iterator[DecisionLine]:
             raise InputError(f"row {row['position'] + 1:,}: it, or the other, has no picture")
         if row["sha256"] == other:
             raise InputError(f"row {row['position'] + 1:,} has the very same bytes as the other, so they are copies")
-        yield line_of(row, Wish()).but(no_copy_of=other)
+        yield line_of(row, Choice()).but(no_copy_of=other)
 
 
 def decide(corpus: Repository, author: str, lines: list[DecisionLine]) -> Decision:

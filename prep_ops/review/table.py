@@ -14,7 +14,7 @@ from prep_ops.fetch.inputs.inputs import InputFile
 from prep_ops.formats.sql import Relation
 from prep_ops.formats.tables import ROW_GROUP
 from prep_ops.lookup.index import Index
-from prep_ops.review.deciding import Wish, line_of, settled, source_text, why_not
+from prep_ops.review.deciding import Choice, line_of, normalised, source_text, why_not
 from prep_ops.sources.base import as_json_value
 from prep_ops.sources.labels import label_text
 from prep_ops.sources.lists.columns import Column, NoColumnError, file_column, url_column
@@ -29,7 +29,7 @@ _NAMES = {  # Of several that a line has, the first that fits a row counts.
     "ref": ("ref", *url_column(None).usual, *file_column(None).usual),
 }
 _KEY = Column("image_column", None, tuple(name for names in _NAMES.values() for name in names), is_required=True)
-_MARKS = pa.schema({"number": pa.int64()} | dict.fromkeys([*_NAMES, *Wish.model_fields], pa.string()))
+_MARKS = pa.schema({"number": pa.int64()} | dict.fromkeys([*_NAMES, *Choice.model_fields], pa.string()))
 _LINES = pa.schema({"number": pa.int64()} | dict.fromkeys([*DecisionLine.model_fields, "passed_over"], pa.string()))
 _EXAMPLES = 20
 
@@ -82,7 +82,7 @@ def _marks(file: InputFile, traits: Traits) -> Iterator[dict[str, Any]]:
             raise InputError(f"{file.location} line {line.number}: {line.fault}")
         _KEY.require(cells, file.location)
         try:
-            if (wish := _wish(cells, traits)) == Wish():
+            if (choice := _choice(cells, traits)) == Choice():
                 continue
             names = {key: _text(Column(key, None, usual).cell(cells)) for key, usual in _NAMES.items()}
             if not any(names.values()):
@@ -92,7 +92,7 @@ def _marks(file: InputFile, traits: Traits) -> Iterator[dict[str, Any]]:
         yield {
             "number": line.number,
             **{key: name and canonical_item(name) for key, name in names.items()},
-            **dict(wish),
+            **dict(choice),
         }
 
 
@@ -100,14 +100,14 @@ def _text(cell: Any) -> str | None:
     return None if cell is None or cell != cell else str(as_json_value(cell)).strip() or None
 
 
-def _wish(cells: dict[str, Any], traits: Traits) -> Wish:
-    verdict, caption, label = (Column(name, None, (name,)).cell(cells) for name in Wish.model_fields)
+def _choice(cells: dict[str, Any], traits: Traits) -> Choice:
+    verdict, caption, label = (Column(name, None, (name,)).cell(cells) for name in Choice.model_fields)
     if (verdict := (_text(verdict) or "").lower()) not in ("keep", "drop", ""):
         raise InputError(f"the verdict {verdict[:40]!r} is not keep, drop or empty")
     label = label_text(label)
     if "class" in cells:  # As `prep-ops rows` writes it. Its label is a number, even where classes are named 1, 2, 3.
         label = _class_of(int(label), traits) if label and label.isdecimal() else label
-    return settled(Wish(verdict=verdict or None, caption=_text(caption), label=label), traits)
+    return normalised(Choice(verdict=verdict or None, caption=_text(caption), label=label), traits)
 
 
 def _class_of(number: int | None, traits: Traits) -> str:
@@ -128,24 +128,24 @@ def _matched(index: Index, marks: Relation) -> Relation:
 
 
 def _lines(mark: dict[str, Any], traits: Traits, location: str) -> Iterator[dict[str, Any]]:
-    number, rows, wish = mark["number"], mark["rows"] or [], Wish.model_validate(mark)
+    number, rows, choice = mark["number"], mark["rows"] or [], Choice.model_validate(mark)
     # People add a verdict to their whole list. Its other cells must not hold out against the source's later changes.
-    if any((row["text"] or "").strip() == wish.caption for row in rows):
-        wish = wish.but(caption=None)
-    if rows and all(_class_of(row["label"], traits) == wish.label for row in rows):
-        wish = wish.but(label=None)
-    if wish == Wish():
+    if any((row["text"] or "").strip() == choice.caption for row in rows):
+        choice = choice.but(caption=None)
+    if rows and all(_class_of(row["label"], traits) == choice.label for row in rows):
+        choice = choice.but(label=None)
+    if choice == Choice():
         return
-    if wish.caption and len(captions := {(row["crop"], source_text(row)) for row in rows}) > 1:
+    if choice.caption and len(captions := {(row["crop"], source_text(row)) for row in rows}) > 1:
         raise InputError(
             f"{location} line {number}: its picture has {len(captions)} captions; say which by its row's `id`"
         )
     for row in rows:
-        yield {"number": number, "passed_over": why_not(row, wish), **dict(line_of(row, wish))}
+        yield {"number": number, "passed_over": why_not(row, choice), **dict(line_of(row, choice))}
     if not rows:
         sha256 = mark["sha256"] if len(mark["sha256"] or "") == 64 and is_hash(mark["sha256"]) else None
         why = None if sha256 or mark["ref"] else "no row has this id or hash"
-        yield {"number": number, "passed_over": why, "ref": mark["ref"], "sha256": sha256, **dict(wish)}
+        yield {"number": number, "passed_over": why, "ref": mark["ref"], "sha256": sha256, **dict(choice)}
 
 
 def _refuse_contradictions(index: Index, lines: Relation, location: str) -> None:

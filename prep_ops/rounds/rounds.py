@@ -102,6 +102,7 @@ class Rounds:
             return self.keep(write_table(scratch / "table.parquet", table))
 
     def kept_table(self, kept: Blob, schema: pa.Schema) -> pa.Table:
+        """Reads what `keep_table` has stored."""
         with scratch_folder() as scratch:
             return conform(read_table(self._corpus.checked(kept, scratch)), schema)
 
@@ -152,7 +153,7 @@ class Rounds:
         return Share(self._corpus, db, self._folder)
 
 
-class InOnePiece(Rounds):
+class UnsharedRounds(Rounds):
     """For code that has rounds, within a step that is not shared. It uses that step's database, and stores nothing."""
 
     def __init__(self, corpus: Repository, db: Database) -> None:

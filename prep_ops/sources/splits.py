@@ -42,13 +42,13 @@ def _words(component: str) -> list[str]:
 def file_splits(paths: Collection[str]) -> dict[str, str | None]:
     """Each file's split. One that is plainly not for training keeps its own name, however unusual that is."""
     usual = {path: split_in_name(path) for path in paths}
-    model = next((path for path, split in usual.items() if split == "train" and not HELD_OUT.search(path)), None)
+    example = next((path for path, split in usual.items() if split == "train" and not HELD_OUT.search(path)), None)
 
     def own_name(path: str) -> str | None:
         folders = path.split("/")
-        if model and (usual[path] is None or HELD_OUT.search(path)):
+        if example and (usual[path] is None or HELD_OUT.search(path)):
             # Its name stands where the training files have theirs, less the words that both share.
-            depth, beside = max((at, part) for at, part in enumerate(model.split("/")) if split_in_name(part))
+            depth, beside = max((at, part) for at, part in enumerate(example.split("/")) if split_in_name(part))
             if depth < len(folders):
                 return _as_name(" ".join(word for word in _words(folders[depth]) if word not in _words(beside)))
         return _as_name(found[0].lower()) if (found := HELD_OUT.search(path)) else None
@@ -107,7 +107,7 @@ def refuse_unused_split_column(records: Sequence[Mapping[str, Any]], names: Iter
 
 
 def _held_out_lists(paths: Collection[str]) -> list[str]:
-    """Of several splits. Beside `train.csv`, a file of another format is more likely notes than a split."""
+    """The lists named as other splits than `train`. Beside `train.csv`, a file of another format is likely notes."""
     endings = {PurePosixPath(path).suffix for path in paths if split_in_name(path)}
     splits = file_splits([path for path in paths if not endings or PurePosixPath(path).suffix in endings])
     are_several = len({split or "train" for split in splits.values()}) > 1

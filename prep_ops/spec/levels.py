@@ -16,7 +16,7 @@ EDITS, SIZES, CAPTIONS = "edited picture", "resized pictures", "mixed captions"
 
 
 class Stage(IntEnum):
-    BEFORE = 0  # A rule reads it, and it needs no picture, so that rule saves the download.
+    BEFORE = 0  # A rule reads it and it needs no picture, so the rows that fail are never downloaded.
     RULES = 1  # A rule reads it.
     KEPT = 2  # No rule does, so only the rows that are finally kept get it.
 

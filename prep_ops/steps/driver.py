@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.corpus.faults import note_faults
-from prep_ops.corpus.progress_notes import Tally, note_the_end
+from prep_ops.corpus.progress_notes import ProgressNotes, note_the_end
 from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Selection, SelectRecord, WantedValuesRecord
 from prep_ops.corpus.run import Run, RunPart, pack_keys, parts_of
 from prep_ops.corpus.tombstones import load_tombstones
@@ -37,7 +37,7 @@ class Driver:
         self.run = run
         self.report: BuildReport | None = None
         self._task = task or TaskFacts()
-        self._tally = Tally(corpus, run)
+        self._progress = ProgressNotes(corpus, run)
         self._selected: tuple[Selection, list[str]] | None = None
         self._repeated: SelectRecord | None = None
         self._levels_done: list[str] = []
@@ -61,7 +61,7 @@ class Driver:
 
     def _begin(self, phase: str, **totals: int) -> None:
         if not self.run.repeats:
-            self._tally.begin(phase, **totals)
+            self._progress.begin(phase, **totals)
 
     def _run_levels(self, levels: list[str], steps: list[str], batch: Batch) -> None:
         for level in levels:
@@ -122,7 +122,7 @@ class Driver:
         totals = {"downloaded": sum(part.pictures for part in unfinished.values() if part.task == "download")}
         totals["converted"] = sum(part.pictures for part in unfinished.values())
         self._begin("download", **{what: total for what, total in totals.items() if what.removesuffix("ed") in steps})
-        fetch_and_convert(self.corpus, self.run, ours, steps, self._task, self._tally)
+        fetch_and_convert(self.corpus, self.run, ours, steps, self._task, self._progress)
 
     def wanted_values(self, level: str) -> WantedValuesRecord:
         if level not in self.run.levels(*Stage) or self.repeated:
@@ -137,7 +137,7 @@ class Driver:
         self._begin("measure", measured=len(tables))
         ours = {key: tables[key] for key in batch(list(tables))}
         task = self._task
-        count = partial(self._tally.add, "measured")
+        count = partial(self._progress.add, "measured")
         if level == "sizes":
             with Session(self.corpus, self.run, {}, task) as session:
                 for key, table in ours.items():
@@ -200,7 +200,7 @@ class Driver:
             self._begin("outputs", **{what: len(parts)})
         try:
             missing = missing_outputs(corpus, wanted)
-            write_outputs(contents, missing, self._task.workers, lambda each: self._tally.add(what, each.part, 1))
+            write_outputs(contents, missing, self._task.workers, lambda each: self._progress.add(what, each.part, 1))
         except DamagedPiece as damage:
             packs = list(self.packs().with_keys(sorted(ours)))
             if not damage.file or not is_remade(corpus, self.run, damage.file, packs, self._task):

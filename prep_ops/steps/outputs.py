@@ -112,13 +112,13 @@ def wanted_outputs(build: BuildInputs, shapes: dict[str, Shape], slices: Slices)
     ]
 
 
-def has_outputs(build: BuildInputs) -> bool:
+def wants_outputs(build: BuildInputs) -> bool:
     return bool(build.outputs.shard_rows or build.outputs.lmdb_sizes)
 
 
 def outputs_of(corpus: Repository, build: BuildInputs, selection: Selection) -> list[WantedOutput]:
     return (
-        wanted_outputs(build, selection.signals, stored_stats(corpus, selection).slices) if has_outputs(build) else []
+        wanted_outputs(build, selection.signals, stored_stats(corpus, selection).slices) if wants_outputs(build) else []
     )
 
 

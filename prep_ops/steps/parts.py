@@ -7,7 +7,7 @@ from functools import partial
 
 from prep_ops.concurrency import thread_map
 from prep_ops.corpus.damage import checked_or_refused, refuse_damaged
-from prep_ops.corpus.progress_notes import Tally
+from prep_ops.corpus.progress_notes import ProgressNotes
 from prep_ops.corpus.records import PackRecord
 from prep_ops.corpus.run import Run, RunPart
 from prep_ops.errors import CheckError, OutageError
@@ -21,7 +21,7 @@ _PARTS_FETCHED_AT_ONCE = 2
 
 
 def fetch_and_convert(
-    corpus: Repository, run: Run, parts: list[RunPart], steps: Collection[str], task: TaskFacts, tally: Tally
+    corpus: Repository, run: Run, parts: list[RunPart], steps: Collection[str], task: TaskFacts, notes: ProgressNotes
 ) -> None:
     """An outage lets the other parts finish."""
     new = [part for part in parts if part.task == "download" and "download" in steps]
@@ -32,7 +32,7 @@ def fetch_and_convert(
     pictures = {part.key: part.pictures for part in parts}
 
     def count(step: str, key: str, amount: int) -> None:
-        tally.add(f"{step}ed", key, amount, pictures[key])
+        notes.add(f"{step}ed", key, amount, pictures[key])
 
     outages, threads = [], ThreadPoolExecutor(_PARTS_FETCHED_AT_ONCE)
     try:

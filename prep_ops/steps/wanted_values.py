@@ -110,6 +110,7 @@ def _of_a_level(judging: Judging, columns: list[Column], again: str = "false") -
 
 
 def _controls(judging: Judging, columns: list[Column]) -> Iterator[pa.Table]:
+    """For each column, a row that its function has worked on. If that fails too, the function is broken."""
     db, values, controls = judging.db, judging.row_values, no_values(judging.db)
     for column in columns:
         first = f"""SELECT position, key FROM {values.found[column.name]} WHERE file_number NOTNULL AND reason IS NULL

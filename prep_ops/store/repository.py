@@ -149,14 +149,15 @@ class Repository:
     def keep_spare(self, path: str) -> None:
         """The spare is read before the file, so that of two racing writers the slower cannot leave older bytes."""
         if is_borrowed(path):
-            return None
+            return
         key = self.key(f"{SPARES}/{path}")
         for _ in range(_WRITE_ATTEMPTS):
             spare, version = self.store.read(key) or (None, None)
             if (data := self.read(path)) is None or data == spare:
-                return None
+                return
             if self.store.write(key, data, if_version=version):
-                return self.count(bytes_written=len(data))
+                self.count(bytes_written=len(data))
+                return
         raise StoreError(f"{self.describe(path)} keeps changing; try again")
 
     # Documents

@@ -8,7 +8,7 @@ from typing import Any
 
 from prep_ops.corpus.history import is_corpus, latest
 from prep_ops.corpus.leases import building, process_lease, release_lease, take_run_lease
-from prep_ops.corpus.progress_notes import has_left_word, note_failure, note_the_end
+from prep_ops.corpus.progress_notes import is_failure_explained, note_failure, note_the_end
 from prep_ops.corpus.run import Run, load_run
 from prep_ops.corpus.turn import NotOurTurn, end_turn
 from prep_ops.errors import InputError, RefusedError
@@ -152,7 +152,8 @@ def _end_leases(task: _Task) -> Result:
         remove_work(corpus, attempt["name"])
     if (cause := request.get("failure")) and not (task.run or Options(**request["options"])).is_trial:
         note_failure(corpus, cause)
-    if (failed := request.get("failed_run")) and not has_left_word(corpus, tuple(failed["ids"]), failed["since"]):
+    failed = request.get("failed_run")
+    if failed and not is_failure_explained(corpus, tuple(failed["ids"]), failed["since"]):
         cause = failed["note"] or "`plan` did not start, or did not live to say why"
         note_failure(corpus, "the run {1} of {0}: ".format(*failed["ids"]) + cause)
     return {}

@@ -43,7 +43,7 @@ class RankLoader(DataLoader[dict[str, Any]]):
 
     @property
     def _index_sampler(self) -> Any:
-        """What torch draws from. `batch_sampler` stays plain, so that to look through it fetches nothing."""
+        """What torch draws from. `batch_sampler` stays plain, so that iterating over it fetches nothing."""
         return self._batches
 
     @property

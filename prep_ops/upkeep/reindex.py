@@ -81,9 +81,8 @@ def with_new_places(
         **{name: f"{image}.{name}" for name in ("stored_width", "stored_height")},
         **{name: f"CASE WHEN old.fate = 'kept' THEN {cell} END" for name, cell in sizes.items()},
     }
-    if (
-        build.curation.edit
-    ):  # The original never takes the place of an edited picture, or of one that was left unedited.
+    # The original never takes the place of an edited picture, or of one that was left unedited.
+    if build.curation.edit:
         cells = {
             name: f"if(old.edited IS NULL, {sql}, old.{name})" if name.startswith(("stored", "converted")) else sql
             for name, sql in cells.items()

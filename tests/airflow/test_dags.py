@@ -116,6 +116,7 @@ def test_a_broken_spec_leaves_the_others_standing(project, fault, caplog):
     assert f"zebra.yaml: {next(iter(fault))}" in caplog.text
 
 
+@pytest.mark.scenario
 def test_the_shipped_dags_parse_lightly_and_keep_the_house_rules():
     program = """
 import json, sys

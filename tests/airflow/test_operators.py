@@ -27,6 +27,7 @@ from tests.support.pictures import jpeg
 pytestmark = pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 
 
+@pytest.mark.scenario
 def test_the_steps_chain_by_reference(project, site, monkeypatch):
     emitted = {}
     for kind in ("incr", "gauge"):
@@ -54,6 +55,7 @@ def test_the_steps_chain_by_reference(project, site, monkeypatch):
     assert emitted["prep_ops.cats.download.bytes_fetched_per_second"] > 0
 
 
+@pytest.mark.scenario
 def test_a_step_names_the_task_that_its_dag_lacks(project, site):
     project.configure(part_size=1, lmdb=True, shards=None, signals={"looks": {"kind": "quality"}}).serve(site, range(2))
     run = execute(operators.DownloadSubsetOperator, spec=project.spec, store=project.store)[1]["run"]
@@ -69,6 +71,7 @@ def test_a_step_names_the_task_that_its_dag_lacks(project, site):
         execute(operators.ValidateCountsOperator, run=run)
 
 
+@pytest.mark.scenario
 def test_one_operator_with_a_spec_does_all_before_it(project):
     project.write("in/a.jpg", jpeg(1))
     spec = {"name": "cats", "store": project.store, "source": {"kind": "folder", "path": str(project.folder / "in")}}
@@ -105,6 +108,7 @@ def test_bad_input_fails_without_a_retry(project, arguments, message):
         execute(operators.PlanCorpusOperator, **{"spec": project.spec, "store": project.store, **arguments})
 
 
+@pytest.mark.scenario
 def test_a_connection_s_secret_reaches_only_s3(project, site, bucket, moto_url, monkeypatch, capfd):
     connection = {
         "conn_type": "aws",
@@ -151,6 +155,7 @@ def test_batches_cover_every_part_once_and_stay_small():
         assert len(labels) == min(parts, tasks) and len(json.dumps(labels)) < 64_000
 
 
+@pytest.mark.scenario
 def test_a_run_s_lease_ends_with_the_run_and_no_task_brings_it_back(project, site):
     def step(operator, is_last_try=True, run_id="night", **arguments):
         pushed = {}
@@ -199,6 +204,7 @@ def test_a_lease_expires_unless_its_holder_keeps_it_alive(project, monkeypatch):
         wait_for("the others to be renewed", lambda: len(live_leases(corpus)) == 2, 20, 0.05)
 
 
+@pytest.mark.scenario
 def test_the_spec_s_own_sizes_make_a_trial_too(project, site):
     project.serve(site, [1])
 
@@ -219,6 +225,7 @@ def planned_trial(project):
     return run
 
 
+@pytest.mark.scenario
 def test_after_damage_the_task_mends_it_or_there_is_no_retry(project, site):
     project.configure(lmdb=True, shards=None).serve(site, [1])
     run = execute(operators.SelectRowsOperator, spec=project.spec, store=project.store)[1]["run"]

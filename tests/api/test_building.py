@@ -96,6 +96,7 @@ def helper(image):
 """
 
 
+@pytest.mark.scenario
 def test_a_cell_s_function_is_computed_once_and_again_when_what_it_uses_changes():
     def built(more, first_lines=""):
         exec(compile(first_lines + CELL, "<cell>", "exec"), cell := {"__name__": "__main__", "MORE": more})

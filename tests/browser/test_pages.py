@@ -14,9 +14,10 @@ from tests.support.browsing import HOSTILE, client_of, link_to, shown, text_of
 from tests.support.damage import flip, stored_files
 from tests.support.pictures import jpeg, pixels
 from tests.support.s3 import S3Proxy, use_endpoint
+from tests.support.shared import shared
 
 
-@pytest.fixture
+@shared
 def history(project, site):
     """Two releases and a refused build."""
     rows = project.configure(splits={"train": 0.7, "test": 0.3}).serve(site, range(60))
@@ -181,6 +182,7 @@ def test_pages_on_s3_read_no_pack_whole(project, site, bucket, moto_url, monkeyp
     assert not [path for path in whole if path.endswith((".pack", ".mdb"))]
 
 
+@pytest.mark.scenario
 def test_a_taken_down_picture_is_seen_in_no_earlier_build(project, site, history):
     client, builds = client_of(project), [f"/corpora/cats/builds/{each}" for each in history]
     for build in builds:

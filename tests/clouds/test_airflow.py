@@ -36,6 +36,7 @@ def test_each_form_of_a_wasb_connection_is_understood(monkeypatch, connection, s
     assert cloud_settings("az", "ours") == {"account_name": "ours", **settings}
 
 
+@pytest.mark.scenario
 @pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 def test_a_task_takes_the_key_of_a_google_connection_and_refuses_what_it_cannot_follow(
     project, site, google, monkeypatch

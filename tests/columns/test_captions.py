@@ -40,6 +40,7 @@ def texts(project):
     return list(project.release().to_datasets()["train"]["text"])
 
 
+@pytest.mark.scenario
 def test_a_signal_can_be_the_caption_and_a_new_prompt_computes_only_what_follows_from_it(project, functions):
     exports = [{"format": "imagefolder", "out": "out"}]
     project.configure(captions={"from": "coalesce(recap, text)"}, exports=exports).build()
@@ -83,6 +84,7 @@ def test_loaders_draw_a_caption_by_weight_seed_and_epoch(any_store, functions):
     assert epochs(7) == epochs(7, num_workers=1, persistent_workers=True) == expected != epochs(8)
 
 
+@pytest.mark.scenario
 def test_a_child_has_its_parents_captions_unless_they_differ(project, functions):
     project.build()
     child = Project(project.folder, "child").configure(source={"kind": "corpora", "from": ["cats"]})
@@ -96,6 +98,7 @@ def test_a_child_has_its_parents_captions_unless_they_differ(project, functions)
     assert texts(child) == ["WIDE 40", "second", "WIDE 42"] * 2  # Values are found by content.
 
 
+@pytest.mark.scenario
 def test_a_purge_erases_what_was_made_of_a_caption_unless_another_row_has_it(project, listed, functions):
     urls = listed([wide(40), wide(42), wide(43), wide(44)], caption=["a private matter", "shared", "shared", "other"])
     project.build()

@@ -50,6 +50,7 @@ def everywhere(project):
     return first
 
 
+@pytest.mark.scenario
 def test_sizes_shards_exports_loaders_and_children_have_the_edited_picture(any_store, urls):
     project = any_store
     Functions(project, "def seen(images):\n    return [np.asarray(image) for image in images]")
@@ -128,6 +129,7 @@ def test_own_edits_and_a_signal_s_boxes_apply_in_order_to_the_upright_picture(pr
     assert sorted(tuple(batch["image"].shape) for batch in batches) == [(1, 3, 16, 64), (1, 3, 24, 40)]
 
 
+@pytest.mark.scenario
 def test_upkeep_never_brings_an_original_back(project, urls):
     project.build()
     gone = [project.images()[0], project.images(32)[0]]

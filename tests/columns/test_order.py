@@ -47,6 +47,7 @@ def signals(project):
     return [(line["rule"], *(line[name] for name in reversed(SIGNALS))) for line in project.index()]
 
 
+@pytest.mark.scenario
 def test_cheap_work_comes_first_and_a_looser_rule_computes_just_the_rows_that_return(any_store, site, functions):
     project = any_store
     assert project.json("plan", project.spec)["values_to_compute"] == {"last": 6, "costly": 6, "cheap": 6, "length": 6}
@@ -85,6 +86,7 @@ def test_cheap_work_comes_first_and_a_looser_rule_computes_just_the_rows_that_re
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.scenario
 def test_the_tasks_of_a_dag_fetch_only_what_the_text_s_rules_leave(project, site, functions):
     batches, pushed = execute(operators.PlanCorpusOperator, spec=str(project.spec), store=project.store)
     run = pushed["run"]
@@ -112,6 +114,7 @@ def test_parts_that_a_rule_has_thinned_are_merged_and_the_next_night_is_quiet(pr
     assert newest_run(project.corpus).repeats
 
 
+@pytest.mark.scenario
 def test_a_corpus_under_a_new_name_copies_values_and_keeps_them_without_their_owner(project, functions):
     project.build()
     functions.calls()
@@ -139,6 +142,7 @@ def test_a_picture_that_a_filter_on_its_sides_drops_is_resized_only_when_it_retu
     assert len(project.images(16)) == 3
 
 
+@pytest.mark.scenario
 def test_a_row_that_returns_through_a_takedown_during_the_build_gets_its_values(project, listed, monkeypatch):
     Functions(project, CODE)
     urls = listed([wide(40), wide(41), wide(42)])

@@ -13,6 +13,7 @@ from tests.support.pictures import jpeg
 from tests.support.project import ROOT
 
 
+@pytest.mark.scenario
 def test_a_new_column_is_one_function_and_one_entry(project, site, monkeypatch):
     def stored():
         chunks = [each for each in load_chunks(project.corpus) if each.facts.kind == "ending"]

@@ -39,6 +39,7 @@ def in_a_folder(project, images):
     project.configure(source={"kind": "folder", "path": "pictures"})
 
 
+@pytest.mark.scenario
 def test_parameters_name_the_inputs_and_a_value_follows_from_just_those(project, listed):
     functions = Functions(
         project,
@@ -81,6 +82,7 @@ def test_an_input_that_is_not_there_is_refused_by_the_plan(project, listed, code
     assert message in project.run("plan", project.spec, status=2).stderr
 
 
+@pytest.mark.scenario
 def test_lists_and_arrays_reach_rules_other_functions_loaders_and_exports(any_store, listed):
     project = any_store
     Functions(
@@ -127,6 +129,7 @@ def test_lists_and_arrays_reach_rules_other_functions_loaders_and_exports(any_st
     assert np.array_equal(np.load(io.BytesIO(exported))["all"], expected[0])
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
@@ -150,6 +153,7 @@ def test_one_picture_that_a_function_fails_on_is_a_counted_drop(project, listed,
     assert (project.build("--retry-failed")["rows"]["kept"], functions.calls()) == (3, {"score": [43]})
 
 
+@pytest.mark.scenario
 def test_a_night_s_only_new_picture_is_dropped_but_a_broken_function_fails_the_task(project, listed):
     Functions(project, FRAGILE.format(trouble="1 / 0"))
     images = [wide(40), wide(41), wide(43), wide(44)]

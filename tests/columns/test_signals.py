@@ -68,6 +68,7 @@ def values(project):
     return [{name: line[name] for name in SIGNALS} for line in project.index()]
 
 
+@pytest.mark.scenario
 def test_each_content_is_measured_once_whatever_else_changes(any_store, site, listed, calls):
     project, images = any_store, [jpeg(0), turned(1), jpeg(0), jpeg(0), encoded(drawn(4).convert("L"), "png")]
     listed(images, caption=["a", "b", "a", "other", "e"])
@@ -128,6 +129,7 @@ def test_signals_reach_loaders_shards_and_exports(project, listed, calls):
     assert ("red" in batch, batch["looks"]["sharpness"].shape) == (False, (3,))
 
 
+@pytest.mark.scenario
 def test_a_purge_erases_values_and_a_repair_needs_no_code(project, site, listed, calls):
     urls = listed(caption=["a", "a secret", "c"])
     project.configure(shards=None).build()
@@ -204,6 +206,7 @@ def test_a_mistake_in_the_spec_is_refused_by_the_plan(project, listed, calls, si
     assert message in project.configure(signals=signals).run("plan", project.spec, status=2).stderr
 
 
+@pytest.mark.scenario
 def test_a_package_registers_a_kind(project, listed):
     listed(caption=["a", "bb"])
     project.write("site/toy-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: toy\nVersion: 1\n")
@@ -269,6 +272,7 @@ handle(request | {"step": "run_models", "run": found["run"]})"""
     assert {"measure", "run_models"} <= dag.get_task("select").get_flat_relative_ids(upstream=True)
 
 
+@pytest.mark.scenario
 def test_an_edit_to_a_function_or_to_what_it_uses_is_noticed(project, listed):
     code = "import helper\nSCALE = 1\ndef score(images):\n    return [SCALE * helper.BASE] * len(images)\n"
     listed([jpeg(0)])

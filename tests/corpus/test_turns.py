@@ -22,6 +22,7 @@ from tests.support.pictures import jpeg
 pytestmark = pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 
 
+@pytest.mark.scenario
 def test_overlapping_builds_ask_for_each_url_once_and_store_it_once(any_store, site):
     project, days = any_store, range(1, 5)
     project.configure(source={"kind": "urls", "path": "{date}.tsv"}, part_size=4)

@@ -155,6 +155,7 @@ def test_appending_larger_copies_moves_nothing_across_splits(project, listed):
         assert [line["split"] for line in project.index()] == [None] * (len(images) - 10) + before
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("seed", range(2))
 def test_any_history_gives_what_a_clean_build_gives(project, site, seed):
     chance = random.Random(seed)
@@ -315,6 +316,7 @@ def sized(image, numbers):
     return [encoded(image.resize((100 + number % 15, 80 + number // 15)), quality=90) for number in numbers]
 
 
+@pytest.mark.scenario
 def test_one_of_a_large_family_stays_however_it_grew_and_each_is_compared_about_once(project, listed, monkeypatch):
     compared = []
     counting = lambda *pair, **options: compared.append(1) or are_copies(*pair, **options)  # noqa: E731

@@ -4,6 +4,7 @@ import json
 import operator
 import random
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,10 +15,16 @@ from prep_ops.formats.expressions import sandbox
 from tests.support.pictures import encoded, jpeg, scene
 from tests.support.project import ROOT
 
+HAS_SLEEP = bool(duckdb.sql("FROM duckdb_functions() WHERE function_name = 'pg_sleep'").fetchall())
+
 
 def details(project, **where):
     project.configure(filters={"where": where}).build()
     return [line["detail"] for line in project.index()]
+
+
+def verdicts(project, **where):
+    return project.configure(filters={"where": where}).early_verdicts()
 
 
 def test_a_rule_names_its_rows_counts_nulls_apart_and_saves_downloads(project, site, listed):
@@ -65,7 +72,7 @@ def test_a_rule_names_its_rows_counts_nulls_apart_and_saves_downloads(project, s
 def test_cells_are_read_as_what_they_hold(project, listed, cells, condition, passes):
     listed(x=cells)
 
-    assert [detail is None for detail in details(project, rule=condition)] == passes
+    assert [rule is None for rule in verdicts(project, rule=condition)] == passes
 
 
 def test_a_cell_that_is_no_number_is_warned_of(project, listed):
@@ -94,7 +101,7 @@ def test_random_conditions_agree_with_python(project, listed):
         )
         return next(failing, None)
 
-    found = details(project, **{name: " ".join(map(str, rule)) for name, rule in rules.items()})
+    found = verdicts(project, **{name: " ".join(map(str, rule)) for name, rule in rules.items()})
 
     assert found == list(map(first_failure, range(40)))
 
@@ -140,7 +147,7 @@ def test_columns_keep_the_names_that_the_list_gave_them(project, site):
         ("current_date > DATE '2020-01-01'", "any day"),
         ("pg_postmaster_start_time() IS NULL", "any day"),
         ("pg_conf_load_time() IS NULL", "any day"),
-        ("pg_sleep(1) IS NULL", "any day"),
+        pytest.param("pg_sleep(1) IS NULL", "any day", marks=pytest.mark.skipif(not HAS_SLEEP, reason="an old DuckDB")),
         ("true) OR (true", "not one SQL expression"),
         ("true; DROP TABLE input", "not one SQL expression"),
         ("true FROM 'list.csv'", "not one SQL expression"),

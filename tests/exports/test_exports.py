@@ -19,9 +19,10 @@ from prep_ops.exports import writers
 from prep_ops.store.opening import open_store
 from tests.support.pictures import drawn, encoded, jpeg, pixels, png
 from tests.support.project import Project, files_in
+from tests.support.shared import shared
 
 
-@pytest.fixture
+@shared
 def corpus(project):
     for number in range(9):
         stem = f"in/{'train' if number < 7 else 'val'}/{'cat' if number % 2 else 'dog'}/{number}"

@@ -82,6 +82,7 @@ def test_a_column_that_starts_with_nulls_does_not_break_an_imagefolder(project, 
     assert [(line["note"], "count" in line) for line in lines] == [("", False), ("", False), ("late", False)]
 
 
+@pytest.mark.scenario
 def test_the_card_tells_how_it_was_made_and_each_picture_is_credited(built):
     child = Project(built.folder, "child").configure(source={"kind": "corpora", "from": ["cats"]}, sample={"count": 3})
     child.build()

@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.pictures import jpeg
 from tests.support.project import Project, files_in
+from tests.support.shared import shared
 
 
-@pytest.fixture
+@shared
 def built(project):
     for number in range(4):
         project.write(f"photos/{('train', 'test')[number % 2]}/{number}.jpg", jpeg(number))

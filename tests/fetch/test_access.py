@@ -102,6 +102,7 @@ def test_a_wrong_header_is_refused_without_being_shown(project, site, monkeypatc
     assert (message in error, SECRET in error, site.take_requests()) == (True, False, [])
 
 
+@pytest.mark.scenario
 def test_a_run_s_tasks_together_keep_to_a_host_s_limit(project, site):
     from airflow.sdk import DAG
 
@@ -186,6 +187,7 @@ def test_rows_may_be_s3_addresses_in_the_buckets_that_the_spec_names(project, bu
     assert "is in none of" in project.build(status=2)["error"]
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("way", ["anonymous", "requester_pays"])
 def test_a_source_may_be_anonymous_or_requester_pays_while_the_store_is_not(project, bucket, partner, way):
     def only_that_way(request):
@@ -206,6 +208,7 @@ def test_a_source_may_be_anonymous_or_requester_pays_while_the_store_is_not(proj
     assert partner.log and not [path for path, *_ in partner.log if "corpora" in path]
 
 
+@pytest.mark.scenario
 def test_a_source_and_an_export_have_connections_of_their_own(project, bucket, partner, moto_url, monkeypatch):
     def keys_used(word):
         return {

@@ -22,6 +22,7 @@ def get(curated):
     return lambda page="": client.get(f"/corpora/cats/builds/{curated.id}{page}")
 
 
+@pytest.mark.scenario
 def test_every_count_on_a_release_s_page_opens_that_many_rows(get):
     page = get().text
     counts = re.findall(r'<a class="rows" href="[^"]*(/gallery[^"]*)">(\d+)</a>', page)

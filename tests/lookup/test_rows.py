@@ -180,6 +180,7 @@ def test_a_build_that_only_drops_more_rows_makes_no_release_but_gives_its_accoun
     assert 'small"' not in project.run("rows", later, "--json", status=(0, 2)).stdout
 
 
+@pytest.mark.scenario
 def test_a_refused_build_opens_like_a_release_until_it_is_cleaned_up(any_store, site):
     project = any_store
     rows = project.serve(site, range(6))

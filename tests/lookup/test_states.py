@@ -43,6 +43,7 @@ def test_a_failed_build_is_told_with_its_cause_until_one_succeeds(project, site,
     assert state(project) == ("ok", "")
 
 
+@pytest.mark.scenario
 def test_a_child_is_stale_while_a_parent_has_a_release_that_it_has_not_read(project, site):
     project.serve(site, range(3))
     first = project.build()["release"]
@@ -63,6 +64,7 @@ def test_a_child_is_stale_while_a_parent_has_a_release_that_it_has_not_read(proj
     assert state(child) == ("ok", "")
 
 
+@pytest.mark.scenario
 def test_one_line_sums_up_all_the_tasks_of_a_run(project, site):
     def step(operator, **arguments):
         return execute(operator, {"dag_id": "corpus_cats", "run_id": "a+b"}, **arguments)

@@ -14,12 +14,13 @@ from prep_ops.torch import CaptionDataset
 from tests.support.damage import flip, stored_files
 from tests.support.pictures import drawn, pixels, psnr, resized_by_pillow
 from tests.support.project import Project
+from tests.support.shared import shared
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "format-1.json").read_text())
 
 
-@pytest.fixture
+@shared
 def old(project):
     shutil.unpack_archive(HERE / "format-1.zip", project.folder)
     project.run("migrate")

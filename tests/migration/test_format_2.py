@@ -14,13 +14,14 @@ import prep_ops
 from prep_ops.torch import CaptionDataset
 from tests.support.pictures import drawn, psnr, resized_by_pillow
 from tests.support.project import Project
+from tests.support.shared import shared
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "format-2.json").read_text())
 DATE = "2026-05-02"
 
 
-@pytest.fixture
+@shared
 def old(project):
     shutil.unpack_archive(HERE / "format-2.zip", project.folder)
     project.run("migrate")
@@ -51,6 +52,7 @@ def test_each_release_reads_whole(old, ref):
             assert psnr(originals[text], picture) > 30
 
 
+@pytest.mark.scenario
 def test_builds_and_upkeep_go_on_from_it_with_nothing_fetched_again(old):
     for ref in (f"cats@{DATE}", "dogs", "birds", "both"):
         result = old.json("build", old.folder / f"{ref.partition('@')[0]}.yaml", "--date", DATE)
@@ -63,6 +65,7 @@ def test_builds_and_upkeep_go_on_from_it_with_nothing_fetched_again(old):
         assert kept_rows(prep_ops.open_release(ref, old.store)) == expected["rows"]
 
 
+@pytest.mark.scenario
 def test_a_takedown_in_a_parent_still_reaches_the_union(old):
     both = Project(old.folder, "both")
     gone = next(line for line in both.index() if line["text"] == "picture 10")

@@ -79,6 +79,7 @@ def as_read(store, refs):
     return found
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("name", FIXTURES)
 def test_every_release_keeps_its_id_its_rows_and_their_very_bytes(any_store, tmp_path, name):
     shutil.unpack_archive(HERE / name, tmp_path)

@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 
 from prep_ops.columns.decoding import Wanted
-from prep_ops.columns.signals.blame import Trial
+from prep_ops.columns.signals.blame import CheckedRunner
 from prep_ops.columns.signals.devices import Machine, free_device
 from prep_ops.columns.signals.feeding import Row
 from prep_ops.columns.signals.kinds import model_runner
@@ -101,7 +101,7 @@ def test_a_full_gpu_gets_smaller_batches(tmp_path):
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.get_device_properties(0).total_memory)
     try:
-        values = [value for _, value in Trial(SIGNAL, model, lambda: None).values(rows)]
+        values = [value for _, value in CheckedRunner(SIGNAL, model, lambda: None).values(rows)]
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 

@@ -74,6 +74,7 @@ def test_sql_sees_kept_and_dropped_rows_and_obeys_a_later_takedown(project, list
         older.sql("SELECT scor FROM rows")
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("key", ["id", "sha256"])
 def test_a_side_table_is_joined_by_row_id_or_hash_and_the_ids_stay(project, listed, key):  # noqa: F811
     urls = listed(caption=["a", "b", "c"])

@@ -61,6 +61,7 @@ def test_a_reader_keeps_the_files_of_parts_that_gc_merges(project, site):
         unleased[0]
 
 
+@pytest.mark.scenario
 def test_a_reader_that_may_not_write_says_what_happened(project, site, bucket, moto_url, monkeypatch, caplog):
     project.store = bucket
     old = superseded(project, site)

@@ -15,6 +15,7 @@ def cells(project, *names):
     return [tuple(line[name] for name in names) for line in project.index()]
 
 
+@pytest.mark.scenario
 def test_decisions_count_from_the_next_build_follow_the_picture_and_can_be_undone(any_store, site):
     project, pictures = any_store, [jpeg(0), jpeg(1), jpeg(2), jpeg(3, (20, 20))]
 
@@ -82,6 +83,7 @@ def test_a_keep_overrides_rules_copies_and_the_sample(project, listed):
     assert {project.fates()[at] for at in dropped} == {"kept"}
 
 
+@pytest.mark.scenario
 def test_no_decision_overrides_a_takedown_or_an_exclusion_and_a_purge_erases_it(project, listed):
     urls = listed(caption=["a", "b", "c", "d"])
     project.build()
@@ -102,6 +104,7 @@ def test_no_decision_overrides_a_takedown_or_an_exclusion_and_a_purge_erases_it(
     assert result["examples"] == ["line 2: it was taken down", "line 3: a list in `exclude` bars it"]
 
 
+@pytest.mark.scenario
 def test_rules_and_signals_read_the_corrected_caption_also_under_a_new_url(project, site):
     Functions(project, "def size(texts):\n    return [len(each or '') for each in texts]")
     project.configure(signals={"size": own("size")}, filters={"where": {"long": "size > 2"}})
@@ -146,6 +149,7 @@ def test_one_of_a_picture_s_captions_is_corrected(project, site):
     assert cells(project, "text") == [("one",), ("two",), ("three",)]
 
 
+@pytest.mark.scenario
 def test_a_person_s_caption_takes_the_place_of_a_model_s_also_in_a_child(project, listed):
     Functions(project, "def recap(images):\n    return ['by the model'] * len(images)")
     urls = listed(caption=["a", "b"])
@@ -196,6 +200,7 @@ def test_decisions_survive_damage_a_rename_and_a_pull(project, listed, tmp_path)
     assert cells(project, "text") == [("a",), ("b",)]
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("seed", range(2))
 def test_any_history_of_decisions_and_new_urls_gives_what_a_plain_model_gives(project, site, seed):
     chance, made = random.Random(seed), {}

@@ -139,6 +139,7 @@ def some_columns(chance):
     return names, {"split_column": False} | source | ({"split": "train"} if chance.random() < 0.2 else {})
 
 
+@pytest.mark.scenario
 def test_any_text_list_gives_the_same_rows_and_ids_both_ways(project, plain_rows):
     compared = 0
     for seed in range(120):
@@ -234,6 +235,7 @@ def lines(numbers):
     return [f"http://a.test/{number}\tphoto {number}\n" if number % 997 else "bad\n" for number in numbers]
 
 
+@pytest.mark.scenario
 def test_after_any_change_the_listing_is_that_of_a_first_build(project, plain_rows, monkeypatch):
     monkeypatch.setattr(blocks, "_LINES_IN_A_STRETCH", 300)
     chance, files = random.Random(0), {"b.tsv": lines(range(1, 3000)), "c.tsv": lines(range(3000, 5500))}

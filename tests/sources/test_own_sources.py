@@ -19,6 +19,7 @@ def with_rows(project, rows):
     return use(project, f"def rows():\n    yield from {rows!r}")
 
 
+@pytest.mark.scenario
 def test_urls_files_and_bytes_are_mixed_and_unchanged_rows_cost_nothing(any_store, site, bucket):
     project = any_store.configure(part_size=4)
     project.write("near/1.jpg", jpeg(1))
@@ -125,6 +126,7 @@ def test_a_call_that_cannot_work_is_explained(project, call, code, message):
     assert message in project.build(status=2)["error"]
 
 
+@pytest.mark.scenario
 def test_the_code_runs_only_in_a_build_and_like_any_other_program(project):
     code = f"""
         import atexit, pathlib, pandas

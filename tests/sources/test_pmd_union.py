@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+import pytest
 import torch
 import yaml
 
@@ -57,6 +58,7 @@ def mirror_files(site):
     }
 
 
+@pytest.mark.scenario
 def test_all_twelve_build_and_their_union_trains_with_no_copy_and_no_leak(project, site):
     for name, data in mirror_files(site).items():
         project.write(f"mirror/{name}", data)

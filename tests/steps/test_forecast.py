@@ -13,6 +13,7 @@ def plan(project, *flags):
     return project.json("plan", project.spec, *flags)
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("seed", range(3))
 def test_with_nothing_to_fetch_a_plan_is_exact(project, site, seed):
     chance = random.Random(seed)

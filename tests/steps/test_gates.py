@@ -37,6 +37,12 @@ def test_a_night_that_loses_a_split_a_class_or_its_captions_is_stopped(tonight):
     assert project.release().id == good
 
 
+def test_rules_that_leave_no_row_are_named_as_the_cause(tonight):
+    said = refusal(tonight(range(3), filters={"min_text_length": 100}))
+
+    assert "min_yield: no row is left, since all 3 were dropped on purpose" in said
+
+
 def test_a_new_class_does_not_renumber_the_others(tonight):
     tonight(range(22)).build()
 

@@ -133,6 +133,7 @@ def test_a_subset_resizes_and_pulls_only_the_pictures_that_it_keeps(project, sit
     copy.run("verify", subset.name, "--all")
 
 
+@pytest.mark.scenario
 def test_gc_merges_the_small_chunks_of_every_column_and_computes_nothing(project, site):
     def chunks():
         return Counter(each.facts.kind for each in load_chunks(project.corpus))

@@ -23,6 +23,7 @@ def was_quiet(project):
     return load_run(project.corpus, project.corpus.names("runs")[-1]).repeats is not None
 
 
+@pytest.mark.scenario
 def test_on_s3_it_takes_as_many_requests_for_many_parts_as_for_one(project, site, bucket, moto_url, monkeypatch):
     counts = []
     with S3Proxy(moto_url) as proxy:
@@ -38,6 +39,7 @@ def test_on_s3_it_takes_as_many_requests_for_many_parts_as_for_one(project, site
     assert counts[0] == counts[1] <= 66
 
 
+@pytest.mark.scenario
 def test_each_kind_of_change_is_seen_once_and_the_next_run_is_quiet_again(project, site, monkeypatch):
     urls, _ = write_curated(project, site)
     project.write("pairs.tsv", "")

@@ -19,6 +19,7 @@ def work(result):
     return result["work"]["fetched"], result["work"]["resized"]
 
 
+@pytest.mark.scenario
 def test_a_refresh_costs_only_what_changed(project, site):
     rows = project.configure(part_size=8).serve(site, range(20))
     project.build()

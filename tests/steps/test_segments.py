@@ -59,6 +59,7 @@ def test_an_append_writes_only_the_last_segments(project, site, written):
     project.run("verify", "cats")
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("seed", [1, 1000])
 def test_after_any_change_the_selection_is_what_it_would_be_with_no_earlier_one(
     project, site, written, monkeypatch, seed
@@ -90,6 +91,7 @@ def test_after_any_change_the_selection_is_what_it_would_be_with_no_earlier_one(
     assert spared > 8
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize(
     ("settings", "can_spare"),
     [
@@ -131,6 +133,7 @@ def test_earlier_rows_are_left_unjudged_only_where_that_changes_nothing(
     assert spared[2:] == [can_spare, can_spare, False]
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=_SLOW) for seed in (1, 2))])
 def test_a_later_copy_changes_only_the_earlier_rows_that_are_linked_to_it(project, site, judged, monkeypatch, seed):
     chance = random.Random(seed)

@@ -115,6 +115,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize(
     ("name", "seed"),
     [("plain", 0), ("copies", 0), *(pytest.param(name, 1, marks=_SLOW) for name in SETTINGS)],

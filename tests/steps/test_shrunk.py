@@ -17,6 +17,7 @@ from tests.support.damage import flip, stored_files
 from tests.support.operators import execute
 from tests.support.pictures import drawn, encoded, jpeg, png, psnr, resized_by_pillow, scene, turned
 from tests.support.project import Project, files_in
+from tests.support.shared import shared
 
 SHRUNK = {"keep": "shrunk", "short_side": 30}
 LARGE = 120, 90
@@ -36,7 +37,7 @@ def holds(project, data):
     return any(data[-40:] in stored for stored in files_in(project.store).values())
 
 
-@pytest.fixture
+@shared
 def shrunk(project, site):
     project.configure(images=SHRUNK, part_size=2, shards=None)
     serve(project, site, [jpeg(number, LARGE) for number in range(4)])
@@ -181,6 +182,7 @@ def test_pictures_that_were_never_shrunk_need_no_refetch_and_a_folder_is_read_ag
     assert (project.build("--refetch")["work"]["fetched"], sizes(project)) == (1, [(20, 10), (80, 60)])
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("first", [{}, SHRUNK])
 def test_packs_of_both_kinds_go_through_signals_a_merge_and_a_purge(project, site, first):
     images = [jpeg(number, LARGE) for number in range(6)]

@@ -190,6 +190,7 @@ def test_a_sample_is_stable_as_its_parent_grows(project, site):
     assert (len(before[2]), len(after[1]), after[1] & set(range(60)) < before[2]) == (20, 20, True)
 
 
+@pytest.mark.scenario
 def test_signals_are_inherited_and_only_new_ones_measured(project, parents):
     calls = project.write("calls.txt", "")
     for name, band in (("red", 0), ("green", 1)):
@@ -209,6 +210,7 @@ def test_signals_are_inherited_and_only_new_ones_measured(project, parents):
     assert [line["red"] for line in both.index()] == reds
 
 
+@pytest.mark.scenario
 def test_a_parent_s_gc_keeps_what_a_child_needs_and_no_longer(any_store, parents, site):
     cats, _ = parents(any_store)
     both = child_of(cats, "cats", "dogs")
@@ -235,6 +237,7 @@ def test_a_parent_s_gc_keeps_what_a_child_needs_and_no_longer(any_store, parents
     assert grandchild.images() == list(map(jpeg, [5, 20, *range(6, 10)]))
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("by", ["url", "hash"])
 def test_a_takedown_and_a_purge_reach_every_child_at_once(project, parents, site, by):
     cats, _ = parents(project, resized={"sizes": [16], "format": "png"})
@@ -376,6 +379,7 @@ def test_delete_asks_first_and_obeys_pins(any_store, parents):
         cats.release()
 
 
+@pytest.mark.scenario
 def test_a_signal_is_kept_however_the_parents_store_pictures_and_refused_if_they_define_it_apart(project, parents):
     cats, dogs = parents(project, signals={"looks": {"kind": "quality"}})
     dogs.configure(images={"to_srgb": False}).build()

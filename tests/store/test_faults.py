@@ -29,21 +29,30 @@ from prep_ops.store.folder import FolderStore
 from prep_ops.tasks.handlers import handle
 from tests.support.pictures import jpeg
 from tests.support.sampling import sampled_numbers
+from tests.support.shared import shared
 
 
-@pytest.fixture
-def refresh(project, site):
-    """A published corpus whose list has grown since. Gives the digests before and after, and a way back."""
+@shared
+def digests(project, site):
+    """A published corpus whose list has grown since. Gives the digests before and after."""
     project.configure(part_size=4).serve(site, range(4))
     before = project.build()["content_digest"]
     project.serve(site, range(7))
     shutil.copytree(project.store, project.folder / "saved")
+    after = project.clean_digest()
+    shutil.rmtree(project.folder / "clean-0")
+    return before, after
+
+
+@pytest.fixture
+def refresh(project, digests):
+    """With a way back."""
 
     def restore():
         shutil.rmtree(project.store)
         shutil.copytree(project.folder / "saved", project.store)
 
-    return before, project.clean_digest(), restore
+    return *digests, restore
 
 
 def whole_digest(project):
@@ -200,6 +209,7 @@ def test_workers_that_cannot_start_blame_no_image(project, site, monkeypatch):
     assert "before it was given any image" in project.build(status=3)["error"]
 
 
+@pytest.mark.scenario
 def test_two_builds_at_once(any_store, site):
     any_store.configure(part_size=5).serve(site, range(20))
 

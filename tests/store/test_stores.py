@@ -69,6 +69,7 @@ def test_a_server_that_ignores_conditions_is_refused(project, proxy, header):
     assert list(open_store(project.store).entries("")) == []
 
 
+@pytest.mark.scenario
 def test_a_server_that_wants_etags_without_quotes_publishes_again_and_again(project, site, proxy):
     def like_ceph(request):
         if etag := request.headers["If-Match"]:
@@ -87,6 +88,7 @@ def test_a_server_that_refuses_every_etag_is_refused(project, proxy):
     assert "refuses If-Match with a right ETag" in project.build(status=3)["error"]
 
 
+@pytest.mark.scenario
 def test_a_policy_for_one_prefix_is_enough(project, proxy):
     def only_the_prefix(request):
         path, _, query = request.path.partition("?")
@@ -103,6 +105,7 @@ def test_a_policy_for_one_prefix_is_enough(project, proxy):
     assert project.build()["release"] == project.release().id
 
 
+@pytest.mark.scenario
 def test_no_upload_uses_checksum_trailers(project, proxy):
     project.build()
 
@@ -113,6 +116,7 @@ def test_no_upload_uses_checksum_trailers(project, proxy):
     ]
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("garble", [lambda body: body + b"0\r\n", lambda body: body[::-1]], ids=["longer", "same-size"])
 def test_a_garbled_upload_is_never_published(project, proxy, garble):
     def meddle(request):
@@ -147,6 +151,7 @@ def test_a_file_that_the_disk_does_not_keep_as_written_is_never_published(projec
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.scenario
 def test_errors_and_stalls_are_retried_and_then_reported(project, proxy, monkeypatch):
     def stall(request):
         status, body, _ = request.forward()

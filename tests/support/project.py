@@ -14,9 +14,12 @@ from typer.testing import CliRunner
 import prep_ops
 from prep_ops.cli.app import app
 from prep_ops.corpus.history import open_corpus
+from prep_ops.curation.fates import screen_rows
 from prep_ops.fetch.inputs.inputs import open_inputs
 from prep_ops.sources.registry import open_source
 from prep_ops.spec.loading import load_spec
+from prep_ops.steps.plan.options import Options
+from prep_ops.steps.plan.planner import open_planner
 from prep_ops.store.opening import open_store
 from prep_ops.store.repository import Repository
 from tests.support.pictures import jpeg
@@ -112,6 +115,13 @@ class Project:
         said = self.run("init", target if "://" in target else self.folder / target, "--out", written).stdout
         self.configure(source=yaml.safe_load(written.read_text())["source"])
         return said
+
+    def early_verdicts(self):
+        """The rule that drops each row before its download, or None. Nothing is fetched or stored."""
+        corpus = Repository(open_store(self.store), self.name)
+        with open_planner(corpus, load_spec(self.spec), Options()) as planner:
+            screened = screen_rows(planner.draw_up(cuts_parts=False).judging)
+            return planner.db.column(f"SELECT row_drop_rule FROM {screened} ORDER BY position")
 
     def rows(self, **source):
         """What the source gives, without fetching any image. It is left in `source`."""

@@ -56,9 +56,12 @@ class Site(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.closing = threading.Event()
+        self.reset()
+
+    def reset(self):
         self.routes, self.log, self.sent = {}, [], Counter()
         self.has_ranges = True
-        self.closing = threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -98,6 +98,7 @@ def test_two_machines_with_a_tenth_of_a_cache_read_the_corpus_about_once(
     assert all(item["image"].tobytes() == Image.open(io.BytesIO(pictures[item["ref"]])).tobytes() for item in items)
 
 
+@pytest.mark.scenario
 def test_a_cache_that_has_room_serves_the_second_epoch_and_its_damage_is_fetched_again(stores, proxy, tmp_path):
     train = loader(stores.remote, size=None)
     first = refs(train)

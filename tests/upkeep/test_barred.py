@@ -93,6 +93,7 @@ LISTS = {
 }
 
 
+@pytest.mark.scenario
 def test_a_list_may_have_a_header_further_columns_or_row_ids(project, site):
     project.serve(site, range(len(LISTS) + 2))
     project.configure(gates={"max_shrink": 1}).build()

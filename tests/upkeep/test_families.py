@@ -8,10 +8,11 @@ import pytest
 from tests.steps.test_unions import NOW, beside, child_of, stored_bytes, texts
 from tests.support.damage import all_text
 from tests.support.pictures import jpeg
+from tests.support.shared import shared
 from tests.support.writes import watching_writes
 
 
-@pytest.fixture
+@shared
 def cats(project, site):
     project.configure(gates={"max_shrink": 1}).serve(site, range(4))
     project.build()
@@ -26,6 +27,7 @@ def folder_corpus(project, name, numbers, **settings):
     return corpus
 
 
+@pytest.mark.scenario
 def test_a_takedown_in_a_union_spares_the_namesake_of_its_file(project):
     folder_corpus(project, "cats", [0, 1]), folder_corpus(project, "dogs", [5, 6])
     (both := child_of(project, "cats", "dogs")).build()
@@ -40,6 +42,7 @@ def test_a_takedown_in_a_union_spares_the_namesake_of_its_file(project):
     assert texts(both) == [5, 6]
 
 
+@pytest.mark.scenario
 def test_a_parent_s_takedown_knows_a_picture_by_what_only_a_child_has(project):
     cats = folder_corpus(project, "cats", range(4))
     (child := child_of(cats, "cats", resized={"sizes": [24]})).build()
@@ -63,6 +66,7 @@ def test_a_purge_names_the_children_s_releases_that_it_retires(cats, site):
     assert cats.json(*command)["retired_in_children"] == [pinned]
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("damaged", ["a", "b"])
 def test_a_takedown_goes_on_past_a_damaged_child_and_names_it(cats, site, damaged):
     children = {name: child_of(cats, "cats", name=name) for name in "ab"}
@@ -95,6 +99,7 @@ def test_a_pulled_purge_reaches_the_copy_s_own_children(cats, site):
     assert (texts(child), jpeg(3) in stored_bytes(laptop)) == ([0, 1, 2], False)
 
 
+@pytest.mark.scenario
 def test_what_a_child_or_a_copy_has_purged_is_never_written_there_again(cats, site):
     laptop, other = (str(cats.folder / name) for name in ("laptop", "other"))
     (child := child_of(cats, "cats", resized={"sizes": [24]}, shards={})).build()
@@ -137,6 +142,7 @@ def test_a_child_may_not_enlarge_what_its_parent_keeps_shrunk(project, site):
     assert child_of(project, "cats", resized={"sizes": [8]}).build()["rows"]["kept"] == 2
 
 
+@pytest.mark.scenario
 def test_a_member_s_forced_shrink_passes_its_union_and_any_other_is_named(project, site):
     cats, dogs = project, folder_corpus(project, "dogs", range(20, 26))
     cats.serve(site, range(6))

@@ -42,6 +42,7 @@ def test_a_reader_that_opened_a_release_before_a_merge_goes_on(project, site):
     assert [item["text"] for item in data] == [f"picture {number}" for number in range(4)]
 
 
+@pytest.mark.scenario
 def test_a_mostly_dead_part_is_freed_of_all_that_no_release_or_list_needs(project, site):
     project.configure(part_size=12, gates={"max_shrink": 1})
     ids = []

@@ -18,6 +18,7 @@ def releases(project, **options):
     return sorted(each["release"] for each in project.json("releases", "cats", **options)["releases"])
 
 
+@pytest.mark.scenario
 def test_a_purge_retires_only_the_releases_that_held_the_image(project, site):
     project.configure(gates={"max_shrink": 1})
     ids = []
@@ -36,6 +37,7 @@ def test_a_purge_retires_only_the_releases_that_held_the_image(project, site):
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.scenario
 def test_a_purge_erases_captions_and_metadata_and_no_build_brings_them_back(project, site):
     def write_list(count, dead=0):
         rows = [f"{site.add(f'/{n}', jpeg(n))}\tcaption-{n}\tauthor-{n}\n" for n in range(count)]
@@ -211,6 +213,7 @@ def test_a_pulled_copy_follows_its_source_and_leaves_its_exports_alone(project, 
     assert not any(jpeg(1) in data for data in files_in(copy).values())
 
 
+@pytest.mark.scenario
 def test_a_pull_into_a_store_that_built_the_same_list_and_has_its_own_takedown(project, site):
     copy = str(project.folder / "copy")
     project.serve(site, range(3))
@@ -228,6 +231,7 @@ def test_a_pull_into_a_store_that_built_the_same_list_and_has_its_own_takedown(p
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("answers", [[451], [451, 451], [451, 404, 503]])
 def test_a_link_stays_with_its_last_image_whatever_it_has_answered_since(project, site, answers):
     project.configure(gates={"max_shrink": 1, "min_yield": 0})
@@ -249,6 +253,7 @@ def test_a_link_stays_with_its_last_image_whatever_it_has_answered_since(project
     assert "picture 0" not in all_text(project.store)
 
 
+@pytest.mark.scenario
 def test_a_purge_of_a_link_s_old_image_keeps_its_row_where_no_release_has_the_new_one(project, site):
     project.configure(gates={"max_shrink": 0, "min_yield": 0}).serve(site, range(3))
     project.build()

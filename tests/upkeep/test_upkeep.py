@@ -81,6 +81,7 @@ def test_a_takedown_of_an_unknown_row_is_refused(project, site):
     assert project.build()["work"]["fetched"] == 0
 
 
+@pytest.mark.scenario
 def test_a_purge_erases_the_bytes_and_retires_the_releases_that_held_them(any_store, site):
     project = any_store
     ids = three_releases(project, site)
@@ -120,6 +121,7 @@ def test_a_takedown_during_a_build_is_obeyed_by_it(project, site, monkeypatch):
     assert project.build()["rows"] == project.release().rows == {"source": 21, "kept": 20, "dropped": {"taken_down": 1}}
 
 
+@pytest.mark.scenario
 def test_gc_keeps_what_retention_pins_and_the_source_need(any_store, site):
     project = any_store.configure(part_size=2, gates={"max_shrink": 1})
     ids = []
@@ -163,6 +165,7 @@ def test_gc_merges_small_parts_without_changing_the_digest(project, site):
     project.run("verify", "cats")
 
 
+@pytest.mark.scenario
 def test_gc_and_purge_yield_to_a_build_and_a_build_waits_for_gc(project, site):
     three_releases(project, site)
     with building(project.corpus):
@@ -256,6 +259,7 @@ def test_any_history_gives_the_digest_of_a_clean_build(project, site, seed):
         project.configure(exclude=[]).run("verify", "cats")
 
 
+@pytest.mark.scenario
 def test_pull_moves_only_what_is_missing(project, site, bucket):
     ids = three_releases(project, site)
     project.run("takedown", "cats", f"{site.url}/never.jpg")

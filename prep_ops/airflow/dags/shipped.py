@@ -1,4 +1,4 @@
-"""The graphs of the DAG files in `dags/`, other than one for each corpus."""
+"""The tasks of the DAGs in `dags/` that are not one corpus's: PMD, upkeep, and the report of broken specs."""
 
 import os
 from pathlib import Path

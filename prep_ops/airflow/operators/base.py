@@ -18,7 +18,7 @@ from prep_ops.airflow.compat import (
     AirflowSkipException,
     conf,
 )
-from prep_ops.airflow.connections import ConnectionIds, password, with_the_usual
+from prep_ops.airflow.connections import ConnectionIds, password, with_default_ids
 from prep_ops.airflow.links import browser_url, build_page
 from prep_ops.airflow.operators import metrics
 from prep_ops.airflow.operators.helpers import Helpers, shares_dag_id
@@ -128,7 +128,7 @@ class StepOperator(BaseOperator):
         return f"the DAG manual_{self.dag_id}" if has_another else "a run"
 
     def _ask(self, request: dict[str, Any], conn_ids: ConnectionIds) -> dict[str, Any]:
-        conn_ids = with_the_usual(conn_ids)
+        conn_ids = with_default_ids(conn_ids)
         self._child = Child()
         try:
             result: dict[str, Any] = self._child.ask(request, conn_ids, self._log_line)

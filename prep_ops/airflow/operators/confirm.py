@@ -11,7 +11,8 @@ from prep_ops.airflow.compat import AirflowFailException, AirflowSkipException
 class ConfirmOperator(BaseOperator):
     """Fails unless the run has published, found nothing to publish, or was never meant to.
 
-    Marking a run skips its waiting tasks, and Airflow takes skipped last tasks for success. A teardown is spared.
+    Marking a run skips its waiting tasks, and Airflow takes skipped last tasks for success. So this is a teardown
+    task, which Airflow does not skip.
 
     :param chosen_by: The param that lists the task groups to look at. Else the tasks are in no group.
     """

@@ -32,7 +32,7 @@ def handed_out(task: str) -> dict[str, Any] | None:
 
 
 class Helpers:
-    """Of one try of one task."""
+    """The mapped tasks that work for one try of one step."""
 
     def __init__(self, dag_id: str, context: Any) -> None:
         self._dag_id, self._instance = dag_id, context["ti"]
@@ -45,7 +45,7 @@ class Helpers:
         return {"name": self._attempt, "resumes": bool(self._last), "hands_out": True}
 
     def wait(self, log: Any) -> None:
-        """Ends this look, if they are still at work."""
+        """Reschedules the step if its helpers are still at work."""
         at_work = ["queued", "running"]
         if self._last and self._instance.get_dr_count(self._dag_id, run_ids=[self._last["run_id"]], states=at_work):
             self.look_again(log)
@@ -58,7 +58,7 @@ class Helpers:
         raise AirflowRescheduleException(datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds))
 
     def failure(self, round: str) -> str | None:
-        """A round comes back only if its helpers have not done it."""
+        """The step asks for the same round twice only if its helpers have failed."""
         if not self._last or self._last["round"] != round:
             return None
         return f"some shares were not done; see the run {self._last['run_id']} of the DAG {self._dag_id}"

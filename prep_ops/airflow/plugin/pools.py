@@ -9,7 +9,7 @@ from prep_ops.airflow.compat import fail_in_the_scheduler, tasks_in_absent_pools
 
 @hookimpl
 def on_dag_run_running(dag_run: Any) -> None:
-    """Fails the `plan` of each build that could not finish. No task can see the pools, so none could tell."""
+    """Fails the `plan` of each build that could not finish. A task could not, since it cannot list the pools."""
     stuck = tasks_in_absent_pools(dag_run)
     for plan in (each for each in dag_run.task_instances if stuck and each.operator == "PlanCorpusOperator"):
         group = plan.task_id.rpartition(".")[0]

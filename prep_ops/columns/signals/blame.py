@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _PATIENCE, _COST_OF_A_HANG = 64, 16
 
 
-class Trial:
+class CheckedRunner:
     """One signal, for the length of a task. `control` gives a row that it has worked on before, if there is one."""
 
     def __init__(self, signal: Signal, runner: Runner, control: Callable[[], Row | None]) -> None:

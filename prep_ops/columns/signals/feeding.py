@@ -48,7 +48,7 @@ def inputs_of(rows: list[Row]) -> Inputs:
     return {name: [row.inputs[name] for row in rows] for name in rows[0].inputs}
 
 
-class Reader:
+class InputReader:
     """`convert` has proved that each picture decodes, so threads will do where it needed processes."""
 
     def __init__(self, stored: StoredValues, decoding: DecodeSettings, threads: int) -> None:

@@ -11,11 +11,11 @@ from prep_ops.columns.chunks import ChunkWriter, chunk_key
 from prep_ops.columns.decoding import Wanted, read_wanted
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.signals import kinds
-from prep_ops.columns.signals.blame import Trial
+from prep_ops.columns.signals.blame import CheckedRunner
 from prep_ops.columns.signals.clusters import Clusters
 from prep_ops.columns.signals.devices import Machine, free_device
 from prep_ops.columns.signals.edits import Edits, blur_step
-from prep_ops.columns.signals.feeding import Reader, Row, batches, prepared_ahead
+from prep_ops.columns.signals.feeding import InputReader, Row, batches, prepared_ahead
 from prep_ops.columns.signals.language import Language
 from prep_ops.columns.signals.meaning import Encoder, Similarity
 from prep_ops.columns.signals.own_process import OwnProcess, Setup
@@ -85,14 +85,14 @@ def _runner(run: Run, signal: Signal, stored: StoredValues, folder: str, machine
 class _Results:
     """One column's new values. They are stored from time to time while the work goes on, and when the task fails."""
 
-    def __init__(self, stored: StoredValues, trial: Trial, table: str) -> None:
-        self._corpus, self._trial, self._table = stored.corpus, trial, table
-        self._shape = stored.shape(trial.signal)
+    def __init__(self, stored: StoredValues, checked: CheckedRunner, table: str) -> None:
+        self._corpus, self._checked, self._table = stored.corpus, checked, table
+        self._shape = stored.shape(checked.signal)
         self._writer: ChunkWriter | None = None
         self._saving: Future[None] | None = None
 
     def add(self, row: Row, value: Value) -> None:
-        signal = self._trial.signal
+        signal = self._checked.signal
         if signal.kind == "signal" and self._shape != "vector":
             try:
                 self._shape = common_shape(self._shape, "array" if value.data else shape_of(value.value))
@@ -113,7 +113,7 @@ class _Results:
             earlier.result()
 
     def _store(self, writer: ChunkWriter, files: ExitStack, shape: Shape) -> None:
-        signal, commit = self._trial.signal, self._trial.runner.model_commit
+        signal, commit = self._checked.signal, self._checked.runner.model_commit
         facts = ChunkFacts(kind=signal.kind, identity=signal.identity, shape=shape, model_commit=commit)
         with files:
             key = chunk_key(signal.identity, self._table) + digest(new_id())
@@ -154,7 +154,7 @@ def measure(
     """`controls` has a row for each column that already has values, by which a broken function is known."""
     stored = StoredValues(corpus, released_columns(run))
     signals = {each.identity: each for each in reversed(run.curation.functions)}
-    reader = Reader(stored, run.outputs.decoding, threads)
+    reader = InputReader(stored, run.outputs.decoding, threads)
 
     def control(identity: str) -> Row | None:
         with scratch_folder() as scratch:
@@ -169,34 +169,34 @@ def measure(
             return task.enter_context(free_device()) if runs_models(level) else Machine()
 
         @cache
-        def trial_of(identity: str) -> Trial:
+        def checked_runner(identity: str) -> CheckedRunner:
             runner = _runner(run, signal := signals[identity], stored, folder, machine(signal.runs_on))
             task.callback(runner.close)
-            return Trial(signal, runner, cache(partial(control, identity)))
+            return CheckedRunner(signal, runner, cache(partial(control, identity)))
 
         for key, table in tables.items():
             with scratch_folder() as scratch:
                 lines = _not_yet_stored(stored, key, read_wanted(checked_or_refused(corpus, table, scratch)))
-                trials = {each: trial_of(each) for line in lines for each in line.identities}
+                by_identity = {each: checked_runner(each) for line in lines for each in line.identities}
                 total = sum(len(line.identities) for line in lines)
                 with progress("measure", total) as advance:
-                    for done in _measured(stored, key, trials, reader.rows(lines, scratch), threads):
+                    for done in _measured(stored, key, by_identity, reader.rows(lines, scratch), threads):
                         advance(done)
                         on_share(key, done / total)
 
 
 def _measured(
-    stored: StoredValues, table: str, trials: dict[str, Trial], rows: Iterator[Row], threads: int
+    stored: StoredValues, table: str, by_identity: dict[str, CheckedRunner], rows: Iterator[Row], threads: int
 ) -> Iterator[int]:
     """Gives the length of each batch when it is done."""
-    runners = {identity: trial.runner for identity, trial in trials.items()}
-    results = {identity: _Results(stored, trial, table) for identity, trial in trials.items()}
+    runners = {identity: checked.runner for identity, checked in by_identity.items()}
+    results = {identity: _Results(stored, checked, table) for identity, checked in by_identity.items()}
     with ExitStack() as stack:
         for each in results.values():
             stack.callback(each.close)
         for batch, prepared in stack.enter_context(closing(prepared_ahead(batches(rows, runners), runners, threads))):
-            for row, value in trials[batch.identity].values(batch.rows, prepared.result):
+            for row, value in by_identity[batch.identity].values(batch.rows, prepared.result):
                 results[batch.identity].add(row, value)
             yield len(batch.rows)
-        for trial in trials.values():
-            trial.require_no_suspects()
+        for checked in by_identity.values():
+            checked.require_no_suspects()

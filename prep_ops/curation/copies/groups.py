@@ -7,16 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from prep_ops.curation.copies.families import as_models
+from prep_ops.curation.copies.families import as_exemplars
 from prep_ops.curation.copies.matching import Matcher
-from prep_ops.curation.copies.pairs import models_in, pairs_of_copies
+from prep_ops.curation.copies.pairs import exemplars_in, pairs_of_copies
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import ITEM_PAIRS, write_table
 
 _CHOICES = pa.schema({"number": pa.int64(), "chosen": pa.int64()})
 _NOBODY = -1
-_SMALLER, _MORE_DETAIL = 0.85, 1.2
+# A picture that is not enlarged has this much more detail than a sharp copy with at most this share of its width.
+_MORE_DETAIL, _SMALLER = 1.2, 0.85
 
 
 def near_copies(judging: Judging, judged: Relation) -> str:
@@ -37,10 +38,10 @@ class Copies:
         self._judging, db, matcher = judging, judging.db, Matcher.of(judging)
         pairs = pairs_of_copies(judging)
         judged = db.view(f"SELECT * REPLACE (0 AS region) FROM {judged}") if by_image else judged
-        pairs = as_models(db, pairs, models := models_in(db, pairs))
+        pairs = as_exemplars(db, pairs, exemplars := exemplars_in(db, pairs))
         views = db.view(
-            f"""SELECT * REPLACE (coalesce(model, look) AS look), {0 if by_image else "hash(crop)"} AS region
-                FROM {matcher.views} LEFT JOIN {models} USING (look)"""
+            f"""SELECT * REPLACE (coalesce(exemplar, look) AS look), {0 if by_image else "hash(crop)"} AS region
+                FROM {matcher.views} LEFT JOIN {exemplars} USING (look)"""
         )
         links = db.table(
             f"""SELECT one AS look, other FROM {pairs} UNION SELECT other, one FROM {pairs}
@@ -51,7 +52,7 @@ class Copies:
         looks = db.table(
             f"SELECT look, row_number() OVER () - 1 AS sketch_number FROM (SELECT DISTINCT look FROM {links})"
         )
-        self._sketch_numbers = db.value(f"SELECT count(*) FROM {looks}")
+        self._sketches = db.value(f"SELECT count(*) FROM {looks}")
         self.links = db.table(
             f"""SELECT sha256, region, own.sketch_number AS own, near.sketch_number AS near
                 FROM {links} JOIN {views} USING (look) JOIN {looks} AS own USING (look)
@@ -76,7 +77,7 @@ class Copies:
         ):
             apart[one].add(other)
         choices = np.arange(db.value(f"SELECT count(*) FROM {pictures}"))
-        _choose(choices, _sketch_numbers_in_order(db, pictures, self.links), self._sketch_numbers, apart, is_chain)
+        _choose(choices, _sketches_in_order(db, pictures, self.links), self._sketches, apart, is_chain)
         table = pa.table([np.arange(len(choices)), choices], schema=_CHOICES)
         attached = db.attach([write_table(self._judging.db.scratch / f"{pictures}.parquet", table)], _CHOICES)
         return db.view(
@@ -125,10 +126,8 @@ def not_duplicates(judging: Judging, judged: Relation, others: str | None = None
     return db.view(f"SELECT * EXCLUDE (one, other) FROM {apart}")
 
 
-def _sketch_numbers_in_order(
-    db: Database, pictures: Relation, links: Relation
-) -> Iterator[tuple[int, set[int], set[int]]]:
-    """Each picture's number, its own sketch_numbers, and those near them."""
+def _sketches_in_order(db: Database, pictures: Relation, links: Relation) -> Iterator[tuple[int, set[int], set[int]]]:
+    """Each picture's number, the numbers of its own sketches, and of those and their copies."""
     batches = db.batches(f"SELECT number, own, near FROM {pictures} JOIN {links} USING (sha256, region) ORDER BY 1")
     lines = (line for batch in batches for line in zip(*(each.to_pylist() for each in batch.columns), strict=True))
     for number, some in itertools.groupby(lines, lambda line: line[0]):
@@ -139,7 +138,7 @@ def _sketch_numbers_in_order(
 def _choose(
     choices: np.ndarray,
     pictures: Iterator[tuple[int, set[int], set[int]]],
-    sketch_numbers: int,
+    sketches: int,
     apart: dict[int, set[int]],
     is_chain: bool,
 ) -> None:
@@ -148,7 +147,7 @@ def _choose(
     Without `is_chain`, only pictures that chose themselves can be chosen, so each is near the one that it chose. With
     it, any can, and passes on its own choice, so that no later picture can change what an earlier one got.
     """
-    holder = np.full(sketch_numbers, _NOBODY)
+    holder = np.full(sketches, _NOBODY)
     further: dict[int, list[int]] = defaultdict(list)  # Only behind holders that somebody is no copy of.
     for number, own, near in pictures:
         earlier = (each for sketch_number in near for each in (holder[sketch_number], *further.get(sketch_number, ())))

@@ -32,7 +32,7 @@ def linked_groups(db: Database, views: Relation, pairs: Relation) -> Relation:
 def with_their_copies(judging: Judging, images: Relation, earlier: Relation) -> Relation:
     """The `sha256` of those images, of all whose pairs differ from the `earlier` ones, and of all linked to these."""
     db, views = judging.db, Matcher.of(judging).views
-    now, before = (f"SELECT one, other, is_model FROM {each}" for each in (pairs_of_copies(judging), earlier))
+    now, before = (f"SELECT one, other, is_exemplar FROM {each}" for each in (pairs_of_copies(judging), earlier))
     groups = linked_groups(db, views, db.view(f"{now} UNION {before}"))
     changed = f"""SELECT hash(sha256) FROM {images}
                   UNION ALL SELECT hash(one) FROM (({now} EXCEPT {before}) UNION ALL ({before} EXCEPT {now}))"""

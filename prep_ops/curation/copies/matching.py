@@ -139,7 +139,7 @@ class Matcher:
                 ones, others, firsts, seconds = (column.to_pylist() for column in batch.columns)
                 stored = self._sketches(dict(zip(ones + others, firsts + seconds, strict=True)))
                 pairs = [
-                    {"one": one, "other": other, "is_model": False}
+                    {"one": one, "other": other, "is_exemplar": False}
                     for one, other in zip(ones, others, strict=True)
                     if method.confirms(Sketch.from_bytes(stored[one]), Sketch.from_bytes(stored[other]))
                 ]

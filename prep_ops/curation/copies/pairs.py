@@ -6,13 +6,13 @@ from typing import Any
 
 from prep_ops.corpus.lists import as_files, load_list, pieces_in, save_list
 from prep_ops.corpus.records import PairsFacts, PairsRecord, SearchedTable
-from prep_ops.curation.copies.families import as_models, candidates, find_models
+from prep_ops.curation.copies.families import as_exemplars, candidates, find_exemplars
 from prep_ops.curation.copies.matching import REVISION, Matcher, Method, methods
 from prep_ops.curation.copies.search import close_hashes, close_looks, write_hashes
 from prep_ops.curation.judging import Judging
 from prep_ops.formats.sql import Database, Relation
 from prep_ops.formats.tables import LOOK_PAIRS, conform, write_stream
-from prep_ops.rounds.rounds import InOnePiece, Rounds, shares_for
+from prep_ops.rounds.rounds import Rounds, UnsharedRounds, shares_for
 from prep_ops.rounds.share import Round, Share
 from prep_ops.store.documents import Blob, digest
 
@@ -23,7 +23,7 @@ _ROWS_FOR_A_COMPARISON = 40  # So many take as long to judge.
 def pairs_of_copies(judging: Judging) -> Relation:
     """Of all the stored pictures, kept or not, so that a change of rules needs no search."""
     if not judging.pairs:
-        rounds = InOnePiece(judging.corpus, judging.db)
+        rounds = UnsharedRounds(judging.corpus, judging.db)
         judging.pair_files = search_for_pairs(rounds, 1, judging, lambda _: judging)
         judging.pairs = attach_pairs(rounds.share, judging.pair_files)
     return judging.pairs
@@ -31,7 +31,7 @@ def pairs_of_copies(judging: Judging) -> Relation:
 
 def attach_pairs(share: Share, files: list[Any]) -> Relation:
     pairs = share.db.attach(list(map(share.fetch, files)), LOOK_PAIRS)
-    return share.db.view(f"SELECT one, other, is_model FROM {pairs}")
+    return share.db.view(f"SELECT one, other, is_exemplar FROM {pairs}")
 
 
 def search_for_pairs(rounds: Rounds, count: int, judging: Judging, of_share: Callable[[Share], Judging]) -> list[Any]:
@@ -88,24 +88,26 @@ class _Search:
         db, (matcher, method) = share.db, self._matcher(share)
         hashed = matcher.hashed(method, self._searched)
         known = _still_stored(db, attach_pairs(share, [self._earlier.files["pairs"]] if self._earlier else []), hashed)
-        close, models = close_looks(db, hashed, share.receive(found, "close")), models_in(db, known)
-        if not method.embedding:  # The search by views has found the models, and they hold for all pairs.
-            models = find_models(db, close, models, matcher.sketches)
-        pairs = candidates(db, as_models(db, close, models))
+        close, exemplars = close_looks(db, hashed, share.receive(found, "close")), exemplars_in(db, known)
+        if not method.embedding:  # The search by views has found the exemplars, and they hold for all pairs.
+            exemplars = find_exemplars(db, close, exemplars, matcher.sketches)
+        pairs = candidates(db, as_exemplars(db, close, exemplars))
         count = min(most_shares, shares_for(db.value(f"SELECT count(*) FROM {pairs}") * _ROWS_FOR_A_COMPARISON))
         share.send("candidates", matcher.placed(pairs), to=f"file_number % {count}")
-        share.send("known", f"FROM {as_models(db, known, models)} UNION SELECT look, model, true FROM {models}")
+        share.send(
+            "known", f"FROM {as_exemplars(db, known, exemplars)} UNION SELECT look, exemplar, true FROM {exemplars}"
+        )
         return count
 
     def _compare(self, found: Round, share: Share) -> None:
         matcher, method = self._matcher(share)
         copies = matcher.confirmed(method, share.receive(found, "candidates"))
-        share.send("copies", f"SELECT one, other, is_model FROM {copies}")
+        share.send("copies", f"SELECT one, other, is_exemplar FROM {copies}")
 
     def _write_pairs(self, found: Round, compared: Round, share: Share) -> Any:
         corpus, db = self._corpus, share.db
         batches = db.batches(
-            f"""SELECT one::BLOB AS one, other::BLOB AS other, is_model
+            f"""SELECT one::BLOB AS one, other::BLOB AS other, is_exemplar
                 FROM (FROM {share.receive(found, "known")} UNION FROM {share.receive(compared, "copies")})
                 ORDER BY ALL"""
         )
@@ -120,18 +122,18 @@ class _Search:
         return files["pairs"].model_dump()
 
 
-def models_in(db: Database, pairs: Relation) -> Relation:
-    return db.table(f"SELECT one AS look, other AS model FROM {pairs} WHERE is_model")
+def exemplars_in(db: Database, pairs: Relation) -> Relation:
+    return db.table(f"SELECT one AS look, other AS exemplar FROM {pairs} WHERE is_exemplar")
 
 
 def _still_stored(db: Database, pairs: Relation, hashed: Relation) -> Relation:
-    """Where a model has gone, one of its family takes its place."""
+    """Where an exemplar has gone, one of its family takes its place."""
     there = db.table(f"SELECT DISTINCT look FROM {hashed} WHERE look IN (SELECT unnest([one, other]) FROM {pairs})")
     heirs = db.table(
-        f"""SELECT other AS look, min(one) AS model FROM {pairs}
-            WHERE is_model AND one IN (FROM {there}) AND other NOT IN (FROM {there}) GROUP BY other"""
+        f"""SELECT other AS look, min(one) AS exemplar FROM {pairs}
+            WHERE is_exemplar AND one IN (FROM {there}) AND other NOT IN (FROM {there}) GROUP BY other"""
     )
     return db.table(
-        f"""SELECT one, other, is_model FROM {as_models(db, pairs, heirs)}
+        f"""SELECT one, other, is_exemplar FROM {as_exemplars(db, pairs, heirs)}
             WHERE one IN (FROM {there}) AND other IN (FROM {there})"""
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prep_ops.clouds import cloud_of
-from prep_ops.errors import Drop, StoreError
+from prep_ops.errors import Drop, StoreError, if_too_large
 from prep_ops.fetch.locations import Ranged, find_file, in_bucket, is_http, ranged
 from prep_ops.store.documents import Data, digest
 
@@ -45,5 +45,4 @@ class Reading(NamedTuple):
         return target
 
     def over_cap(self, size: int) -> Drop | None:
-        cap = self.max_bytes
-        return Drop("too_large", f"{size:,} bytes is over the cap of {cap:,}") if size > cap else None
+        return if_too_large(size, self.max_bytes)

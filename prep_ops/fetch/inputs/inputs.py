@@ -71,7 +71,7 @@ class Inputs:
         self._shared.commit()
 
     def check_staged(self, containers: Iterable[Container]) -> None:
-        """Download tasks read these by range, and cannot check them."""
+        """Hashes the stored files now, since download tasks read only ranges of them and cannot."""
         locations = {container.location for container in containers}
         for url in sorted(locations.intersection(self._on_demand)):
             self._own.stage(self._on_demand[url])

@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDictProxy
 from yarl import URL
 
-from prep_ops.errors import Drop, StoreError, is_our_shortage
+from prep_ops.errors import Drop, StoreError, if_too_large, is_our_shortage
 from prep_ops.fetch.tls import tls_context
 from prep_ops.fetch.urls import normalise_url, require_http_proxy, user_agent
 from prep_ops.fetch.web.addresses import Dns, PinnedResolver, is_public
@@ -137,8 +137,8 @@ class Client:
             if reply.content_length and reply.content_length <= _DRAINED_BYTES:
                 await reply.content.read(_DRAINED_BYTES)
             return b""
-        if (reply.content_length or 0) > cap and not cut_at_cap:
-            raise Drop("too_large", f"{reply.content_length:,} bytes is over the cap of {cap:,}")
+        if not cut_at_cap and (drop := if_too_large(reply.content_length or 0, cap)):
+            raise drop
         if 0 < (reply.content_length or 0) <= min(cap, _BODY_IN_MEMORY) and "Content-Encoding" not in reply.headers:
             return await reply.content.read()
         with tempfile.SpooledTemporaryFile(_BODY_IN_MEMORY, dir=str(self._spool)) as body:

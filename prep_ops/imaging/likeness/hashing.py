@@ -64,5 +64,5 @@ def vector_hashes(vectors: np.ndarray) -> list[bytes]:
 
 
 def hash_words(hashed: bytes) -> dict[str, int]:
-    """As the columns of a table."""
+    """The hash as four 64-bit numbers, which are the columns `a` to `d` of a table."""
     return dict(zip("abcd", struct.unpack(">4Q", hashed), strict=True))

@@ -193,11 +193,11 @@ def _of_a_tree(tree: Tree) -> Keys:
 def _of_a_family(tree: Tree, finder: Finder, files: list[File], pattern: str) -> Keys:
     """Tables whose names differ only in numbers and splits."""
     names = [file.name for file in files]
-    model = next((file for file in files if split_in_name(file.name) == "train"), files[0])
-    first = tree.as_input(model)
+    example = next((file for file in files if split_in_name(file.name) == "train"), files[0])
+    first = tree.as_input(example)
     head = read_head(first)
     path = join(tree.location, _pattern(names, [file.name for file in tree.others()], pattern))
-    if keys := tables.file_keys(head, first, finder, posixpath.dirname(model.name)):
+    if keys := tables.file_keys(head, first, finder, posixpath.dirname(example.name)):
         is_beside = all("/" not in name for name in names) or (
             len(names) > 1 and "*" in pattern.partition("/")[0] and "{" not in path
         )

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from prep_ops.errors import InputError
 from prep_ops.fetch.inputs.inputs import InputFile
-from prep_ops.imaging.signatures import is_picture
 from prep_ops.sources.labels import as_mark, is_class_number, label_text
 from prep_ops.sources.lists.columns import (
     Column,
@@ -21,7 +20,7 @@ from prep_ops.sources.lists.columns import (
 )
 from prep_ops.sources.lists.formats import read_list
 from prep_ops.sources.lists.picking import Records, best_url_column, cells, mostly, references
-from prep_ops.sources.lists.reader import RECORDS_BEFORE_JUDGING_COLUMNS
+from prep_ops.sources.lists.reader import RECORDS_BEFORE_JUDGING_COLUMNS, holds_a_picture
 from prep_ops.sources.lists.text import NotTextError
 from prep_ops.sources.lists.texts import as_texts, unprinted
 from prep_ops.sources.splits import split_column_among
@@ -74,9 +73,7 @@ def bytes_keys(head: Head) -> Keys | None:
     """Where the table holds the pictures themselves."""
 
     def holds_one(cell: Any) -> bool:
-        first = cell[0] if isinstance(cell, list) else cell
-        data = first.get("bytes") if isinstance(first, dict) else first
-        return isinstance(data, bytes) and is_picture("", data)
+        return holds_a_picture(cell[0] if isinstance(cell, list) else cell)
 
     names = [name for name in head.names if any(map(holds_one, cells(head.records, name)))]
     name = Column("", None, ("image", "images", "img", "jpg")).among(names) or next(iter(names), None)

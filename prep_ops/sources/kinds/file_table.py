@@ -91,7 +91,7 @@ class _Reader:
         self._settings, self._tree, self._lists = settings, tree, lists
         self._finder, self._layout, self._labels = Finder(tree), Layout(settings), Labels()
         self._has_exact_names, self._elsewhere, self._first_elsewhere = False, 0, ""
-        self._folders: set[str] = set()  # Those named like splits, of the rows that have no split.
+        self._folders: set[str] = set()  # Folders named like splits, which hold rows that have no split.
         self._names = {file.location: name for name, file in lists.items()}
         self._split_keys = {name: name if settings.split_by_name else posixpath.dirname(name) for name in lists}
         self._splits = file_splits(list(self._split_keys.values()))

@@ -89,7 +89,7 @@ class Text(NamedTuple):
 
 
 class TextStretches:
-    """It ends early, and leaves the `rest`, where it finds no line to cut before."""
+    """Cuts a text into stretches. If no line may start one, it stops early, and `rest` gives the remaining lines."""
 
     def __init__(
         self, name: str, batches: Iterator[Lines], first: int = 1, may_cut_before: Callable[[str], bool] | None = None

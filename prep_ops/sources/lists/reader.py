@@ -212,7 +212,7 @@ class ListReader:
         warnings += unused_label_column(spare, self._settings.label_column)
         if self._settings.split_column is None and not head[0].split and not self._has_splits:
             refuse_unused_split_column(records, spare, file.location)
-        if name := next((name for name in spare if any(map(_is_a_picture, cells(records[:10], name)))), None):
+        if name := next((name for name in spare if any(map(holds_a_picture, cells(records[:10], name)))), None):
             warnings.append(f"the column {name!r} holds the pictures themselves; `source.kind: dataset` reads those")
         return columns
 
@@ -243,7 +243,7 @@ def _add_new(warnings: list[str], more: list[str]) -> None:
     warnings += [warning for warning in more if warning not in warnings]
 
 
-def _is_a_picture(cell: Any) -> bool:
+def holds_a_picture(cell: Any) -> bool:
     data = cell.get("bytes") if isinstance(cell, dict) else cell
     return isinstance(data, bytes) and is_picture("", data)
 

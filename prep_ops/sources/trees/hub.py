@@ -53,7 +53,7 @@ def _converted_configs(paths: dict[str, tuple[int, str]]) -> dict[str, Config]:
 
 
 def partial_splits(dataset: str | None, paths: list[str]) -> list[str]:
-    """A warning for each."""
+    """A warning for each split of which the Hub has converted only the start."""
     folders = sorted({path.rpartition("/")[0] for path in paths if "/partial-" in path and "@" in (dataset or "")})
     return [
         f"{folder} has only the first 5 GB of its split; leave out the `@` and what follows it to read all of it"

@@ -180,7 +180,7 @@ class Tree(Catalogue):
         self._database.executemany("INSERT OR IGNORE INTO used VALUES (?)", names)
 
     def use_all(self, locations: Iterable[str]) -> None:
-        """Those of some files that are in this tree."""
+        """Marks these files as used, where they lie in this tree."""
         top = join(self.location, "")
         self.use(*(self.file(each.removeprefix(top)) for each in locations if each.startswith(top)))
 

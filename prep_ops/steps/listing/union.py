@@ -17,8 +17,7 @@ from prep_ops.reading.contents import Contents
 from prep_ops.spec.model import Spec
 from prep_ops.steps.listing.parents import Parents
 from prep_ops.steps.listing.snapshot import Snapshot
-
-_MOST_COLUMNS = 10_000
+from prep_ops.steps.listing.stretches import MOST_COLUMNS
 
 
 def union_snapshot(db: Database, parents: Parents, spec: Spec) -> Snapshot:
@@ -47,7 +46,7 @@ def union_snapshot(db: Database, parents: Parents, spec: Spec) -> Snapshot:
 
     segments = write_segments(db.scratch, "listing", tables(), LISTING)
     keys = (
-        f"SELECT DISTINCT unnest(json_keys(meta)) FROM {db.attach(segments, LISTING)} ORDER BY 1 LIMIT {_MOST_COLUMNS}"
+        f"SELECT DISTINCT unnest(json_keys(meta)) FROM {db.attach(segments, LISTING)} ORDER BY 1 LIMIT {MOST_COLUMNS}"
     )
     columns = ListingColumns(meta=db.column(keys) if spec.names_columns else [])
     return Snapshot(segments, total, ListingFacts(traits=traits, warnings=warnings, columns=columns))

@@ -24,8 +24,8 @@ from prep_ops.store.documents import Data
 class Findings(Data):
     lacking: dict[str, int] = {}  # By column, the rows whose values are yet to come.
     too_small: int = 0  # The kept rows whose pictures were shrunk further than the spec now allows.
-    same_bytes: list[tuple[str, str]] = []
-    others: list[str] = []
+    same_bytes: list[tuple[str, str]] = []  # As in `Judging`.
+    other_warnings: list[str] = []
 
     @classmethod
     def of(cls, judging: Judging, judged: Relation) -> Self:
@@ -37,13 +37,15 @@ class Findings(Data):
             lacking={name: db.value(f"SELECT count(*) FROM {rows}") for name, rows in lacking.items()},
             too_small=db.value(f"SELECT count(*) FROM {judged} WHERE fate = 'kept' AND {is_small}") if is_small else 0,
             same_bytes=list(judging.same_bytes),
-            others=list(judging.warnings),
+            other_warnings=list(judging.warnings),
         )
 
     def __add__(self, other: Self) -> Self:
         lacking = Counter(self.lacking)
         lacking.update(other.lacking)
-        sums = {name: getattr(self, name) + getattr(other, name) for name in ("too_small", "same_bytes", "others")}
+        sums = {
+            name: getattr(self, name) + getattr(other, name) for name in ("too_small", "same_bytes", "other_warnings")
+        }
         return self.but(lacking=dict(lacking), **sums)
 
     def require_every_value(self, stored: StoredValues) -> None:
@@ -63,7 +65,7 @@ class Findings(Data):
             f"dedupe.not_duplicates: pictures with the same bytes stay copies, as {one} and {other} do"
             for one, other in sorted(self.same_bytes)[:1]
         )
-        return [shrunk] * bool(self.too_small) + sorted({*copies, *self.others})
+        return [shrunk] * bool(self.too_small) + sorted({*copies, *self.other_warnings})
 
 
 def first_uses(judging: Judging, judged: Relation) -> str:

@@ -9,7 +9,7 @@ from prep_ops.corpus.record_table import Records
 from prep_ops.corpus.records import ListingRecord, PackRecord, Selection, SelectRecord
 from prep_ops.curation.fates import decide_fates
 from prep_ops.curation.judging import Judging, open_judging
-from prep_ops.curation.rules import UNFETCHED, judges_copies_alone, rules_identity
+from prep_ops.curation.rules import UNFETCHED, rules_identity, rules_stay_among_copies
 from prep_ops.formats.sql import Relation
 from prep_ops.progress import progress
 from prep_ops.rounds.rounds import Rounds, shares_for
@@ -38,7 +38,7 @@ def select(
             if record := corpus.record(SelectRecord, key := select_key(build, listing, parts, stored)):
                 return record.facts
             rows, files = listing.counts["rows"], list(listing.files.values())
-            count = shares_for(rows) if judges_copies_alone(build) else 1
+            count = shares_for(rows) if rules_stay_among_copies(build) else 1
             earlier = latest_record(corpus)
             if count == 1 or (earlier and earlier.inputs and shares_for(rows * _COST_OF_AN_UNTOUCHED_ROW) == 1):
                 with open_judging(corpus, build, files, parts, stored) as judging:

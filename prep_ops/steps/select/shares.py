@@ -163,7 +163,7 @@ class _Work:
         judging.listing, judging.ledgers = judging.by_row.pop("listing"), received(keys, "ledgers")
         judging.values = ValueTables(stored, db, values)
         if self._linked:
-            judging.pairs = db.view(f"SELECT one, other, is_model FROM {share.receive(self._linked, 'pairs')}")
+            judging.pairs = db.view(f"SELECT one, other, is_exemplar FROM {share.receive(self._linked, 'pairs')}")
         return judging
 
     def judge(self, keys: Round, dealt: Round, share: Share) -> Any:

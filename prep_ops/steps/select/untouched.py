@@ -24,7 +24,7 @@ from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
 from prep_ops.curation.judging import OCCURRENCES, Judging, occurrences_in
 from prep_ops.curation.placeholders import placeholders
-from prep_ops.curation.rules import judges_copies_alone, rules_identity
+from prep_ops.curation.rules import rules_identity, rules_stay_among_copies
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import INDEX, LOOK_PAIRS
@@ -70,7 +70,7 @@ def select_inputs(
 
 
 def _can_leave_rows(build: BuildInputs, parts: Records[PackRecord]) -> bool:
-    return judges_copies_alone(build) and not (
+    return rules_stay_among_copies(build) and not (
         build.lineage.parents
         or has_decisions(build)
         or build.curation.not_duplicates

@@ -35,7 +35,9 @@ def fewest_rows(gates: Gates, rows: RowCounts, latest: Manifest | None) -> int:
 
 def failed_gates(corpus: Repository, run: Run, selection: Selection, latest: Manifest | None) -> list[str]:
     gates, rows, failed = run.gates, selection.rows, []
-    if rows.kept_share < gates.min_yield:
+    if not rows.eligible and gates.min_yield:
+        failed.append(f"min_yield: no row is left, since all {rows.source:,} were dropped on purpose")
+    elif rows.kept_share < gates.min_yield:
         failed.append(
             f"min_yield: kept {rows.kept:,} of {counted(rows.eligible, 'row')} ({rows.kept_share:.1%}), "
             f"below {gates.min_yield:.1%}"

@@ -19,7 +19,7 @@ from prep_ops.errors import CheckError
 from prep_ops.formats.sql import database
 from prep_ops.formats.tables import CHANGES
 from prep_ops.reading.verify import miscounted_outputs
-from prep_ops.steps.outputs import has_outputs, output_files, wanted_outputs
+from prep_ops.steps.outputs import output_files, wanted_outputs, wants_outputs
 from prep_ops.store.documents import Blob, lender_of, record_path
 from prep_ops.store.repository import Repository
 
@@ -45,7 +45,7 @@ def checked_manifest(
     previous: Manifest | None,
 ) -> Manifest:
     stats = stored_stats(corpus, selection)
-    slices = stats.slices if has_outputs(bare) else {}
+    slices = stats.slices if wants_outputs(bare) else {}
     outputs = output_files(corpus, wanted_outputs(bare, selection.signals, slices))
     _reconcile(selection, listed_rows, stats.rows.kept)
     if faults := miscounted_outputs(bare, outputs, slices):

@@ -1,1 +1,1 @@
-"""Taking an image out of a corpus for good. Start with `takedown.py`."""
+"""Taking a picture out of a corpus, and keeping it out. Start with `takedown.py`."""

@@ -17,7 +17,7 @@ from prep_ops.store.repository import Repository
 from prep_ops.upkeep.pointer import refresh_own_exports
 from prep_ops.upkeep.revise import obey_takedowns
 from prep_ops.upkeep.takedown.holders import matching_rows
-from prep_ops.upkeep.takedown.purge import let_go_of_lent_files, needs_purge, purge
+from prep_ops.upkeep.takedown.purge import delete_lent_files, needs_purge, purge
 
 
 class Family:
@@ -109,7 +109,7 @@ class Family:
                     retired[member.name] = purge(member, theirs)
         for lender in reversed(self.members[:-1]) if retired else ():
             with self.trying(_not_erased(lender)):
-                let_go_of_lent_files(lender)
+                delete_lent_files(lender)
         return retired
 
 

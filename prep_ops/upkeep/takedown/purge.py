@@ -128,7 +128,7 @@ def _images_that_go(corpus: Repository, db: Database, tombstone: Tombstone) -> I
     return Items(db.table(f"SELECT item FROM {barred.table} UNION {by_ref}"), ())
 
 
-def let_go_of_lent_files(corpus: Repository) -> None:
+def delete_lent_files(corpus: Repository) -> None:
     """Deletes the files that a purge had to leave for children, once theirs is done."""
     with deleting(corpus, yields=False) as check:
         manifests, records = list(corpus.load_all(Manifest, "releases")), list(corpus.load_all(Record, "records"))
