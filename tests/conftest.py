@@ -77,8 +77,14 @@ def _test_of(item):
     return item.nodeid.partition("[")[0]
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    seen = set()
+    for item in (each for each in items if each.get_closest_marker("slow_cases")):
+        if _test_of(item) in seen:
+            item.add_marker("scenario")
+        seen.add(_test_of(item))
+    yield  # Here `-m` and `-k` choose among them.
     left_out = {
         *_skipped_over(items, config.getoption("stride"), _test_of, lambda item: item),
         *_skipped_over(items, config.getoption("every"), lambda item: item.path, _test_of),

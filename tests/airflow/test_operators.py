@@ -239,6 +239,7 @@ def test_after_damage_the_task_mends_it_or_there_is_no_retry(project, site):
         execute(operators.ValidateCountsOperator, run=run)
 
 
+@pytest.mark.scenario
 def test_a_step_finds_the_modules_that_airflow_has_put_on_its_task_s_path(project, site, monkeypatch, tmp_path_factory):
     (plugins := tmp_path_factory.mktemp("plugins")).joinpath("team.py").write_text(
         "def wide(images):\n    return [each.width for each in images]\n"

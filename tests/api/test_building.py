@@ -58,6 +58,7 @@ def test_a_refusal_raises_with_its_report(project, site):
         prep_ops.build({"name": "cats", "sauce": {}})
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "make", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table], ids=["pandas", "polars", "lazy", "arrow"]
 )

@@ -1,11 +1,13 @@
 """`prep-ops browse`."""
 
 import httpx
+import pytest
 
 from tests.support.browsing import browsing_alone, shown, text_of
 from tests.support.pictures import jpeg
 
 
+@pytest.mark.scenario
 def test_it_serves_the_pages_without_airflow_and_only_to_one_who_has_the_token(project):
     project.write("pictures/a.jpg", jpeg(1))
     project.configure(source={"kind": "folder", "path": "pictures"}).build()

@@ -45,6 +45,7 @@ def test_a_person_decides_without_airflow_and_another_site_cannot(project, site)
     require_them_kept(project, site, images, project.build, "a reviewer")
 
 
+@pytest.mark.scenario
 def test_only_an_editor_on_our_own_page_can_decide(project, built):
     drop, reader = {"positions": [0], "verdict": "drop"}, client_of(project, "guest", barred=None)
     refused = [
@@ -71,6 +72,7 @@ def test_only_an_editor_on_our_own_page_can_decide(project, built):
     assert "alert(1)" not in "".join(reader.get(f"{built}/{page}").text for page in ("gallery?fate=all", "decisions"))
 
 
+@pytest.mark.scenario
 def test_a_wish_that_could_have_no_effect_is_refused_with_the_reason(project, built):
     wishes = [
         ({"positions": [0, at.BLOCKED], "verdict": "keep"}, "a list in `exclude` bars it"),
@@ -102,6 +104,7 @@ def test_the_kept_copy_says_why_and_the_dropped_ones_their_split(project, listed
     assert page.count("a near copy of a kept picture train ·") == 2
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("settings", "words", "kept"),
     [

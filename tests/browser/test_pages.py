@@ -162,6 +162,7 @@ def test_strangers_text_stays_text_and_nothing_comes_from_other_hosts(project, h
     }
 
 
+@pytest.mark.scenario
 def test_pages_on_s3_read_no_pack_whole(project, site, bucket, moto_url, monkeypatch):
     project.store = bucket
     project.serve(site, range(3))

@@ -7,6 +7,7 @@ from prep_ops.spec.loading import load_spec
 from tests.support.pictures import jpeg
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("files", "target", "kind"),
     [

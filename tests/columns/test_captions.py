@@ -64,6 +64,7 @@ def test_a_signal_can_be_the_caption_and_a_new_prompt_computes_only_what_follows
     assert (functions.calls(), texts(project)) == ({}, ["BROAD 40", "", "BROAD 42"])
 
 
+@pytest.mark.scenario
 def test_loaders_draw_a_caption_by_weight_seed_and_epoch(any_store, functions):
     any_store.build()
     release, dataset = any_store.release(), CaptionDataset(any_store.release(), images=False, signals=[], seed=7)

@@ -43,6 +43,7 @@ def test_only_visible_gpus_are_taken(gpus, monkeypatch, visible, expected):
         assert first.gpu == second.gpu == expected
 
 
+@pytest.mark.scenario
 def test_a_user_s_function_sees_only_its_task_s_gpu(project, listed, gpus):
     Functions(project, "def gpu(images):\n    return [os.environ.get('CUDA_VISIBLE_DEVICES')] * len(images)")
     listed([wide(40)])

@@ -75,6 +75,7 @@ def test_sizes_shards_exports_loaders_and_children_have_the_edited_picture(any_s
     assert "a parent has edits too" in child.configure(edits=[{"blur": "faces"}]).build(status=2)["error"]
 
 
+@pytest.mark.scenario
 def test_an_edit_changes_no_split_and_new_boxes_edit_only_their_row(project, listed, urls):
     project.configure(edits=[], splits={"train": 0.5, "test": 0.5}).build()
     before = [(line["id"], line["sha256"], line["split"]) for line in project.index()]
@@ -105,6 +106,7 @@ def test_a_failed_edit_drops_its_row_and_no_dropped_row_shows_its_original(proje
     assert sharp_halves((project.folder / "shown.png").read_bytes()) == (False, True)
 
 
+@pytest.mark.scenario
 def test_own_edits_and_a_signal_s_boxes_apply_in_order_to_the_upright_picture(project, listed):
     Functions(
         project,

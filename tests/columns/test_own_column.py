@@ -45,6 +45,7 @@ def test_a_new_column_is_one_function_and_one_entry(project, site, monkeypatch):
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("kind", ["size", "image"])
 def test_a_new_revision_redoes_only_its_own_column_and_what_is_written_from_it(project, site, monkeypatch, kind):
     def counts():

@@ -174,6 +174,7 @@ def test_a_night_s_only_new_picture_is_dropped_but_a_broken_function_fails_the_t
     assert project.build()["rows"]["kept"] == 3
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("trouble", ["(HERE / 'broken').touch(); 1 / 0", "os.kill(os.getpid(), 9)"])
 def test_finished_values_outlive_a_failed_task(project, trouble):
     functions = Functions(project, FRAGILE.format(trouble=trouble))
@@ -213,6 +214,7 @@ def test_batches_are_bounded_by_pixels_too(project):
     assert [widths for _, widths in functions.batches()] == [[4000, 4001], [4002, 40, 41]]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("rule", "fate"),
     [

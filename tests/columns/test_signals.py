@@ -109,6 +109,7 @@ def test_each_content_is_measured_once_whatever_else_changes(any_store, site, li
     project.run("verify", "cats", "--all")
 
 
+@pytest.mark.scenario
 def test_signals_reach_loaders_shards_and_exports(project, listed, calls):
     listed(caption=["a", "b", "c"])
     project.configure(
@@ -154,6 +155,7 @@ def test_a_purge_erases_values_and_a_repair_needs_no_code(project, site, listed,
     assert (project.build()["rows"]["kept"], calls()) == (2, (0, 0))
 
 
+@pytest.mark.scenario
 def test_gc_frees_the_values_of_a_signal_that_nothing_has(project, listed, calls):
     listed(caption=["a", "b"])
     project.build()
@@ -163,6 +165,7 @@ def test_gc_frees_the_values_of_a_signal_that_nothing_has(project, listed, calls
     assert (sum(each.facts.kind == "signal" for each in load_chunks(project.corpus)), calls()) == (1, (2, 2))
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -248,6 +251,7 @@ def test_quality_follows_what_a_person_sees():
     assert quality(Image.new("RGB", (1, 1), "white")) == {"sharpness": 0, "brightness": 1, "flatness": 1, "greyness": 1}
 
 
+@pytest.mark.scenario
 def test_only_the_task_that_runs_models_needs_torch_and_it_has_a_queue_of_its_own(project, listed):
     listed(caption=["a"])
     signals = {"looks": {"kind": "quality"}, "match": {"kind": "text_match", "model": "some/model"}}
@@ -288,6 +292,7 @@ def test_an_edit_to_a_function_or_to_what_it_uses_is_noticed(project, listed):
     assert after(code, "BASE = 300") == (1, 300)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("most", [2, 0])
 def test_a_full_gpu_gets_smaller_batches_and_then_fails_for_now(project, listed, most):
     listed(caption=list("abcde"))

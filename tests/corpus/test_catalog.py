@@ -51,6 +51,7 @@ def assert_agrees_with_the_records(corpus, chance=random):
                 assert found[0] == found[1] and found[2] == found[3]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_of_records_is_found_with_its_lines(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(catalog, "_LINES_IN_A_TABLE", 30)
@@ -194,6 +195,7 @@ def test_a_failure_at_every_write_of_a_build_loses_no_record(catalogued, site, m
         assert project.build()["content_digest"] == expected
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("lost", ["the new shard", "the old packs"])
 def test_where_listing_a_store_takes_too_long_new_files_and_a_sample_are_checked(catalogued, site, monkeypatch, lost):
     project, looked_at = catalogued, []

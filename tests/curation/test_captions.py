@@ -28,6 +28,7 @@ def write_side(project, name, lines):
         )
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("name", ["side.parquet", "side.csv", "side.json", "side.jsonl.gz"])
 def test_a_side_table_gives_captions_and_columns_and_is_accounted_for(project, listed, name):
     urls = listed(TEXT=["one", "two", "three", "four"])

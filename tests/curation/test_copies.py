@@ -64,6 +64,7 @@ def test_every_edit_is_found_and_the_largest_copy_stays(any_store, listed):
     assert any_store.index()[0]["detail"].startswith("a near copy of row ")
 
 
+@pytest.mark.scenario
 def test_a_shared_background_is_not_enough(project, listed):
     listed([encoded(image, quality=85) for _, image in lookalikes(27)])
 
@@ -103,6 +104,7 @@ def test_copies_whose_labels_disagree_are_reported(project, listed):
     assert any(each.startswith("the labels of copies disagree for 1 picture") for each in report["warnings"])
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("size", [8, 11])
 def test_pages_of_small_print_are_told_apart_but_a_page_s_copy_is_found(size):
     def page(seed):
@@ -142,6 +144,7 @@ def test_a_dropped_row_is_near_the_row_that_it_names(project, listed):
     assert kept_ones(project) == [2, 2, 2]
 
 
+@pytest.mark.scenario
 def test_appending_larger_copies_moves_nothing_across_splits(project, listed):
     project.configure(dedupe="near", splits={"train": 0.5, "validation": 0.5})
     images = [photo(seed, 120) for seed in range(10)]
@@ -185,6 +188,7 @@ def test_only_new_pictures_are_compared(project, listed, monkeypatch):
     assert kept_ones(project) == [0, 0, 2, 3]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "spelling", ["{ref}\t{other}\tanother day, it seems", '"{sha256}","{other}"\r', "# reviewed\n{other} {id}"]
 )
@@ -214,6 +218,7 @@ def test_the_file_of_pairs_reaches_a_leak_and_a_pair_with_equal_bytes_is_named(p
     ]
 
 
+@pytest.mark.scenario
 def test_a_benchmark_folder_excludes_its_copies_and_is_read_once(project, site, listed):
     flat = encoded(Image.new("RGB", (50, 50), "red"))
     listed([photo(1, 120), encoded(PLAIN_AND_FRAMED["white bars"](scene(2))), photo(3), flat])
@@ -331,7 +336,8 @@ def test_one_of_a_large_family_stays_however_it_grew_and_each_is_compared_about_
     assert project.release().content_digest == project.clean_digest()
 
 
-def test_a_family_stays_together_when_its_model_has_gone(project, site):
+@pytest.mark.scenario
+def test_a_family_stays_together_when_its_exemplar_has_gone(project, site):
     urls = [site.add(f"/{at}", data) for at, data in enumerate(sized(scene(1), range(61)))]
     project.configure(dedupe="near", shards=None, resized=None, part_size=10)
 

@@ -61,6 +61,7 @@ def test_of_copies_in_several_splits_the_most_held_out_stays(project):
     assert index["train/b.jpg"]["detail"] == f"a copy of row {index['val/b.jpg']['id']}"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("seed", range(3))
 def test_no_photograph_lies_on_two_sides(project, seed):
     chance = random.Random(seed)

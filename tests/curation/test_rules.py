@@ -196,6 +196,7 @@ def test_a_refusal_points_at_the_rule_that_drops_more(project, listed):
     assert "the rule good drops 5 more" in report["failed_checks"][0]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     ("name", "dropped"), [("datacomp", [None, "caption", "size", None]), ("coyo", [None, "caption", "size", "safe"])]
 )

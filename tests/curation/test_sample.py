@@ -63,6 +63,7 @@ def test_groups_are_capped_and_balanced_and_each_row_that_goes_says_why(project,
     }
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "sample", [{"count": 200}, {"share": 0.5}, {"balance": "label", "count": 200}, {"cap": {"label": 100}}]
 )
@@ -94,6 +95,7 @@ def test_hosts_are_a_column_unless_the_list_has_its_own(project, site):
     assert project.fates() == ["kept", "filtered"]
 
 
+@pytest.mark.scenario
 def test_a_signal_is_balanced_and_later_ones_see_only_the_sample(project):
     write_classes(project)
     functions = Functions(

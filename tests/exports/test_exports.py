@@ -141,6 +141,7 @@ def test_an_export_replaces_only_its_own_files(corpus):
     assert sorted(os.listdir(corpus.folder / "out")) == ["data.mdb", "notes.txt"]
 
 
+@pytest.mark.scenario
 def test_a_spec_s_exports_follow_latest(project, site, bucket):
     def counts():
         store = open_store(f"{bucket}/tars")
@@ -220,6 +221,7 @@ def test_shard_rows_and_a_seeded_shuffle(corpus, format):
     assert sorted(itertools.chain(*first)) == sorted(itertools.chain(*plain))
 
 
+@pytest.mark.scenario
 def test_a_spec_s_export_shuffles_alike_from_s3(corpus, bucket):
     exports = [{"format": "webdataset", "out": "tars", "shard_rows": 4, "shuffle": 5, "size": 8}]
     on_disk = files_in(export(corpus, "webdataset", "--shard-rows", 4, "--shuffle", 5, "--size", 8))

@@ -58,6 +58,7 @@ def exported(project, format, *options):
     return out
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("format", ["parquet", "imagefolder"])
 def test_own_columns_and_signals_are_real_columns(built, format):
     data = datasets.load_dataset(str(exported(built, format)), cache_dir=str(built.folder / "hf"))
@@ -111,6 +112,7 @@ def test_the_card_tells_how_it_was_made_and_each_picture_is_credited(built):
     assert [each["ref"] for each in credits] == child.release().to_arrow()["ref"].to_pylist()
 
 
+@pytest.mark.scenario
 def test_kohya_gets_the_training_pictures_with_their_captions_or_classes(built):
     settings = tomllib.loads((exported(built, "kohya", "--size", 16) / "dataset.toml").read_text())
 

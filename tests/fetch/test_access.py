@@ -71,6 +71,7 @@ def test_a_redirect_from_https_gets_no_header_sent_in_the_clear(project, site, m
         assert (secrets_sent(secure), secrets_sent(site)) == (2, 0)
 
 
+@pytest.mark.scenario
 def test_a_header_from_a_connection_mends_earlier_refusals(project, site, monkeypatch, capfd):
     monkeypatch.setenv("AIRFLOW_CONN_IMAGES", json.dumps({"conn_type": "http", "password": SECRET}))
     project.write_list([(site.add("/0", guarded(jpeg(0))), "x")])
@@ -147,6 +148,7 @@ def test_a_host_s_bandwidth_is_limited(project, site):
     assert asked_at[-1] - asked_at[0] > 0.8
 
 
+@pytest.mark.scenario
 def test_more_download_tasks_than_a_host_s_connections_are_refused(project, site):
     from airflow.sdk import DAG
 

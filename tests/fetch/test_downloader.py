@@ -354,6 +354,7 @@ def test_a_host_that_only_ever_says_to_wait_is_left_for_a_later_build(fetch, sit
     assert len(site.take_requests()) < 25
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("is_the_list_remote", [False, True])
 def test_a_socks_proxy_is_refused_and_costs_no_row(project, site, monkeypatch, is_the_list_remote):
     project.serve(site, range(2))

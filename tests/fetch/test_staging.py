@@ -144,6 +144,7 @@ def test_offline_counts_unfetched_urls_and_does_not_remember_them(project, site)
     assert project.configure(offline=False).build()["rows"]["kept"] == 4
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("has_ranges", [True, False])
 def test_a_trial_reads_an_archive_by_range_where_it_can(project, site, has_ranges):
     files = coco_files()

@@ -18,6 +18,7 @@ from tests.support.pictures import jpeg
 from tests.support.web import Site
 
 
+@pytest.mark.scenario
 def test_few_open_files_slow_a_build_and_drop_no_row(project):
     def slow(request):
         time.sleep(0.2)
@@ -53,6 +54,7 @@ def with_worker(monkeypatch, change):
     monkeypatch.setattr(pool, "WORKER_COMMAND", [sys.executable, "-c", program])
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(
     "change",
     [
@@ -70,6 +72,7 @@ def test_a_worker_that_lacks_memory_blames_no_image(project, site, monkeypatch, 
     assert project.build()["rows"]["kept"] == 2
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("flags", [["--retry-failed"], ["--retry-reason", "undecodable"]])
 def test_an_image_that_crashed_its_decoder_is_decoded_again_from_the_store(project, site, monkeypatch, flags):
     project.serve(site, range(3))
@@ -86,6 +89,7 @@ def test_an_image_that_crashed_its_decoder_is_decoded_again_from_the_store(proje
     assert (again["rows"]["kept"], again["work"]["resized"], project.build()["published"]) == (3, 1, False)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("status", [403, 407])
 def test_a_run_of_refusals_is_tried_again_and_a_lone_403_only_by_name(project, site, status):
     with Site() as blocking:

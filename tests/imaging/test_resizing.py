@@ -111,6 +111,7 @@ def lettered(chance, size, points, share=1):
     return image
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("format", ["jpeg", "bmp"])
 def test_text_and_line_art_stay_within_40_db_of_pillow(format):
     chance = random.Random(format)
@@ -123,6 +124,7 @@ def test_text_and_line_art_stay_within_40_db_of_pillow(format):
             assert psnr(made, resized_by_pillow(Image.open(io.BytesIO(data)), side)) > 40, (size, sizes, side)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("shape", ["crop", "keep_ratio", "pad", "bucket"])
 def test_a_size_made_from_a_larger_one_looks_as_if_made_alone(shape, monkeypatch):
     monkeypatch.setattr("prep_ops.imaging.resize._PIXELS_WORTH_REUSE", 0)

@@ -52,6 +52,7 @@ def test_list_gives_rows_state_bytes_and_what_gc_frees(project, site):
     assert listed(project, "--quick")["cats"]["state"] == "ok"
 
 
+@pytest.mark.scenario
 def test_gc_all_cleans_children_first_and_goes_on_past_a_damaged_corpus(project, site):
     brief = {"retention": {"keep_last": 1, "keep_days": 0}}
     child = child_of(project.configure(**brief), "cats", name="zebras", **brief)

@@ -90,6 +90,7 @@ def test_a_threshold_s_spec_line_drops_the_rows_that_its_page_says(curated, get,
     assert '"least(width, height) < 100"' in text_of(get("/threshold?by=shorter_side&at=100&keep=lower"))
 
 
+@pytest.mark.scenario
 def test_another_corpus_s_picture_needs_the_right_to_that_corpus_and_obeys_its_takedowns(project, site):
     exam = Project(project.folder, "exam").configure(source={"kind": "folder", "path": "papers"})
     exam.write("papers/1.jpg", jpeg(1))

@@ -135,6 +135,7 @@ def test_show_gives_signals_copies_and_the_picture_of_a_dropped_row(curated, tmp
     assert not (tmp_path / "b.jpg").exists()
 
 
+@pytest.mark.scenario
 def test_a_row_s_history_and_what_a_takedown_hides(project, site):
     rows, late = project.serve(site, range(12)), f"{site.url}/late.jpg"
     first = project.build()["release"]

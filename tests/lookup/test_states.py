@@ -22,6 +22,7 @@ def state(project):
     return found["state"], " ".join(found["notes"])
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("by", ["command", "operator"])
 def test_a_failed_build_is_told_with_its_cause_until_one_succeeds(project, site, by):
     def fail(**trial):

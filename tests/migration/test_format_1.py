@@ -79,6 +79,7 @@ def test_its_resized_pictures_are_checked_too(old):
         list(CaptionDataset(old.release(), "train", 16))
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("kind", ["latest.json", "releases", "tombstones", "records/pack", "tables/ledger", "columns"])
 def test_it_is_repaired_purged_and_pulled_with_every_other_row_as_it_was(old, kind):
     def kept(date):

@@ -33,6 +33,7 @@ def kept_rows(release):
     return [[line["id"], line["text"], line["split"], line["red"], line["looks"]["brightness"]] for line in lines]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("ref", EXPECTED)
 def test_each_release_reads_whole(old, ref):
     expected, release = EXPECTED[ref], prep_ops.open_release(ref, old.store)

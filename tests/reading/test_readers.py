@@ -31,6 +31,7 @@ def superseded(project, site):
     return old
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("kind", ["loader", "datasets"])
 def test_gc_leaves_a_release_alone_for_as_long_as_it_is_read(any_store, site, kind):
     old = superseded(any_store, site)

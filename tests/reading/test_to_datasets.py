@@ -46,6 +46,7 @@ def test_it_gives_what_shards_give(any_store, tmp_path):
     assert encoded_images(embedded) == encoded_images(theirs["train"])
 
 
+@pytest.mark.scenario
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("workers", [None, 2])
 def test_what_is_mapped_filtered_and_saved_stands_without_the_store(tmp_path, workers):

@@ -263,6 +263,7 @@ def test_after_any_change_the_listing_is_that_of_a_first_build(project, plain_ro
         assert (refreshed.files, refreshed.facts, refreshed.stretches) == (first.files, first.facts, first.stretches)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
 def test_an_unchanged_file_of_a_list_is_not_read_again(project, monkeypatch, suffix):
     def write(name, numbers):

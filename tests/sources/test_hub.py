@@ -65,6 +65,7 @@ def test_a_trial_reads_only_the_files_that_it_needs(project, site):
     assert len(files_asked_for(site)) <= 2
 
 
+@pytest.mark.scenario
 def test_many_files_need_few_open_ones(project, site):
     publish(site, "org/set", {f"train-{at:03}.csv": f"url\n{site.url}/{at}.jpg\n".encode() for at in range(90)})
     project.configure(source={"kind": "urls", "dataset": "org/set"})

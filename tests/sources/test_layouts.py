@@ -319,6 +319,7 @@ def test_the_summary_counts_other_files_and_rows_without_a_caption(project):
     assert "passed over other files (3): a.md and 1 more .md, c.zip; to read the pictures in archives" in said
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("target", ["in", "in.tar", "in.zip"])
 def test_names_and_captions_that_are_not_utf_8(project, target):
     name = os.fsdecode("кот".encode("cp1251"))

@@ -70,6 +70,7 @@ def test_a_row_that_makes_no_sense_is_counted(project):
     assert project.index()[2]["detail"] == "row 3: it has none of `url`, `path` and `bytes`"
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(("annotation", "day"), [("", "int(date[-2:])"), (": datetime.date", "date.day")])
 def test_a_parameter_named_date_makes_backfills_work(project, site, annotation, day):
     project.serve(site, range(4))

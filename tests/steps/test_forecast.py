@@ -96,6 +96,7 @@ def test_a_report_says_what_changed_what_was_forced_and_why_latest_stays(project
     assert "latest stays: a rollback holds it" in project.run("build", project.spec).stdout
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("images", [{}, {"keep": "shrunk", "short_side": 128}])
 def test_a_plan_estimates_each_output_s_share_of_the_store_and_what_would_shrink_it(project, images):
     for number in range(12):
@@ -119,6 +120,7 @@ def test_a_plan_estimates_each_output_s_share_of_the_store_and_what_would_shrink
     assert all(f"`{each['setting']}` would save" in words for each in first["store_savings"])
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("shards", [None, {}])
 def test_removing_a_row_of_every_part_costs_what_the_plan_says(project, site, shards):
     rows = [(site.add(f"/{at}", noise(at, 30_000)), f"row {at}") for at in range(400)]

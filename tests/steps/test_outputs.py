@@ -109,6 +109,7 @@ def test_an_output_that_lacks_a_row_is_never_published(project, site, monkeypatc
     assert f"the counts do not add up: the {output} of part" in project.build("--force", status=1)["error"]
 
 
+@pytest.mark.scenario
 def test_a_subset_resizes_and_pulls_only_the_pictures_that_it_keeps(project, site):
     project.configure(part_size=10, signals={"looks": {"kind": "quality"}}).serve(site, range(30))
     project.build()

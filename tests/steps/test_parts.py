@@ -8,6 +8,7 @@ from prep_ops.sources.base import Row, Source
 from tests.support.pictures import jpeg
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("stretch", [1, 7, 1000])
 def test_parts_follow_the_source_and_keep_an_image_s_crops_together(project, site, monkeypatch, stretch):
     chance = random.Random(0)

@@ -68,6 +68,7 @@ def test_each_kind_of_change_is_seen_once_and_the_next_run_is_quiet_again(projec
         assert [again[key] for key in same] == [changed[key] for key in same], name
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("is_in_a_new_part", [True, False])
 def test_a_failed_link_is_asked_again_when_that_is_due(project, site, monkeypatch, is_in_a_new_part):
     project.configure(download={"retry_after_hours": 1}, gates={"min_yield": 0}).serve(site, range(4))

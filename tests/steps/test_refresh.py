@@ -185,6 +185,7 @@ def test_a_source_without_a_date_does_not_pretend_to_be_history(project, site):
     project.run("build", project.spec, "--date", "01/02/2020", status=2)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("what", ["caption", "label"])
 def test_a_build_that_loses_many_captions_or_labels_is_refused(project, site, what):
     def build(blank, **options):

@@ -102,6 +102,7 @@ def test_a_large_jpeg_is_shrunk_within_40_db_of_a_full_decode(project, site):
     assert psnr(project.images()[0], Image.open(io.BytesIO(data)).resize((85, 64), Image.Resampling.LANCZOS)) > 40
 
 
+@pytest.mark.slow_cases
 @pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 @pytest.mark.parametrize("by_operators", [False, True])
 def test_each_image_is_decoded_once(project, site, monkeypatch, by_operators):
@@ -220,6 +221,7 @@ def test_a_damaged_pack_costs_at_most_one_picture(shrunk, shards):
     assert shrunk.images() == kept
 
 
+@pytest.mark.scenario
 @pytest.mark.filterwarnings("ignore:.*execute cannot be called outside")
 def test_what_is_kept_for_the_retry_of_an_outage_is_shrunk_too(project, site):
     images = [jpeg(number, LARGE) for number in range(8)]

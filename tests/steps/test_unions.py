@@ -16,6 +16,7 @@ from tests.support.browsing import client_of, text_of
 from tests.support.damage import all_text, flip, stored_files
 from tests.support.pictures import drawn, encoded, jpeg, png, psnr, resized_by_pillow, scene
 from tests.support.project import Project, files_in
+from tests.support.shared import shared
 
 OPEN_GATES = {"max_shrink": 1, "min_yield": 0}
 NOW = ("--keep-last", 1, "--keep-days", 0)
@@ -39,20 +40,25 @@ def child_of(project, *parents, name="both", source=None, **settings):
     return child.configure(source={"kind": "corpora", "from": list(parents), **(source or {})}, **settings)
 
 
-@pytest.fixture
-def parents(site):
+def dogs_beside(project):
+    return beside(project, "dogs", source={"kind": "urls", "path": "dogs.tsv"}, part_size=4)
+
+
+def build_parents(cats, site, **settings):
     """Builds `cats` of the pictures 0 to 5, and `dogs` of 6 to 9."""
+    dogs = dogs_beside(cats)
+    cats.serve(site, range(6))
+    dogs.serve(site, range(6, 10), "dogs.tsv")
+    for each in (cats, dogs):
+        each.configure(part_size=4, gates=OPEN_GATES, **settings).build()
+    site.take_requests()
+    return cats, dogs
 
-    def build(project, **settings):
-        cats, dogs = project, beside(project, "dogs", source={"kind": "urls", "path": "dogs.tsv"})
-        cats.serve(site, range(6))
-        dogs.serve(site, range(6, 10), "dogs.tsv")
-        for each in (cats, dogs):
-            each.configure(part_size=4, gates=OPEN_GATES, **settings).build()
-        site.take_requests()
-        return cats, dogs
 
-    return build
+@shared
+def cats(project, site):
+    """With `dogs` beside it."""
+    return build_parents(project, site)[0]
 
 
 def texts(project, at=None):
@@ -63,8 +69,9 @@ def stored_bytes(folder):
     return b"".join(files_in(folder).values())
 
 
-def test_a_union_borrows_all_and_follows_its_parents(any_store, parents, site):
-    cats, dogs = parents(any_store)
+@pytest.mark.scenario
+def test_a_union_borrows_all_and_follows_its_parents(any_store, site):
+    cats, dogs = build_parents(any_store, site)
     both = child_of(cats, "cats", "dogs")
 
     assert both.json("plan", both.spec)["rows"]["source"] == 10
@@ -97,8 +104,7 @@ def test_it_adds_little_to_the_store(project):
     assert len(stored_bytes(project.store)) < 1.02 * before
 
 
-def test_a_fixed_parent_stays_and_keeps_its_release_from_gc(project, parents, site):
-    cats, _ = parents(project)
+def test_a_fixed_parent_stays_and_keeps_its_release_from_gc(project, cats, site):
     fixed = cats.release()
     both = child_of(cats, f"cats@{fixed.id}", "dogs")
     dated = child_of(cats, f"cats@{fixed.date}", name="dated")
@@ -112,8 +118,8 @@ def test_a_fixed_parent_stays_and_keeps_its_release_from_gc(project, parents, si
     assert corpus_dag(both.spec).timetable.asset_condition.name == "corpus_dogs"
 
 
-def test_a_size_that_a_parent_lacks_is_made_from_its_originals(project, parents, site):
-    cats, dogs = parents(project, resized={"sizes": [16], "format": "png"})
+def test_a_size_that_a_parent_lacks_is_made_from_its_originals(project, site):
+    cats, dogs = build_parents(project, site, resized={"sizes": [16], "format": "png"})
     dogs.configure(resized={"sizes": [16, 24], "format": "png"}).build()
     both = child_of(cats, "cats", "dogs")
     assert (both.build()["work"]["resized"], both.release().sizes) == (0, [16])
@@ -124,6 +130,7 @@ def test_a_size_that_a_parent_lacks_is_made_from_its_originals(project, parents,
     assert min(psnr(data, resized_by_pillow(drawn(at), 24)) for at, data in enumerate(both.images(24))) > 30
 
 
+@pytest.mark.scenario
 def test_rules_captions_dedupe_exclude_and_gates(project, site):
     large, small, other, exam = (
         encoded(scene(seed, (width, width * 3 // 4)), quality=90)
@@ -172,6 +179,7 @@ def test_splits_are_kept_and_classes_merged_by_name(project):
     ]
 
 
+@pytest.mark.scenario
 def test_a_sample_is_stable_as_its_parent_grows(project, site):
     project.serve(site, range(60))
     project.build()
@@ -191,11 +199,11 @@ def test_a_sample_is_stable_as_its_parent_grows(project, site):
 
 
 @pytest.mark.scenario
-def test_signals_are_inherited_and_only_new_ones_measured(project, parents):
+def test_signals_are_inherited_and_only_new_ones_measured(project, site):
     calls = project.write("calls.txt", "")
     for name, band in (("red", 0), ("green", 1)):
         project.write(f"{name}.py", COUNTED.format(name=name, calls=str(calls), band=band))
-    cats, dogs = parents(project, signals={"red": {"kind": "python", "call": "red:red"}})
+    cats, dogs = build_parents(project, site, signals={"red": {"kind": "python", "call": "red:red"}})
     reds = [line["red"] for each in (cats, dogs) for line in each.index()]
     both = child_of(cats, "cats", "dogs", filters={"where": {"warm": f"red > {sorted(reds)[4]}"}})
     calls.write_text("")
@@ -211,8 +219,8 @@ def test_signals_are_inherited_and_only_new_ones_measured(project, parents):
 
 
 @pytest.mark.scenario
-def test_a_parent_s_gc_keeps_what_a_child_needs_and_no_longer(any_store, parents, site):
-    cats, _ = parents(any_store)
+def test_a_parent_s_gc_keeps_what_a_child_needs_and_no_longer(any_store, site):
+    cats, _ = build_parents(any_store, site)
     both = child_of(cats, "cats", "dogs")
     grandchild = child_of(cats, "both", name="later")
     both.build()
@@ -239,8 +247,8 @@ def test_a_parent_s_gc_keeps_what_a_child_needs_and_no_longer(any_store, parents
 
 @pytest.mark.scenario
 @pytest.mark.parametrize("by", ["url", "hash"])
-def test_a_takedown_and_a_purge_reach_every_child_at_once(project, parents, site, by):
-    cats, _ = parents(project, resized={"sizes": [16], "format": "png"})
+def test_a_takedown_and_a_purge_reach_every_child_at_once(project, site, by):
+    cats, _ = build_parents(project, site, resized={"sizes": [16], "format": "png"})
     both = child_of(cats, f"cats@{cats.release().id}", "dogs", shards={}, exports=[{"format": "pmd", "out": "out"}])
     grandchild = child_of(cats, "both", name="later", resized={"sizes": [8]})
     both.build()
@@ -268,8 +276,7 @@ def test_a_takedown_and_a_purge_reach_every_child_at_once(project, parents, site
         assert each.images() == list(map(jpeg, left))
 
 
-def test_a_takedown_in_a_child_leaves_its_parent_and_says_so(project, parents, site):
-    cats, _ = parents(project)
+def test_a_takedown_in_a_child_leaves_its_parent_and_says_so(project, cats, site):
     both = child_of(cats, "cats")
     both.build()
 
@@ -283,8 +290,7 @@ def test_a_takedown_in_a_child_leaves_its_parent_and_says_so(project, parents, s
         both.run("verify", name, "--all")
 
 
-def test_a_pulled_child_needs_no_parent(project, parents):
-    cats, _ = parents(project)
+def test_a_pulled_child_needs_no_parent(project, cats):
     both = child_of(cats, "cats", "dogs")
     both.build()
     resized, copy = both.images(16), str(project.folder / "copy")
@@ -299,10 +305,10 @@ def test_a_pulled_child_needs_no_parent(project, parents):
     assert (both.images(), both.images(16)) == (list(map(jpeg, range(10))), resized)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("asked", ["cats", "both"])
 @pytest.mark.parametrize("kind", ["packs", "columns", "tables/chunk", "tables/ledger"])
-def test_a_repair_mends_a_lent_file_for_both(project, parents, kind, asked):
-    cats, _ = parents(project)
+def test_a_repair_mends_a_lent_file_for_both(project, cats, kind, asked):
     both = child_of(cats, "cats", "dogs")
     both.build()
     resized = both.images(16)
@@ -317,8 +323,8 @@ def test_a_repair_mends_a_lent_file_for_both(project, parents, kind, asked):
     assert (both.images(), both.images(16)) == (list(map(jpeg, range(10))), resized)
 
 
-def test_loaders_exports_and_the_browser(any_store, parents):
-    cats, dogs = parents(any_store)
+def test_loaders_exports_and_the_browser(any_store, site):
+    cats, dogs = build_parents(any_store, site)
     both = child_of(cats, "dogs", "cats", name="both")
     both.build()
     out, order = cats.folder / "out", [*range(6, 10), *range(6)]
@@ -339,8 +345,8 @@ def test_loaders_exports_and_the_browser(any_store, parents):
     assert client.get(f"/corpora/both/builds/{release}/pictures/9").headers["content-type"].startswith("image/")
 
 
-def test_cycles_missing_parents_and_deleting_a_parent_are_refused_by_name(project, parents):
-    cats, dogs = parents(project)
+def test_cycles_missing_parents_and_deleting_a_parent_are_refused_by_name(project, cats):
+    dogs = dogs_beside(cats)
     both = child_of(cats, "cats", "dogs")
     both.build()
     child_of(cats, "both", name="later").build()
@@ -365,8 +371,8 @@ def test_cycles_missing_parents_and_deleting_a_parent_are_refused_by_name(projec
     assert lenient.images() == dogs.images()
 
 
-def test_delete_asks_first_and_obeys_pins(any_store, parents):
-    cats, dogs = parents(any_store)
+def test_delete_asks_first_and_obeys_pins(any_store, site):
+    cats, dogs = build_parents(any_store, site)
 
     assert "nothing was deleted" in cats.run("delete", "cats", status=2).output
     cats.run("pin", "cats")
@@ -380,8 +386,8 @@ def test_delete_asks_first_and_obeys_pins(any_store, parents):
 
 
 @pytest.mark.scenario
-def test_a_signal_is_kept_however_the_parents_store_pictures_and_refused_if_they_define_it_apart(project, parents):
-    cats, dogs = parents(project, signals={"looks": {"kind": "quality"}})
+def test_a_signal_is_kept_however_the_parents_store_pictures_and_refused_if_they_define_it_apart(project, site):
+    cats, dogs = build_parents(project, site, signals={"looks": {"kind": "quality"}})
     dogs.configure(images={"to_srgb": False}).build()
     (both := child_of(cats, "cats", "dogs")).build()
     assert [line["looks"] for line in both.index()] == [line["looks"] for each in (cats, dogs) for line in each.index()]

@@ -147,6 +147,7 @@ def test_sigterm_leaves_no_scratch(project, site):
     )
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("limit", [2_000, 4_000, 6_000])
 def test_writes_that_the_system_refuses_give_a_clear_error(project, site, refresh, limit):
     before, after, _ = refresh

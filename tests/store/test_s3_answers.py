@@ -53,6 +53,7 @@ def test_every_call_reads_new_keys_once_the_old_ones_have_expired(bucket, proxy,
         assert call()
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("kind", ["urls", "folder"])
 def test_an_archived_object_is_counted_as_such_and_comes_back_once_restored(project, bucket, proxy, kind):
     for number in range(8):
@@ -70,6 +71,7 @@ def test_an_archived_object_is_counted_as_such_and_comes_back_once_restored(proj
     assert project.build("--retry-reason", "archived")["rows"]["kept"] == 8
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize(("status", "code"), [(403, "RequestTimeTooSkewed"), (400, "TokenRefreshRequired")])
 def test_a_fault_of_ours_fails_the_build_and_drops_no_row(project, bucket, proxy, status, code):
     put(f"{bucket}/a.jpg", jpeg(1))

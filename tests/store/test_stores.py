@@ -47,6 +47,7 @@ def once_for(matches, action):
     return meddle
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("attempts", ["1", "2"])
 def test_a_write_that_landed_but_reported_failure_counts(project, proxy, monkeypatch, attempts):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", attempts)
@@ -61,6 +62,7 @@ def test_a_write_that_landed_but_reported_failure_counts(project, proxy, monkeyp
     assert (result["published"], result["moved_latest"], project.release().id) == (True, True, result["release"])
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
 def test_a_server_that_ignores_conditions_is_refused(project, proxy, header):
     proxy.meddle = lambda request: request.headers.__delitem__(header)
@@ -216,6 +218,7 @@ def test_sources_may_be_on_s3(project, site, bucket):
     )
 
 
+@pytest.mark.scenario
 def test_a_build_needs_no_room_in_the_cache(project, site, bucket, monkeypatch):
     monkeypatch.setenv("PREP_OPS_CACHE_GB", "0.00001")
     project.store = bucket

@@ -46,6 +46,7 @@ def test_pictures_rows_sizes_and_originals(corpus):
         ImageDataset(release, "test")
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_workers_read_after_the_parent_has(corpus, method):

@@ -112,6 +112,7 @@ def test_a_cache_that_has_room_serves_the_second_epoch_and_its_damage_is_fetched
     assert (sorted(first) == sorted(second), first != second, len(proxy.take_requests())) == (True, True, 1)
 
 
+@pytest.mark.scenario
 def test_an_epoch_resumes_on_other_ranks_on_disk_and_from_a_state_that_was_saved_on_disk(stores, proxy):
     for begun, ended in ((stores.remote, stores.local), (stores.local, stores.remote)):
         stopped = [loader(begun, size=16, rank=rank, world_size=3) for rank in range(3)]

@@ -29,6 +29,7 @@ def test_an_older_release_is_read_and_exported_without_the_picture(project, site
     assert {jpeg(number) for number in range(4)} - set(files_in(project.folder / "out").values()) == {jpeg(2)}
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("dedupe", [None, "near"])
 def test_a_purge_covers_stored_copies_and_later_ones(project, site, dedupe):
     images = [photo(1, 240), photo(1), photo(2), photo(3), photo(1, 200), photo(4)]
@@ -48,6 +49,7 @@ def test_a_purge_covers_stored_copies_and_later_ones(project, site, dedupe):
     assert [bool(holding(text, project.folder / "laptop")) for _, text in rows] == [data in stored for data in images]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("command", [["rename", "cats", "felines"], ["delete", "cats", "--yes"]])
 def test_a_takedown_holds_for_the_name_after_its_corpus_has_gone(project, site, command):
     rows = project.serve(site, range(3))

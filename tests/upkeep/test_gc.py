@@ -17,6 +17,7 @@ def stored_images(project, numbers):
     return [number for number in numbers if jpeg(number) in packs]
 
 
+@pytest.mark.scenario
 def test_a_merge_does_what_the_dry_run_said_and_takes_no_slot_and_rewrites_no_export(project, site):
     project.configure(exports=[{"format": "parquet", "out": "out"}])
     ids = []
@@ -59,6 +60,7 @@ def test_a_mostly_dead_part_is_freed_of_all_that_no_release_or_list_needs(projec
     assert (project.json(*NOW, 1)["files"], project.build()["work"]["resized"]) == (0, 0)
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("collections", [1, 2])
 def test_a_superseded_result_never_comes_back(project, site, collections):
     rows = project.configure(part_size=10, gates={"max_shrink": 1}).serve(site, range(10))

@@ -116,6 +116,7 @@ def test_a_ledger_that_is_lost_with_its_spare_costs_a_download_and_its_pack_is_s
     assert (project.build()["content_digest"], project.images()) == before
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("how", ["flip", "empty", "delete", "flip, with no spare", "empty, with no spare"])
 def test_a_damaged_tombstone_never_lets_an_image_back_in(project, site, how):
     rows = project.configure(gates={"max_shrink": 1}).serve(site, range(4))

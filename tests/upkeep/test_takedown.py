@@ -96,6 +96,7 @@ def test_a_dry_run_changes_nothing_and_says_what_the_real_one_does(project, site
     assert done | {"dry_run": True, "release": first} == said
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("command", ["takedown", "exclude"])
 def test_every_kind_of_hash_as_safety_lists_give_it(project, site, command):
     urls = [site.add(f"/{n}%20x.jpg", turned(n) if n in (7, 8) else jpeg(n)) for n in range(11)]
@@ -144,6 +145,7 @@ def test_the_hash_of_a_resized_picture_takes_its_original_down_and_can_be_given_
     assert project.json("takedown", "cats", f"md5:{'f' * 32}")["not_seen"] == ["f" * 32]
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("moment", ["draft", "swap_pointer"])
 @pytest.mark.parametrize("build", ["first", "later", "backfill"])
 def test_a_takedown_wins_every_race_with_a_publish(project, site, monkeypatch, build, moment):
@@ -169,6 +171,7 @@ def test_a_takedown_wins_every_race_with_a_publish(project, site, monkeypatch, b
     assert not any(jpeg(1) in project.images(at=release) for release in releases(project))
 
 
+@pytest.mark.scenario
 def test_a_build_that_loses_the_swap_compares_itself_with_the_winner(project, site, monkeypatch):
     project.configure(source={"kind": "urls", "path": "{date}.tsv"})
     for day in (1, 2, 3):

@@ -52,6 +52,7 @@ def test_a_rollback_holds_until_resume(any_store, site):
     assert (project.build()["moved_latest"], project.release().rows["kept"]) == (True, 7)
 
 
+@pytest.mark.scenario
 @pytest.mark.parametrize("by", ["ref", "id", "sha256"])
 def test_a_takedown_stays_out_through_refresh_backfill_and_rollback(project, site, by):
     project.configure(source={"kind": "urls", "path": "{date}.tsv"})
@@ -151,6 +152,7 @@ def test_gc_keeps_what_retention_pins_and_the_source_need(any_store, site):
     assert site.take_requests() == ["/2.jpg", "/3.jpg"]
 
 
+@pytest.mark.scenario
 def test_gc_merges_small_parts_without_changing_the_digest(project, site):
     three_releases(project, site)
     before, pixels = project.release(), project.images(16)
