@@ -43,7 +43,7 @@ def load_chunks(corpus: Repository, identities: Collection[str] | None = None) -
 
 def by_precedence(chunks: Records[ChunkRecord]) -> Records[ChunkRecord]:
     """Of two values for one item, the older counts. What gc rewrites keeps its age, and comes before its source."""
-    return chunks.sorted_by(chunks.created, [-each.merges for each in chunks.facts], chunks.keys)
+    return chunks.sorted_by("created", [-each.merges for each in chunks.facts], "key")
 
 
 def attach_chunks(corpus: Repository, db: "Database", chunks: Iterable[ChunkRecord]) -> "Relation":

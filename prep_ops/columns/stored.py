@@ -72,6 +72,8 @@ class StoredValues:
         }
 
     def plus(self, uncommitted: Sequence[ChunkRecord]) -> "StoredValues":
+        if not uncommitted:
+            return self
         return StoredValues(self.corpus, list(self.columns.values()), by_precedence(self.all_chunks.plus(uncommitted)))
 
     def of_kind(self, kind: str) -> list[Column]:

@@ -80,13 +80,13 @@ def records_in(
             corpus.forget_catalog()
     to_open = {path[len(folder) + 1 : -5] for path in notes if path and path.startswith(f"{folder}/")}
     known = listed or Records.of(kind)
-    staying = set(known.keys) - to_open
+    passed_over = to_open
     if listed is None or lists_the_folder or None in notes:
         there = set(corpus.names(folder))
-        staying &= there
-        to_open = there - staying
+        passed_over = to_open | (set(known.keys) - there)
+        to_open = there - (set(known.keys) - to_open)
     opened = thread_map(lambda key: corpus.record(kind, key), filter(is_wanted, sorted(to_open)), threads=16)
-    ours = (at for at, key in enumerate(known.keys) if key in staying and (not is_wanted or is_wanted(key)))
+    ours = (at for at, key in enumerate(known.keys) if key not in passed_over and (not is_wanted or is_wanted(key)))
     return known.take(ours).plus(sorted(filter(None, opened), key=lambda record: record.created))
 
 

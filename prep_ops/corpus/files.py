@@ -46,7 +46,8 @@ def file_table(records: Records[Any], **of_each: Sequence[Any]) -> pa.Table:
 
     files = records.files.filter(pc.not_equal(records.files["role"], "wanted"))
     by_record = {name: pa.array(values, FILES.field(name).type) for name, values in of_each.items()}
-    cells = {name: values.take(files["record"]) for name, values in (by_record | {"key": records.table["key"]}).items()}
+    by_record["key"] = records.column("key")
+    cells = {name: values.take(files["record"]) for name, values in by_record.items()}
     cells |= {"step": pa.repeat(records.kind.step_name(), len(files)), "role": files["role"], "file": files["file"]}
     return conform(pa.table({name: cells.get(name, pa.nulls(len(files))) for name in FILES.names}), FILES)
 

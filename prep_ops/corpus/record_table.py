@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
+import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
 from prep_ops.errors import CheckError
 from prep_ops.formats.tables import schema_of
-from prep_ops.store.documents import Blob
+from prep_ops.store.documents import Blob, digest
 from prep_ops.store.repository import AnyRecord, Repository
 
 if TYPE_CHECKING:
@@ -41,8 +42,20 @@ _adapter = cache(TypeAdapter)
 class Records(Generic[AnyRecord]):
     """Each list that it gives has an entry for each record. Indexing and iterating give whole records."""
 
-    def __init__(self, kind: type[AnyRecord], table: pa.Table) -> None:
-        self.kind, self.table = kind, table
+    def __init__(self, kind: type[AnyRecord], table: pa.Table, rows: np.ndarray | None = None) -> None:
+        """`rows` picks lines of the table. They are copied only when a column is asked for."""
+        self.kind, self._source, self._rows = kind, table, rows
+        self._columns: dict[str, pa.Array] = {}
+
+    def column(self, name: str) -> pa.Array:
+        if name not in self._columns:
+            whole = self._source[name]
+            self._columns[name] = (whole if self._rows is None else whole.take(self._rows)).combine_chunks()
+        return self._columns[name]
+
+    @property
+    def table(self) -> pa.Table:
+        return pa.table([self.column(name) for name in RECORDS.names], schema=RECORDS)
 
     @classmethod
     def of(cls, kind: type[AnyRecord], records: Iterable[AnyRecord] = ()) -> Self:
@@ -53,10 +66,10 @@ class Records(Generic[AnyRecord]):
         return cls(kind, pa.Table.from_pylist([line(each.model_dump(mode="json")) for each in records], RECORDS))
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self._source if self._rows is None else self._rows)
 
     def __getitem__(self, number: int) -> AnyRecord:
-        return self._whole(self.table.slice(range(len(self))[number], 1).to_pylist()[0])
+        return self._whole(self._source.slice(self._row_numbers()[number], 1).to_pylist()[0])
 
     def __iter__(self) -> Iterator[AnyRecord]:
         return (self._whole(line) for batch in self.table.to_batches(1_000) for line in batch.to_pylist())
@@ -66,9 +79,13 @@ class Records(Generic[AnyRecord]):
         return self.kind(**line | {"files": files} | {name: json.loads(line[name]) for name in ("counts", "facts")})
 
     def take(self, numbers: Iterable[int]) -> Self:
-        if (numbers := list(numbers)) == list(range(len(self))):
+        picked = np.asarray(numbers if isinstance(numbers, np.ndarray) else list(numbers), np.int64)
+        if np.array_equal(picked, np.arange(len(self))):
             return self
-        return type(self)(self.kind, self.table.take(pa.array(numbers, pa.int64())))
+        return type(self)(self.kind, self._source, self._row_numbers()[picked])
+
+    def _row_numbers(self) -> np.ndarray:
+        return np.arange(len(self._source)) if self._rows is None else self._rows
 
     def with_keys(self, keys: Iterable[str]) -> Self:
         """In the order of the keys. Those that it lacks are passed over."""
@@ -81,19 +98,20 @@ class Records(Generic[AnyRecord]):
             return self
         own = set(self.keys)
         new = self.of(self.kind, (each for key, each in by_key.items() if key not in own))
-        return type(self)(self.kind, pa.concat_tables([self.table, new.table]))
+        rows = None if self._rows is None else np.append(self._rows, len(self._source) + np.arange(len(new)))
+        return type(self)(self.kind, pa.concat_tables([self._source, new.table]), rows)
 
-    def sorted_by(self, *columns: Sequence[Any]) -> Self:
-        """Ties keep their order."""
-        return self.take(sorted(range(len(self)), key=list(zip(*columns, strict=True)).__getitem__))
+    def sorted_by(self, *columns: str | Sequence[int]) -> Self:
+        """Each is a column's name, or a number for each record. Ties keep their order."""
+        import pyarrow.compute as pc
+
+        cells = [self.column(each) if isinstance(each, str) else pa.array(each, pa.int64()) for each in columns]
+        table = pa.table(cells, names=list(map(str, range(len(cells)))))
+        return self.take(np.from_dlpack(pc.sort_indices(table, [(name, "ascending") for name in table.column_names])))
 
     @cached_property
     def keys(self) -> list[str]:
-        return list(self.table["key"].to_pylist())
-
-    @property
-    def created(self) -> list[str]:
-        return list(self.table["created"].to_pylist())
+        return list(self.column("key").to_pylist())
 
     @cached_property
     def facts(self) -> list[Any]:
@@ -105,21 +123,27 @@ class Records(Generic[AnyRecord]):
         return self._parsed("counts", lambda text: json.loads(text).get(name, 0))
 
     def _parsed(self, column: str, parse: Callable[[str], Any]) -> list[Any]:
-        encoded = self.table[column].combine_chunks().dictionary_encode()
+        encoded = self.column(column).dictionary_encode()
         return list(map(list(map(parse, encoded.dictionary.to_pylist())).__getitem__, encoded.indices.to_pylist()))
 
     def numbers_by(self, of_facts: Callable[[Any], Any]) -> dict[Any, list[int]]:
         """The records' numbers, by what follows from their facts."""
-        answers, numbers = {id(each): each for each in self.facts}, defaultdict(list)
-        answers = {identity: of_facts(each) for identity, each in answers.items()}
+        numbers = defaultdict[Any, list[int]](list)
+        for facts, some in self._by_facts:
+            numbers[of_facts(facts)] += some
+        return {answer: sorted(some) for answer, some in numbers.items()}
+
+    @cached_property
+    def _by_facts(self) -> list[tuple[Any, list[int]]]:
+        numbers = defaultdict(list)
         for at, each in enumerate(self.facts):
-            numbers[answers[id(each)]].append(at)
-        return dict(numbers)
+            numbers[id(each)].append(at)
+        return [(self.facts[some[0]], some) for some in numbers.values()]
 
     @cached_property
     def files(self) -> pa.Table:
         """A line for each file, with its `role` and the number of its `record`."""
-        lists = self.table["files"].combine_chunks()
+        lists = self.column("files")
         role, file = lists.flatten().flatten()
         return pa.table({"record": lists.value_parent_indices(), "role": role, "file": file})
 
@@ -127,15 +151,16 @@ class Records(Generic[AnyRecord]):
         """One field of each record's file, or all as a mapping. None where it has no such file."""
         import pyarrow.compute as pc
 
-        files, found = self.files.filter(pc.equal(self.files["role"], role)), [None] * len(self)
-        values = pc.struct_field(files["file"], field) if field else files["file"]
-        for at, value in zip(files["record"].to_pylist(), values.to_pylist(), strict=True):
+        files, found = self.files, [None] * len(self)
+        has_role = pc.equal(files["role"], role)
+        values = (pc.struct_field(files["file"], field) if field else files["file"]).filter(has_role)
+        for at, value in zip(files["record"].filter(has_role).to_pylist(), values.to_pylist(), strict=True):
             found[at] = value
         return found
 
-    def identity(self) -> list[tuple[str, str]]:
-        """Each one's key, with the checksum of its table."""
-        return list(zip(self.keys, self.of_file(LINES[self.kind.step_name()], "checksum"), strict=True))
+    def identity(self) -> str:
+        """A hash of their keys, and of their tables' checksums."""
+        return digest(" ".join(self.keys), " ".join(self.of_file(LINES[self.kind.step_name()], "checksum")))
 
     def blobs(self, role: str) -> list[Blob]:
         return [Blob(**each) for each in self.of_file(role) if each]
@@ -146,10 +171,10 @@ class Records(Generic[AnyRecord]):
         """The lines of all of them or of some, as `Database.attach` would give them from each record's own table."""
         numbers, role = range(len(self)) if numbers is None else numbers, LINES[self.kind.step_name()]
         ours = self.take(numbers)
-        merged = ours.table["merged"].combine_chunks().flatten()[0].dictionary_encode()
+        merged = ours.column("merged").flatten()[0].dictionary_encode()
         tables = merged.indices.to_pylist()
         firsts = {table: at for at, table in enumerate(tables) if table is not None}
-        blobs = [Blob(**ours.table["merged"][firsts[table]].as_py()) for table in range(len(firsts))]
+        blobs = [Blob(**ours.column("merged")[firsts[table]].as_py()) for table in range(len(firsts))]
         try:
             paths = corpus.tables(blobs, db.scratch)
         except CheckError:  # It is only a short cut.
@@ -159,10 +184,6 @@ class Records(Generic[AnyRecord]):
         own = dict(
             zip((numbers[at] for at in loose), corpus.tables(ours.take(loose).blobs(role), db.scratch), strict=True)
         )
-        places = zip(numbers, tables, ours.table["number"].to_pylist(), strict=True)
+        places = zip(numbers, tables, ours.column("number").to_pylist(), strict=True)
         copies = {at: (table, number) for at, table, number in places if table is not None}
         return db.attach_merged(own, paths, copies, schema)
-
-
-def oldest_first(records: Records[AnyRecord]) -> Records[AnyRecord]:
-    return records.sorted_by(records.created)

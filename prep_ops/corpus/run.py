@@ -1,8 +1,7 @@
 """A run: what one plan froze."""
 
-from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -18,6 +17,9 @@ from prep_ops.spec.sections import Download, Export, Gates
 from prep_ops.store.documents import Blob, Data, new_id
 from prep_ops.store.repository import Repository
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 
 class RunPart(Data):
     """A line of a run's list: a stored part, a part to download, or a table of stored pictures that lack values."""
@@ -29,10 +31,6 @@ class RunPart(Data):
     pictures: int = 0
     source_bytes: int = 0  # Estimates.
     output_bytes: int = 0
-
-
-def pack_keys(parts: Iterable[RunPart]) -> list[str]:
-    return list(dict.fromkeys(part.key for part in parts if part.task != "convert"))
 
 
 class Basis(Data):
@@ -141,20 +139,40 @@ def load_run(corpus: Repository, run_id: str) -> Run:
     raise InputError(f"{corpus.describe(f'runs/{run_id}.json')} is missing; run the plan step again")
 
 
+def _list_of_parts(corpus: Repository, run: Run) -> "pa.Table":
+    from prep_ops.corpus.lists import load_table  # It loads Arrow, which a quiet run can do without.
+    from prep_ops.formats.tables import schema_of
+
+    return load_table(corpus, run.parts, schema_of(RunPart))
+
+
 def parts_of(corpus: Repository, run: Run) -> list[RunPart]:
-    from prep_ops.corpus.lists import load_list  # It loads Arrow, which a quiet run can do without.
-
-    return load_list(corpus, RunPart, run.parts)
+    return list(map(RunPart.model_validate, _list_of_parts(corpus, run).to_pylist()))
 
 
-def parts_unless_lost(corpus: Repository, run: Run) -> list[RunPart] | None:
+def unfinished_parts(corpus: Repository, run: Run) -> list[RunPart]:
+    """Those that have a task."""
+    if not run.unfinished:
+        return []
+    parts = _list_of_parts(corpus, run)
+    return list(map(RunPart.model_validate, parts.filter(parts["task"].is_valid()).to_pylist()))
+
+
+def pack_keys(corpus: Repository, run: Run) -> list[str]:
+    """Of the packs that it reads or makes."""
+    parts = _list_of_parts(corpus, run)
+    lines = zip(parts["key"].to_pylist(), parts["task"].to_pylist(), strict=True)
+    return list(dict.fromkeys(key for key, task in lines if task != "convert"))
+
+
+def has_lost_its_parts(corpus: Repository, run: Run) -> bool:
     """A repair may have cost a run its list."""
-    return None if any(corpus.fault(each, rehash=False) for each in run.parts) else parts_of(corpus, run)
+    return any(corpus.fault(each, rehash=False) for each in run.parts)
 
 
 def run_files(corpus: Repository, run: Run) -> list[Blob]:
     """What its plan stored for it."""
-    tables = (part.wanted for part in parts_unless_lost(corpus, run) or ())
+    tables = (part.wanted for part in (() if has_lost_its_parts(corpus, run) else parts_of(corpus, run)))
     return [*run.rule_files(), *run.parts, *filter(None, tables)]
 
 

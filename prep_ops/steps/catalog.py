@@ -90,8 +90,8 @@ def _kind_of_lines(facts: Any) -> str:
 
 def _tables_to_merge(records: Records[Any]) -> Iterator[list[_Table]]:
     """A merged table is merged again only with at least half as much, so each line is copied only a few times."""
-    paths = pc.struct_field(records.table["merged"], "path").to_pylist()
-    counts, role = records.table["merged_records"].to_pylist(), LINES[records.kind.step_name()]
+    paths = pc.struct_field(records.column("merged"), "path").to_pylist()
+    counts, role = records.column("merged_records").to_pylist(), LINES[records.kind.step_name()]
     amounts = zip(records.counts("pictures"), records.counts("lines"), records.of_file(role, "size"), strict=True)
     fills = [
         max((pictures + lines + 1) / _LINES_IN_A_TABLE, size / _BYTES_IN_A_TABLE) for pictures, lines, size in amounts
@@ -135,13 +135,15 @@ def _merge(corpus: Repository, records: Records[Any], tables: list[_Table]) -> B
     """The records get their numbers in the order of the tables."""
     firsts = records.take(each.numbers[0] for each in tables)
     own = firsts.blobs(LINES[records.kind.step_name()])
-    files = [Blob(**each) if each else blob for each, blob in zip(firsts.table["merged"].to_pylist(), own, strict=True)]
+    files = [
+        Blob(**each) if each else blob for each, blob in zip(firsts.column("merged").to_pylist(), own, strict=True)
+    ]
 
     def lines(paths: list[str], schema: pa.Schema) -> Iterator[pa.Table]:
         number = 0
         for path, table in zip(paths, tables, strict=True):
             if table.is_merged:
-                before = records.take(table.numbers).table["number"].combine_chunks()
+                before = records.take(table.numbers).column("number")
                 for batch in read_batches([path]):
                     now = pc.add(pc.index_in(batch["record"], before), number)
                     yield conform(

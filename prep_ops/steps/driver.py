@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from prep_ops.concurrency import usable_cores
 from prep_ops.corpus.faults import note_faults
 from prep_ops.corpus.progress_notes import ProgressNotes, note_the_end
 from prep_ops.corpus.records import ChosenRecord, ListingRecord, PackRecord, Selection, SelectRecord, WantedValuesRecord
-from prep_ops.corpus.run import Run, RunPart, pack_keys, parts_of
+from prep_ops.corpus.run import Run, RunPart, pack_keys, unfinished_parts
 from prep_ops.corpus.tombstones import load_tombstones
 from prep_ops.corpus.turn import end_turn
 from prep_ops.errors import CheckError, RefusedError
@@ -103,20 +103,15 @@ class Driver:
         if "publish" in steps:
             self.report = self._publish()
 
-    @cached_property
-    def parts(self) -> list[RunPart]:
-        return parts_of(self.corpus, self.run)
-
     def packs(self) -> "Records[PackRecord]":
         """Oldest first. A refetch that brought nothing new leaves a part with no line, which is left out."""
         from prep_ops.corpus.catalog import required_records
-        from prep_ops.corpus.record_table import oldest_first
 
-        found = required_records(self.corpus, PackRecord, pack_keys(self.parts))
-        return oldest_first(found.take(at for at, lines in enumerate(found.counts("pictures")) if lines))
+        found = required_records(self.corpus, PackRecord, pack_keys(self.corpus, self.run))
+        return found.take(at for at, lines in enumerate(found.counts("pictures")) if lines).sorted_by("created")
 
     def _fetch_and_convert(self, steps: list[str], batch: Batch) -> None:
-        unfinished = {part.key: part for part in self.parts if part.task} if self.run.unfinished else {}
+        unfinished = {part.key: part for part in unfinished_parts(self.corpus, self.run)}
         if not (ours := [unfinished[key] for key in batch(list(unfinished))]):
             return
         totals = {"downloaded": sum(part.pictures for part in unfinished.values() if part.task == "download")}

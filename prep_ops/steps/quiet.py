@@ -13,7 +13,7 @@ from prep_ops.concurrency import thread_map
 from prep_ops.corpus.history import read_pointer
 from prep_ops.corpus.manifest import RecordsSummary
 from prep_ops.corpus.records import ChosenRecord, PackRecord, SelectRecord
-from prep_ops.corpus.run import Repeat, Run, parts_of
+from prep_ops.corpus.run import Repeat, Run, unfinished_parts
 from prep_ops.errors import CheckError
 from prep_ops.formats.shard import SHARD_REVISION
 from prep_ops.store.base import StoredFile
@@ -67,7 +67,7 @@ def summarise_records(corpus: Repository, run: Run) -> RecordsSummary | None:
 
 
 def _next_retry_in_new_parts(corpus: Repository, run: Run) -> float | None:
-    new = (part for part in parts_of(corpus, run) if part.task == "download")
+    new = (part for part in unfinished_parts(corpus, run) if part.task == "download")
     packs = thread_map(lambda part: corpus.required_record(PackRecord, part.key), new, threads=16)
     if not (ledgers := [pack.files["ledger"] for pack in packs if pack.counts["fetched"] < pack.counts["pictures"]]):
         return None

@@ -203,6 +203,7 @@ def test_a_task_that_is_tried_again_goes_on_from_its_last_save(project, monkeypa
     assert functions.calls() == {"score": [40, 41, 42, 43, 44]}
 
 
+@pytest.mark.scenario
 def test_batches_are_bounded_by_pixels_too(project):
     functions = Functions(project, FRAGILE.format(trouble="pass"))
     in_a_folder(

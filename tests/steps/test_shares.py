@@ -244,6 +244,7 @@ def test_damage_between_two_rounds_fails_the_step(two_lists):
     assert "run" in Tasks(two_lists, "plan").finish()
 
 
+@pytest.mark.scenario
 @pytest.mark.slow_cases
 @pytest.mark.parametrize("command", [["gc", "cats"], ["takedown", "cats", "{url}", "--purge"]])
 def test_upkeep_deletes_what_a_step_has_left(two_lists, site, command):

@@ -126,6 +126,7 @@ def test_an_epoch_resumes_on_other_ranks_on_disk_and_from_a_state_that_was_saved
         assert (train.epoch, train.state_dict()["version"]) == (1, 1 + (ended == stores.remote))
 
 
+@pytest.mark.scenario
 def test_a_plain_data_loader_mixtures_and_buckets_read_by_range_too(stores, proxy):
     local, remote = (CaptionDataset(prep_ops.open_release("told", each), size=16) for each in vars(stores).values())
     (batch,) = DataLoader(Subset(remote, [700, 3, -1, 4]), batch_size=4)

@@ -29,6 +29,7 @@ def test_an_older_release_is_read_and_exported_without_the_picture(project, site
     assert {jpeg(number) for number in range(4)} - set(files_in(project.folder / "out").values()) == {jpeg(2)}
 
 
+@pytest.mark.scenario
 @pytest.mark.slow_cases
 @pytest.mark.parametrize("dedupe", [None, "near"])
 def test_a_purge_covers_stored_copies_and_later_ones(project, site, dedupe):
@@ -64,6 +65,7 @@ def test_a_takedown_holds_for_the_name_after_its_corpus_has_gone(project, site, 
     assert "_takedowns" not in project.run("list").output
 
 
+@pytest.mark.scenario
 def test_earlier_exports_on_s3_go_if_they_have_the_picture(project, site, bucket):
     project.configure(exports=[{"format": "webdataset", "out": f"{bucket}/tars"}])
     releases = []

@@ -33,6 +33,7 @@ def test_a_merge_does_what_the_dry_run_said_and_takes_no_slot_and_rewrites_no_ex
     assert (project.build()["published"], os.stat(project.folder / "out/README.md").st_ino) == (False, written.st_ino)
 
 
+@pytest.mark.scenario
 def test_a_reader_that_opened_a_release_before_a_merge_goes_on(project, site):
     for count in (3, 4):
         project.serve(site, range(count))
@@ -60,6 +61,7 @@ def test_a_mostly_dead_part_is_freed_of_all_that_no_release_or_list_needs(projec
     assert (project.json(*NOW, 1)["files"], project.build()["work"]["resized"]) == (0, 0)
 
 
+@pytest.mark.scenario
 @pytest.mark.slow_cases
 @pytest.mark.parametrize("collections", [1, 2])
 def test_a_superseded_result_never_comes_back(project, site, collections):
@@ -93,6 +95,7 @@ def test_what_a_refused_build_fetched_outlives_gc_even_without_its_run(project, 
     assert stored_images(project, range(2)) == [0, 1]
 
 
+@pytest.mark.scenario
 def test_gc_frees_a_disk_that_has_no_room_for_a_byte(project, site, monkeypatch):
     project.configure(gates={"max_shrink": 1})
     for numbers in (range(4), (4, 5), (4, 5, 6)):
@@ -118,6 +121,7 @@ def test_gc_frees_a_disk_that_has_no_room_for_a_byte(project, site, monkeypatch)
     assert project.json(*NOW, 1)["merged_parts"] == 2
 
 
+@pytest.mark.scenario
 def test_gc_keeps_every_pack_while_the_current_list_is_lost(project, site):
     project.configure(gates={"max_shrink": 1}).serve(site, [0])
     project.build()

@@ -49,6 +49,7 @@ def test_a_damaged_image_comes_back_from_a_shard_and_the_pack_is_set_aside(any_s
     assert (project.build()["published"], site.take_requests()) == (False, [])
 
 
+@pytest.mark.scenario
 def test_with_no_other_copy_one_image_is_lost_in_every_release_and_fetched_again(project, site):
     project.configure(shards=None, gates={"max_shrink": 1}).serve(site, range(6))
     pinned = project.build()["release"]
@@ -116,6 +117,7 @@ def test_a_ledger_that_is_lost_with_its_spare_costs_a_download_and_its_pack_is_s
     assert (project.build()["content_digest"], project.images()) == before
 
 
+@pytest.mark.scenario
 @pytest.mark.slow_cases
 @pytest.mark.parametrize("how", ["flip", "empty", "delete", "flip, with no spare", "empty, with no spare"])
 def test_a_damaged_tombstone_never_lets_an_image_back_in(project, site, how):
@@ -198,6 +200,7 @@ def test_a_release_whose_tables_are_all_damaged_is_reported_and_its_images_stay(
     assert project.build()["rows"]["kept"] == 3
 
 
+@pytest.mark.slow_cases
 @pytest.mark.parametrize("size", [None, 16])
 def test_readers_and_exports_refuse_a_damaged_picture_and_read_the_others(project, site, size):
     project.serve(site, range(4))

@@ -78,6 +78,7 @@ def test_a_purge_of_a_url_s_newer_bytes_erases_their_caption_and_leaves_the_olde
     assert ("harmful" in all_text(project.store), project.fates()) == (False, ["taken_down"])
 
 
+@pytest.mark.scenario
 def test_a_dry_run_changes_nothing_and_says_what_the_real_one_does(project, site):
     rows = project.configure(exports=[{"format": "parquet", "out": "out"}]).serve(site, range(3))
     first = project.build()["release"]
@@ -134,6 +135,7 @@ def test_every_kind_of_hash_as_safety_lists_give_it(project, site, command):
     assert any(lines[-1] in warning for warning in built["warnings"]) == (command == "exclude")
 
 
+@pytest.mark.scenario
 def test_the_hash_of_a_resized_picture_takes_its_original_down_and_can_be_given_again(project, site):
     project.serve(site, range(3))
     project.build()
@@ -195,6 +197,7 @@ def test_a_build_that_loses_the_swap_compares_itself_with_the_winner(project, si
     )
 
 
+@pytest.mark.scenario
 def test_a_pulled_copy_follows_its_source_and_leaves_its_exports_alone(project, site):
     copy = str(project.folder / "copy")
     project.configure(exports=[{"format": "webdataset", "out": "production"}])

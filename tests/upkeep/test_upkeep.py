@@ -25,6 +25,7 @@ def listed(project):
     return {entry["release"]: entry["tags"] for entry in project.json("releases", "cats")["releases"]}
 
 
+@pytest.mark.scenario
 def test_releases_and_diff(project, site):
     ids = three_releases(project, site)
     project.write_list([(f"{site.url}/0.jpg", "edited"), *project.serve(site, range(2, 8))])
@@ -38,6 +39,7 @@ def test_releases_and_diff(project, site):
     assert "did you mean 'cats'" in project.run("releases", "cat", status=2).stderr
 
 
+@pytest.mark.scenario
 def test_a_rollback_holds_until_resume(any_store, site):
     project = any_store
     ids = three_releases(project, site)
@@ -73,6 +75,7 @@ def test_a_takedown_stays_out_through_refresh_backfill_and_rollback(project, sit
     project.run("verify", "cats")
 
 
+@pytest.mark.scenario
 def test_a_takedown_of_an_unknown_row_is_refused(project, site):
     three_releases(project, site)
 
@@ -105,6 +108,7 @@ def test_a_purge_erases_the_bytes_and_retires_the_releases_that_held_them(any_st
     project.run("verify", f"cats@{ids[0]}")
 
 
+@pytest.mark.scenario
 def test_a_takedown_during_a_build_is_obeyed_by_it(project, site, monkeypatch):
     rows = project.serve(site, range(20))
     project.build()

@@ -191,7 +191,7 @@ class Planner:
         all_packs, takedowns = stored_records(self._corpus, PackRecord), judging.takedowns
         # It may once have been a child.
         packs = all_packs.take(at for at, facts in enumerate(all_packs.facts) if not facts.loan)
-        judging = dataclasses.replace(judging, parts=packs.sorted_by(packs.created, packs.keys))
+        judging = dataclasses.replace(judging, parts=packs.sorted_by("created", "key"))
         if judging.build.curation.decisions:
             judging = with_decided_pictures(judging, current_pictures(judging), tables)
         run, taken_down = cast(Run, judging.build), None

@@ -1,7 +1,7 @@
 """What `select` learns from judging some rows, beside their fates. The findings of several shares add up."""
 
-from collections import Counter
-from typing import Any, Self, cast
+from collections import Counter, defaultdict
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,15 +87,18 @@ def files_in_use(
 
     The oldest come first, so that the list's start stays as it is.
     """
-    first = {
-        (name, at): use for name, at, use in db.rows(f"SELECT name, number, min(segment) FROM ({uses}) GROUP BY ALL")
-    }
+    first = defaultdict(list)
+    for name, at, use in db.rows(f"SELECT name, number, min(segment) FROM ({uses}) GROUP BY ALL"):
+        first[name].append((at, use))
     users: dict[str, Records[Any]] = {"": parts, **stored.chunks}
     tables = []
     for name, records in users.items():
-        both = ({known.get(key), first.get((name, at))} - {None} for at, key in enumerate(records.keys))
-        segments = [min(cast(set[int], each), default=None) for each in both]
+        segments = list(map(known.get, records.keys))
+        for at, use in first[name]:
+            segments[at] = use if (earlier := segments[at]) is None else min(use, earlier)
         lines = file_table(records, name=[name or None] * len(records), first_use=segments)
-        created = records.table["created"].take(pc.index_in(lines["key"], records.table["key"].combine_chunks()))
-        tables.append(lines.append_column("created", created).filter(lines["first_use"].is_valid()))
-    return pa.concat_tables(tables).sort_by("created").drop_columns("created")
+        created = records.column("created").take(pc.index_in(lines["key"], records.column("key")))
+        tables.append(lines.append_column("created", created))
+    lines = pa.concat_tables(tables)
+    order = pc.sort_indices(lines["created"])
+    return lines.drop_columns("created").take(order.filter(lines["first_use"].is_valid().take(order)))

@@ -51,7 +51,8 @@ def checked_manifest(
     if faults := miscounted_outputs(bare, outputs, slices):
         raise CheckError(f"the counts do not add up: {faults[0]}")
     tables = [*bare.files, *(save_table(corpus, outputs) if len(outputs) else ())]
-    blobs = _distinct_files(corpus, tables, [*bare.index_files, *listing])
+    blobs = _listed_files(corpus, tables, [*bare.index_files, *listing])
+    blobs = blobs.group_by(blobs.column_names, use_threads=False).aggregate([])  # Records may share a file.
     _require_present(corpus, blobs, bare, previous)
     return bare.but(
         listing_files=listing,
@@ -61,10 +62,9 @@ def checked_manifest(
     )
 
 
-def _distinct_files(corpus: Repository, listed_in: list[Blob], others: list[Blob]) -> pa.Table:
+def _listed_files(corpus: Repository, listed_in: list[Blob], others: list[Blob]) -> pa.Table:
     listed = load_table(corpus, listed_in, pa.schema([FILES.field("file")]))["file"]
-    blobs = pa.concat_tables([pa.Table.from_struct_array(listed.combine_chunks()), as_table(Blob, others)])
-    return blobs.group_by(blobs.column_names, use_threads=False).aggregate([])
+    return pa.concat_tables([pa.Table.from_struct_array(listed), as_table(Blob, others)])
 
 
 def with_changes(corpus: Repository, manifest: Manifest, previous: Manifest | None) -> Manifest:
@@ -112,8 +112,8 @@ def _require_present(corpus: Repository, blobs: pa.Table, bare: Manifest, previo
 def _new_files_and_a_sample(corpus: Repository, blobs: pa.Table, previous: Manifest | None) -> list[Blob] | None:
     if not previous or len(blobs) <= FILES_SAMPLED * FILES_IN_A_LISTING:
         return None
-    before = _distinct_files(corpus, previous.files, [*previous.index_files, *previous.listing_files])
-    new = blobs.filter(pc.invert(pc.is_in(blobs["path"], before["path"].combine_chunks())))
+    before = _listed_files(corpus, previous.files, [*previous.index_files, *previous.listing_files])
+    new = blobs.filter(pc.invert(pc.is_in(blobs["path"], before["path"])))
     if len(blobs) <= (len(new) + FILES_SAMPLED) * FILES_IN_A_LISTING:
         return None
     sample = blobs.take(random.sample(range(len(blobs)), FILES_SAMPLED))

@@ -11,7 +11,7 @@ from prep_ops.corpus.leases import BusyError
 from prep_ops.corpus.manifest import Manifest
 from prep_ops.corpus.readers import READERS, Opened, live_readers
 from prep_ops.corpus.records import ChunkRecord, PackRecord, PairsRecord
-from prep_ops.corpus.run import Run, pack_keys, parts_unless_lost
+from prep_ops.corpus.run import Run, has_lost_its_parts, pack_keys
 from prep_ops.formats.sql import Database
 from prep_ops.steps.catalog import unused_catalog_files
 from prep_ops.store.documents import Record, id_time, record_path
@@ -49,9 +49,9 @@ class GarbageSurvey:
         records = {record.path: record for record in corpus.load_all(Record, "records")}
         self.packs = PackRecord.among(records.values())
         # A repair can cost the last build its listing. Until the next build, nobody can tell what the source needs.
-        lists = {run.id: parts_unless_lost(corpus, run) for run in runs}
-        is_list_lost = any(record_path("listing", run.listing) not in records or lists[run.id] is None for run in runs)
-        self._parts_of = {run: pack_keys(parts or ()) for run, parts in lists.items()}
+        lost = {run.id for run in runs if has_lost_its_parts(corpus, run)}
+        is_list_lost = lost or any(record_path("listing", run.listing) not in records for run in runs)
+        self._parts_of = {run.id: [] if run.id in lost else pack_keys(corpus, run) for run in runs}
         self.held = {pack.key for pack in self.packs} if is_list_lost else self._held_packs(runs)
 
         named = {key for manifest in layouts.values() for key in part_keys(files_of(corpus, manifest))}

@@ -10,7 +10,6 @@ from prep_ops.corpus.catalog import required_records
 from prep_ops.corpus.files import FileLine, files_of, lines_of, part_keys
 from prep_ops.corpus.history import load_manifest, manifest_path
 from prep_ops.corpus.manifest import Manifest
-from prep_ops.corpus.record_table import oldest_first
 from prep_ops.corpus.records import PackRecord
 from prep_ops.curation.judging import open_judging
 from prep_ops.formats.sql import database
@@ -81,7 +80,7 @@ def _files_from_elsewhere(corpus: Repository, manifest: Manifest, has_index: boo
 
 
 def _selected_again(corpus: Repository, base: Manifest, keys: list[str]) -> Manifest:
-    packs = oldest_first(required_records(corpus, PackRecord, keys))
+    packs = required_records(corpus, PackRecord, keys).sorted_by("created")
     compute_what_select_needs(corpus, base, base.listing_files, packs)
     with open_judging(corpus, base, base.listing_files, packs, StoredValues(corpus, all_columns(base))) as judging:
         selection = select_what_is_left(judging, base.listing_files, digest("repaired", new_id()))
