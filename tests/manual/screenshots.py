@@ -1,6 +1,6 @@
 """`make screenshots`: the manual's pictures, from a running Airflow.
 
-The photographs come with scikit-image. Those that are used here are in the public domain, or under CC0.
+The photographs come with scikit-image. Those that are used here are under CC0, or have no known copyright.
 """
 
 import tempfile
@@ -55,7 +55,7 @@ def take(airflow, page, release):
     page.get_by_text("As-of date").first.wait_for()
     save("form.png", page.get_by_role("dialog"))
 
-    page.set_viewport_size({"width": 1200, "height": 820})
+    page.set_viewport_size({"width": 1200, "height": 960})
     home = f"{airflow.url}/prep-ops/corpora/photos/builds/{release}"
     views = {"release.png": "", "gallery.jpg": "/gallery", "threshold.jpg": "/threshold?by=looks.sharpness"}
     for name, address in views.items():
