@@ -61,7 +61,7 @@ class Site(ThreadingHTTPServer):
 
     def reset(self):
         self.routes, self.log, self.sent = {}, [], Counter()
-        self.has_ranges = True
+        self.has_ranges, self.RequestHandlerClass = True, Handler
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
