@@ -58,6 +58,8 @@ class Data(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
 

@@ -158,6 +158,7 @@ def test_the_result_is_the_same_however_it_is_cut(project, site, share_size, rou
         share_size(chance.randint(9, 22))
         assert selected_again(project) == in_one_piece
         assert len(in_one_piece[0].facts.rows.dropped) >= 4
+        assert ("are unmatched" in str(in_one_piece[0].facts.summary["warnings"])) == (name == "joined")
     assert rounds_run >= {"screen", "cut", "judge", "index", *["bands" if name == "copies" else "read"]}
 
 

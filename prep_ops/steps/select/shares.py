@@ -56,7 +56,7 @@ def select_in_shares(rounds: Rounds, rows: SharedRows, key: str) -> Selection:
     dealt = rounds.run("deal", count, partial(work.deal, overview, homes), frees=[overview, homes])
     judged = rounds.run("judge", count, partial(work.judge, keys, dealt), frees=[keys, dealt])
     verdicts = list(map(_Verdicts.model_validate, judged.results))
-    findings = sum((each.findings for each in verdicts), Findings(others=overview.results[0]))
+    findings = sum((each.findings for each in verdicts), Findings(other_warnings=overview.results[0]))
     findings.require_every_value(rows.stored)
     extent = reduce(add, (each.extent for each in verdicts))
     earlier = rounds.once("earlier", SelectRecord | None, partial(latest_record, corpus))
