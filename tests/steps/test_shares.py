@@ -86,7 +86,7 @@ def planned(project, store, *flags):
     listing = corpus.required_record(ListingRecord, run.listing)
     parts = [part.but(key=part.key.removeprefix(run.id)) for part in parts_of(corpus, run)]
     assert not corpus.paths("work")
-    return run.but(id="", planned="", parts=[], created=listing.key), listing.but(created=None), parts
+    return run.but(id="", planned="", parts=[]), listing.but(created=None), parts
 
 
 def selected_again(project):
