@@ -130,12 +130,12 @@ class StoredValues:
 class ValueTables:
     """Stored values in a database. `attach` gives a column's lines, where only some of them are needed."""
 
-    def __init__(self, stored: StoredValues, db: Database, attach: Callable[[str], str] | None = None) -> None:
-        self.stored, self._db, self._attach = stored, db, attach or partial(stored.attach, db)
+    def __init__(self, stored: StoredValues, db: Database, attach: Callable[[str], Relation] | None = None) -> None:
+        self.stored, self._db, self.attached = stored, db, cache(attach or partial(stored.attach, db))
         self.lines, self.winners = cache(self._lines), cache(self._winners)
 
     def _lines(self, name: str) -> Relation:
-        return self._db.view(f"SELECT *, {place_sql(self.stored.chunks[name])} AS place FROM {self._attach(name)}")
+        return self._db.view(f"SELECT *, {place_sql(self.stored.chunks[name])} AS place FROM {self.attached(name)}")
 
     def _winners(self, name: str) -> Relation:
         return winning_lines(self._db, self.lines(name))

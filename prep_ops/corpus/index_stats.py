@@ -1,10 +1,10 @@
 """Counting an index: its rows by fate, its splits, and its content digest."""
 
 import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -12,8 +12,8 @@ from prep_ops.corpus.lists import load_table
 from prep_ops.corpus.manifest import RowCounts, SplitCounts
 from prep_ops.corpus.records import Selection
 from prep_ops.formats.sql import Database, Relation
-from prep_ops.formats.tables import CORRECTIONS, conform, schema_of, text_scalar
-from prep_ops.store.documents import Data, digest
+from prep_ops.formats.tables import CORRECTIONS, conform, schema_of
+from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
 
 
@@ -30,7 +30,7 @@ class Slice(NamedTuple):
 Slices = dict[str, dict[str, Slice]]  # By part, in source order, then by split.
 
 
-class TallyLine(Data):
+class TallyLine(NamedTuple):
     """A segment's rows of one fate, split and part."""
 
     segment: int
@@ -44,13 +44,19 @@ class TallyLine(Data):
 
 
 TALLY = schema_of(TallyLine)
-_LANES = [f"lane {at}" for at in range(5)]
+Key = TypeVar("Key")
+
+
+def _bits(uuid: str, first: int, count: int = 64) -> str:
+    """SQL for some of its bits, counted from the lowest. It is quicker than parsing hex digits."""
+    return f"(({uuid}::UHUGEINT >> {first}) & {2**count - 1}::UHUGEINT)::UBIGINT"
 
 
 def tally(db: Database, index: Relation) -> pa.Table:
-    lanes = ", ".join(f"sum(('0x' || substring(hash, {at + 1}, 16))::UBIGINT)" for at in range(0, 64, 16))
-    pictures = """coalesce(sum(('0x' || right(coalesce(edited, item)::VARCHAR, 12))::UBIGINT) FILTER ("first"), 0)"""
-    row = f"id || ' ' || sha256 || ' ' || split || {CORRECTIONS}"
+    halves = (f"unhex({side}(hash, 32))::UUID" for side in ("left", "right"))
+    lanes = ", ".join(f"sum({_bits(half, first)})" for half in halves for first in (64, 0))
+    pictures = f"""coalesce(sum({_bits("coalesce(edited, item)", 0, 48)}) FILTER ("first"), 0)"""
+    row = f"concat(id, ' ', sha256, ' ', split, {CORRECTIONS})"
     found = db.arrow(
         f"""SELECT file_number, fate, split, if(fate = 'kept', part, NULL) AS its_part, count(*),
                    count(*) FILTER ("first"), min(position), if(fate = 'kept', [{lanes}, {pictures}], [])::VARCHAR[]
@@ -60,46 +66,49 @@ def tally(db: Database, index: Relation) -> pa.Table:
     return conform(found.rename_columns(TALLY.names), TALLY)
 
 
-def _sums(lines: pa.Table, keys: list[str], summed: list[str], *others: tuple[str, str]) -> list[dict[str, Any]]:
-    """A column that is summed keeps its name."""
-    found = lines.group_by(keys, use_threads=False).aggregate([*((name, "sum") for name in summed), *others])
-    return list(found.rename_columns([name.removesuffix("_sum") for name in found.column_names]).to_pylist())
-
-
-def _digest(lines: Sequence[dict[str, Any]]) -> str:
-    """It adds up the rows' hashes, so it depends neither on their order nor on their parts."""
-    totals = (sum(int(line[name]) for line in lines) for name in ("rows", *_LANES[:4]))
-    return hashlib.sha256(" ".join(map(str, totals)).encode()).hexdigest()
-
-
-def _split_counts(lines: Iterable[dict[str, Any]]) -> dict[str, SplitCounts]:
-    rows, pictures = Counter[str](), Counter[str]()
+def _grouped(lines: Iterable[TallyLine], key: Callable[[TallyLine], Key]) -> dict[Key, list[TallyLine]]:
+    groups = defaultdict(list)
     for line in lines:
-        rows[line["split"]] += line["rows"]
-        pictures[line["split"]] += line["pictures"]
-    return {split: SplitCounts(rows=rows[split], pictures=pictures[split]) for split in sorted(rows)}
+        groups[key(line)].append(line)
+    return groups
+
+
+def _rows(lines: Iterable[TallyLine]) -> int:
+    return sum(line.rows for line in lines)
+
+
+def _lanes(lines: Iterable[TallyLine]) -> list[int]:
+    return [sum(map(int, lane)) for lane in zip(*(line.lanes for line in lines), strict=True)] or [0] * 5
+
+
+def _digest(rows: int, lanes: list[int]) -> str:
+    """It adds up the rows' hashes, so it depends neither on their order nor on their parts."""
+    return hashlib.sha256(" ".join(map(str, (rows, *lanes[:4]))).encode()).hexdigest()
+
+
+def _kept(lines: Iterable[TallyLine]) -> list[TallyLine]:
+    return [line for line in lines if line.fate == "kept"]
+
+
+def _split_counts(lines: Iterable[TallyLine]) -> dict[str, SplitCounts]:
+    return {
+        split: SplitCounts(rows=_rows(some), pictures=sum(line.pictures for line in some))
+        for split, some in sorted(_grouped(_kept(lines), lambda line: line.split or "").items())
+    }
 
 
 class IndexStats:
-    """A tally, added up. It has a line for each part, so only `slices` makes an object of each."""
+    """A tally, added up."""
 
-    def __init__(self, lines: pa.Table) -> None:
-        import pyarrow.compute as pc
-
-        kept = lines.filter(pc.equal(lines["fate"], text_scalar("kept")))
-        columns = {name: kept[name] for name in ("segment", "rows", "pictures", "first")}
-        columns |= {name: pc.fill_null(kept[name], text_scalar("")) for name in ("part", "split")}
-        columns |= {name: pc.list_element(kept["lanes"], at).cast(pa.decimal128(38)) for at, name in enumerate(_LANES)}
-        self._kept, fates = pa.table(columns), {each["fate"]: each["rows"] for each in _sums(lines, ["fate"], ["rows"])}
-        sums, by_segment = _sums(self._kept, ["segment", "split"], ["rows", "pictures", *_LANES]), defaultdict(list)
-        for line in sums:
-            by_segment[line["segment"]].append(line)
-        segments = sorted((each["segment"], each["rows"]) for each in _sums(lines, ["segment"], ["rows"]))
-        self.segments = [(rows, _split_counts(by_segment[at])) for at, rows in segments]
-        self.content_digest, self.splits = _digest(sums), _split_counts(sums)
-        source, kept_rows = sum(fates.values()), fates.pop("kept", 0)
+    def __init__(self, table: pa.Table) -> None:
+        lines = list(map(TallyLine, *(column.to_pylist() for column in table.columns)))
+        self._kept, by_segment = _kept(lines), _grouped(lines, lambda line: line.segment)
+        self.segments = [(_rows(some), _split_counts(some)) for _, some in sorted(by_segment.items())]
+        fates = {fate: _rows(some) for fate, some in _grouped(lines, lambda line: line.fate).items()}
+        source, kept = sum(fates.values()), fates.pop("kept", 0)
         commonest_first = dict(sorted(fates.items(), key=lambda item: (-item[1], item[0])))
-        self.rows = RowCounts(source=source, kept=kept_rows, dropped=commonest_first)
+        self.rows = RowCounts(source=source, kept=kept, dropped=commonest_first)
+        self.content_digest, self.splits = _digest(kept, _lanes(self._kept)), _split_counts(self._kept)
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -107,12 +116,11 @@ class IndexStats:
 
     @cached_property
     def slices(self) -> Slices:
-        more, by_part = (("first", "min"), ("segment", "distinct")), defaultdict[str, dict[str, Slice]](dict)
-        lines = _sums(self._kept, ["part", "split"], ["rows", "pictures", *_LANES], *more)
-        for line in sorted(lines, key=lambda line: line["first_min"]):
-            digests = _digest([line]), digest(line["pictures"], int(line[_LANES[4]]))
-            segments = sorted(line["segment_distinct"])
-            by_part[line["part"]][line["split"]] = Slice(line["rows"], line["pictures"], *digests, segments)
+        in_order, by_part = sorted(self._kept, key=lambda line: line.first), defaultdict[str, dict[str, Slice]](dict)
+        for (part, split), some in _grouped(in_order, lambda line: (line.part or "", line.split or "")).items():
+            rows, pictures, lanes = _rows(some), sum(line.pictures for line in some), _lanes(some)
+            segments = sorted({line.segment for line in some})
+            by_part[part][split] = Slice(rows, pictures, _digest(rows, lanes), digest(pictures, lanes[4]), segments)
         return dict(by_part)
 
 

@@ -52,14 +52,23 @@ def row_counts(db: Database, index: Relation, build: BuildInputs, kept: int, row
     """Queries for `as_counts`. The numbers are those of the whole index."""
     captioned, step = with_training_text(db, index, build), kept // _CAPTIONS_SAMPLED + 1
     has_text = "CASE WHEN ord(text) BETWEEN 33 AND 126 THEN true ELSE trim(text) != '' END"  # Trimming is slow.
-    yield f"SELECT 'captions', NULL, NULL, count(*) FILTER ({has_text}) FROM {captioned} WHERE fate = 'kept'"
+    values = ", ".join(
+        f"if({condition}, {value}, NULL) AS {name}" for name, (value, condition, _) in HISTOGRAMS.items()
+    )
+    bins = ", ".join(
+        " + ".join(f"({name} >= {edge})::INTEGER" for edge in edges[1:]) + f" AS {name}"
+        for name, (*_, edges) in HISTOGRAMS.items()
+    )
+    alike = db.table(  # One pass over the rows serves all of these counts.
+        f"""SELECT has_text, label, {bins}, count(*) AS n
+            FROM (SELECT {has_text} AS has_text, label, {values} FROM {captioned} WHERE fate = 'kept') GROUP BY ALL"""
+    )
+    yield f"SELECT 'captions', NULL, NULL, sum(n) FILTER (has_text) FROM {alike}"
+    yield f"SELECT 'label', label, NULL, sum(n) FROM {alike} WHERE label NOTNULL GROUP BY 2"
+    for name in HISTOGRAMS:
+        yield f"SELECT 'histogram', '{name}', {name}, sum(n) FROM {alike} WHERE {name} NOTNULL GROUP BY 3"
     yield f"""SELECT 'caption', hash(text), NULL, count(*) * {step} FROM {captioned}
               WHERE hash(position) % {step} = 0 AND fate = 'kept' AND text != '' GROUP BY 2"""
-    yield f"SELECT 'label', label, NULL, count(*) FROM {index} WHERE fate = 'kept' AND label NOTNULL GROUP BY 2"
-    for name, (value, condition, edges) in HISTOGRAMS.items():
-        bin_of = " + ".join(f"(value >= {edge})::INTEGER" for edge in edges[1:])
-        values = f"SELECT {value} AS value FROM {captioned} WHERE fate = 'kept' AND {condition}"
-        yield f"SELECT 'histogram', '{name}', {bin_of}, count(*) FROM ({values}) GROUP BY 3"
     if kept < rows:
         yield f"""SELECT DISTINCT 'placeholder', sha256, NULL, 1 FROM {index}
                   WHERE fate = 'placeholder' AND sha256 NOTNULL"""

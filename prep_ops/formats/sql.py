@@ -114,7 +114,7 @@ class Database:
 
     def arrow(self, query: str) -> pa.Table:
         found = self._connection.sql(query)
-        return pa.table({} if found is None else found.arrow())
+        return pa.table({}) if found is None else found.arrow().read_all()
 
     def exact_tables(self, query: str) -> Iterator[pa.Table]:
         """In Arrow's types that give back DuckDB's own, for `table_of`."""
@@ -205,6 +205,13 @@ class Database:
     def some_files(self, attached: Relation, numbers: Iterable[int]) -> Relation:
         """The rows of some of the attached files. With a filter on `file_number`, DuckDB would still read them all."""
         return self._subsets[attached](some) if (some := sorted(numbers)) else self.view(f"FROM {attached} LIMIT 0")
+
+    def matching(self, rows: Relation, column: str, others: Relation) -> Relation:
+        """A table of the rows that share a value with the others. Of most attached files, it reads only that column."""
+        is_shared = f"{column} IN (SELECT {column} FROM {others})"
+        if rows in self._subsets:
+            rows = self.some_files(rows, self.column(f"SELECT DISTINCT file_number FROM {rows} WHERE {is_shared}"))
+        return self.table(f"FROM {rows} WHERE {is_shared}")
 
     def attach_numbered(self, paths: Mapping[int, str], schema: pa.Schema) -> Relation:
         """Some files of a table, under the numbers that they have among all."""

@@ -5,7 +5,6 @@ import shutil
 from collections import defaultdict
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_ops.columns import decoding
@@ -28,7 +27,7 @@ _SCHEMAS = {
 
 
 _SCHEMAS |= {
-    name: pa.schema(dict.fromkeys(kind.model_fields, pa.null()))
+    name: tables.schema_of(kind)
     for name, kind in {"files": FileLine, "tally": TallyLine, "parts": RunPart, "searched": SearchedTable}.items()
 }
 

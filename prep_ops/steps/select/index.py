@@ -1,6 +1,7 @@
 """Putting the judged rows and their text together again, as the index."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -121,16 +122,20 @@ class IndexWriter:
     def write(self, but_for: Collection[int] = (), advance: Advance = lambda _: None) -> dict[int, Path]:
         judging = self._judging
         numbers = [at for at in judging.listing_paths if at not in but_for]
-        narrow_rows = RowStream(judging.db.batches(f"{self.query} WHERE {among('segment', numbers)} ORDER BY position"))
+        # Hashes are sorted as bytes, and spelt out afterwards.
+        in_order = f"(FROM {self._rows} WHERE {among('segment', numbers)} ORDER BY position)"
+        narrow_rows = RowStream(read_ahead(judging.db.batches(self.query(in_order))))
 
         def tables(number: int) -> Iterator[pa.Table]:
             for wide in read_batches([judging.listing_paths[number]], _WIDE_COLUMNS):
                 yield self._together(wide, narrow_rows.take(len(wide)))
                 advance(len(wide))
 
+        # The next rows are put together while these are compressed. An empty table ends a segment.
+        groups = read_ahead(each for at in numbers for each in chain(regrouped(tables(at)), [pa.table({})]))
         paths = {at: judging.db.scratch / f"index-{at}.parquet" for at in numbers}
-        for at, path in paths.items():  # The next rows are put together while these are compressed.
-            write_stream(path, read_ahead(regrouped(tables(at))), self._schema)
+        for path in paths.values():
+            write_stream(path, takewhile(len, groups), self._schema)
         if narrow_rows.take(1) is not None:
             raise CheckError(_OUT_OF_LINE)
         return paths
@@ -146,7 +151,7 @@ class IndexWriter:
         old, new = (", ".join(f'{each}."{name}"' for name in _VERDICT) for each in ("old", "new"))
         changed = db.table(
             f"""SELECT new.*, file_number FROM {db.attach_numbered({at: earlier[at] for at in judged}, INDEX)} AS old
-                JOIN ({self.query}) AS new USING (position) WHERE ({old}) IS DISTINCT FROM ({new})"""
+                JOIN ({self.query(self._rows)}) AS new USING (position) WHERE ({old}) IS DISTINCT FROM ({new})"""
         )
 
         def tables(number: int, narrow: pa.Table) -> Iterator[pa.Table]:
@@ -168,9 +173,8 @@ class IndexWriter:
         jobs = ((at, db.arrow(f"FROM {changed} WHERE file_number = {at} ORDER BY position")) for at in numbers)
         return dict(thread_map(written, jobs, min(4, usable_cores())))
 
-    @property
-    def query(self) -> str:
-        """For the index's narrow columns."""
+    def query(self, rows: str) -> str:
+        """For the index's narrow columns, of some of the numbered rows."""
         decoded = ", ".join(f"CASE WHEN width IS NOT NULL THEN {name} END AS {name}" for name in _OF_A_DECODED_PICTURE)
         copy = (
             f"if(is_at_odds, 'a differently labelled ', 'a ') || if(detail = '{NEAR}', 'near ', '') || 'copy of row '"
@@ -184,7 +188,7 @@ class IndexWriter:
                    lower(hex(sha256)) AS sha256, width, height, item::BLOB AS item, edited::BLOB AS edited, {decoded},
                    lower(hex(converted_sha256)) AS converted_sha256, fate = 'kept' AND is_repeat IS NULL AS "first"
                    {"".join(f", {name}" for name in self._schema.names[len(INDEX) :])}
-            FROM {self._rows}"""
+            FROM {rows}"""
 
     def _together(self, wide: pa.RecordBatch, narrow: pa.Table | None) -> pa.Table:
         if narrow is None or not narrow["position"].equals(pa.chunked_array([wide["position"]])):

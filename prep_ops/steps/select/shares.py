@@ -203,5 +203,5 @@ def _copies_among(judging: Judging, judged: Relation, numbered: Relation) -> Rel
     db = judging.db
     related = db.table(f"""SELECT unnest([position, copy_of]) FROM {judged} WHERE copy_of NOTNULL OR hash(sha256) IN (
                       SELECT hash(sha256) FROM {judged} WHERE sha256 NOTNULL GROUP BY 1 HAVING count(*) > 1)""")
-    narrow = IndexWriter(judging, db.table(f"FROM {numbered} WHERE position IN (FROM {related})"), []).query
+    narrow = IndexWriter(judging, numbered, []).query(db.table(f"FROM {numbered} WHERE position IN (FROM {related})"))
     return db.table(f"FROM ({narrow}) JOIN (SELECT position, ref, crop, label FROM {judging.listing}) USING (position)")

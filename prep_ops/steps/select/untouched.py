@@ -24,7 +24,7 @@ from prep_ops.corpus.shortfall import falls_short
 from prep_ops.curation.decisions import has_decisions
 from prep_ops.curation.judging import OCCURRENCES, Judging, occurrences_in
 from prep_ops.curation.placeholders import placeholders
-from prep_ops.curation.rules import rules_identity, rules_stay_among_copies
+from prep_ops.curation.rules import Phase, active_rules, rules_identity, rules_stay_among_copies
 from prep_ops.errors import CheckError
 from prep_ops.formats.sql import Relation, among
 from prep_ops.formats.tables import INDEX, LOOK_PAIRS
@@ -145,6 +145,8 @@ def _later_rows(judging: Judging, first: int) -> Relation:
 def _touched_images(judging: Judging, earlier: SelectRecord, first: int) -> Relation | None:
     """The `sha256` of each image that the later segments have or had, and of its copies, if those can be told."""
     corpus, db = judging.corpus, judging.db
+    if not active_rules(judging.build, Phase.ACROSS):  # No other rule lets one picture's row change another's.
+        return db.table("SELECT ''::BLOB AS sha256 LIMIT 0")
     index = db.attach_stored(corpus, (each.file for each in earlier.facts.index[first:]), INDEX)
     had = db.table(f"SELECT unhex(sha256) AS sha256 FROM {index} WHERE width NOTNULL AND fate != 'taken_down'")
     lines = _having(judging.ledgers, "picture", _later_rows(judging, first))
@@ -162,31 +164,23 @@ def _touched_images(judging: Judging, earlier: SelectRecord, first: int) -> Rela
 
 def touched_rows(judging: Judging, untouched: Untouched) -> Judging:
     """Only the rows of the later segments, and the earlier rows that have one of the touched images."""
-    assert untouched.images
-    db, listing, stored = judging.db, judging.listing, judging.values.stored
-    of_images = f"SELECT picture FROM {_having(judging.ledgers, 'sha256', untouched.images)}"
-    current = current_attempts(db, db.table(f"FROM {judging.ledgers} WHERE picture IN ({of_images})"))
-    pictures = db.table(
-        f"""SELECT picture FROM {_having(current, "sha256", untouched.images)}
-            UNION SELECT picture FROM {_later_rows(judging, len(untouched.segments))}"""
-    )
-    needed = db.table(f"SELECT position, file_number, content FROM {_having(listing, 'picture', pictures)}")
-    files = db.some_files(listing, db.column(f"SELECT DISTINCT file_number FROM {needed}"))
-    lines = db.table(f"FROM {_having(judging.ledgers, 'picture', pictures)}")
+    db, listing, stored, images = judging.db, judging.listing, judging.values.stored, untouched.images
+    assert images
+    later = f"SELECT picture FROM {_later_rows(judging, len(untouched.segments))}"
+
+    def with_later(lines: Relation) -> Relation:
+        return db.table(f"SELECT picture FROM {_having(lines, 'sha256', images)} UNION {later}")
 
     def their_values(name: str) -> Relation:
-        every = stored.attach(db, name)
-        return (
-            db.table(f"FROM {_having(every, 'sha256', lines)}")
-            if stored.is_of_one_image(name, judging.build)
-            else every
-        )
+        every = judging.values.attached(name)
+        return db.matching(every, "sha256", lines) if stored.is_of_one_image(name, judging.build) else every
 
-    rows = db.table(f"FROM {_having(files, 'position', needed)}")
+    lines = db.matching(judging.ledgers, "picture", with_later(judging.ledgers))
+    rows = db.matching(listing, "picture", with_later(current_attempts(db, lines)))
     some = dataclasses.replace(judging, listing=rows, values=ValueTables(stored, db, their_values))
     some.ledgers = lines
     # A row's id counts the earlier rows with its content, which may have other pictures.
-    alike = db.table(f"SELECT position, file_number, content FROM {_having(listing, 'content', needed)}")
+    alike = db.table(f"SELECT position, file_number, content FROM {_having(listing, 'content', rows)}")
     some.of_all_rows(OCCURRENCES, lambda: occurrences_in(alike))
     return some
 
