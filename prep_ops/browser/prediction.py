@@ -21,20 +21,20 @@ class Prediction(NamedTuple):
 def predict(index: Index, rows: Relation, measure: Measure, at: float, keeps_higher: bool) -> Prediction:
     db, settings = index.db, index.manifest.settings
     is_freed = f"fate = 'filtered' AND {among('rule', measure.replaced_rules(keeps_higher, settings['filters']))}"
-    judged = db.table(
+    judged = db.view(
         f"""SELECT position, id, fate, rule, copy_of, {PICTURE} AS picture, sha256, hash(text, label) AS caption,
                    width::BIGINT * height AS pixels, ({measure.sql})::DOUBLE AS value, {is_freed} AS is_freed,
                    coalesce(value {">=" if keeps_higher else "<"} '{at!r}'::DOUBLE, false) AS passes
             FROM {rows} WHERE fate IN ('kept', 'duplicate', 'filtered')"""
     )
-    ((kept, go, without_value, freed, unsampled),) = db.rows(
+    ((kept, go, without_value, freed, unsampled, passing_copies),) = db.rows(
         f"""SELECT count(*) FILTER (fate = 'kept'), count(*) FILTER (fate = 'kept' AND NOT passes),
                    count(*) FILTER (fate = 'kept' AND value IS NULL), count(*) FILTER (is_freed AND passes),
-                   count(*) FILTER (rule = 'sample' AND passes)
+                   count(*) FILTER (rule = 'sample' AND passes), count(*) FILTER (copy_of NOTNULL AND passes)
             FROM {judged}"""
     )
     # Where a picture goes, the largest of its copies that pass takes its place.
-    copies = db.value(
+    copies = passing_copies and db.value(
         f"""SELECT coalesce(sum(captions), 0) FROM (
                 SELECT arg_max(captions, pixels) AS captions FROM (
                     SELECT original.picture, count(DISTINCT copy.caption) AS captions, max(copy.pixels) AS pixels

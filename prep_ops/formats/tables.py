@@ -231,7 +231,7 @@ def as_numpy(column: pa.ChunkedArray) -> "np.ndarray":
 
 def read_table(path: str | Path, columns: list[str] | None = None) -> pa.Table:
     with pq.ParquetFile(path) as file:
-        return file.read(columns)
+        return file.read(columns, use_threads=False)  # These tables are short, and starting threads takes longer.
 
 
 def read_batches(paths: Iterable[str | Path], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:

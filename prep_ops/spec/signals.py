@@ -258,6 +258,11 @@ class Blur(Section):
     blur: Annotated[str, Field(min_length=1)]
     """The signal or column that has the boxes, each as `[left, top, right, bottom]` in fractions of the picture."""
 
+    @property
+    def parameter(self) -> str:
+        """No function can have it, so a list's column may reach `blur` as text, and a function as numbers."""
+        return f"boxes in {self.blur}"
+
     def _inputs(self, folder: str) -> list[str]:
         return ["images", self.blur]
 

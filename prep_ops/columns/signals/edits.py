@@ -26,11 +26,6 @@ Box = tuple[float, float, float, float]
 Step = Callable[[Inputs], list[Image.Image]]
 
 
-def boxes_parameter(edit: Blur) -> str:
-    """No function can have it, so a list's column may reach `blur` as text, and a function as numbers."""
-    return f"boxes in {edit.blur}"
-
-
 def boxes_in(value: Any) -> list[Box]:
     """One box or a list of them, each bare or under `box`. What is not understood is an error."""
     if isinstance(value, str):
@@ -68,7 +63,7 @@ def blurred(image: Image.Image, boxes: Sequence[Box]) -> Image.Image:
 
 
 def blur_step(edit: Blur) -> Step:
-    parameter = boxes_parameter(edit)
+    parameter = edit.parameter
     return lambda inputs: list(map(blurred, inputs["images"], map(boxes_in, inputs[parameter])))
 
 

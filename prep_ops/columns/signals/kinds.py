@@ -12,7 +12,6 @@ from pydantic import TypeAdapter
 
 from prep_ops.columns.signals.code import code_of
 from prep_ops.columns.signals.devices import Machine
-from prep_ops.columns.signals.edits import boxes_parameter
 from prep_ops.columns.signals.own_call import OwnCall
 from prep_ops.columns.signals.runner import Runner
 from prep_ops.corpus.columns import Signal
@@ -147,7 +146,7 @@ def describe_edits(edits: Sequence[Blur | OwnEdit], folder: str) -> Description:
     for number, edit in enumerate(edits):
         if isinstance(edit, Blur):
             depends_on.append("blur")
-            parameters.append(["images", boxes_parameter(edit)])
+            parameters.append(["images", edit.parameter])
         else:
             # It loads the module, whose text comes next.
             parameters.append(OwnCall(f"edits.{number}", edit).parameters)

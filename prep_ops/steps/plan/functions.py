@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prep_ops.columns.signals import kinds
-from prep_ops.columns.signals.edits import boxes_parameter
 from prep_ops.columns.signals.kinds import Description
 from prep_ops.corpus.columns import Operand, Signal, of_caption
 from prep_ops.curation.expressions.binding import Binder
@@ -70,7 +69,7 @@ def declared_in(spec: Spec) -> Iterator[Declared]:
 def settled(declared: Declared, spec: Spec, levels: dict[str, Level], binder: Binder) -> Signal:
     signal, boxes = (
         declared.as_signal(),
-        {boxes_parameter(each): each.blur for each in spec.edits if isinstance(each, Blur)},
+        {each.parameter: each.blur for each in spec.edits if isinstance(each, Blur)},
     )
     inputs, reads_picture = {}, signal.kind == "edit"
     for names in declared.description.parameters:
