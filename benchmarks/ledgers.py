@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep_ops.columns.chunks import chunk_key, chunk_schema
+from prep_ops.columns.chunks import chunk_schema
 from prep_ops.columns.kinds import KINDS, all_columns
 from prep_ops.corpus.ledger import LEDGER, fetch_policy
 from prep_ops.corpus.lists import put_table
-from prep_ops.corpus.records import ChunkFacts, ChunkRecord, ListingRecord, PackFacts, PackRecord
+from prep_ops.corpus.records import ChunkFacts, ChunkRecord, ListingRecord, PackFacts, PackRecord, chunk_key
 from prep_ops.corpus.run import Run, RunPart, load_run, parts_of
 from prep_ops.formats.tables import CHUNK, conform, read_table, write_table
 from prep_ops.spec.loading import load_spec

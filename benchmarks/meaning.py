@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.bench import Bench, Figures
 from benchmarks.scale import write_list
 from benchmarks.timing import require, timed
-from prep_ops.columns.chunks import ChunkWriter, chunk_key, load_chunks
-from prep_ops.corpus.records import ChunkFacts
+from prep_ops.columns.chunks import ChunkWriter, load_chunks
+from prep_ops.corpus.records import ChunkFacts, chunk_key
 from prep_ops.corpus.run import load_run
 from prep_ops.formats.npy import read_vector, vector_bytes
 from prep_ops.formats.tables import read_table

@@ -22,11 +22,11 @@ from benchmarks.bench import PREP_OPS, Bench, Figures, distinct_copy
 from benchmarks.hosts import hosts
 from benchmarks.planning import write_list
 from benchmarks.timing import require, timed
-from prep_ops.columns.chunks import ChunkWriter, chunk_key
+from prep_ops.columns.chunks import ChunkWriter
 from prep_ops.concurrency import batched, usable_cores
 from prep_ops.corpus.history import latest
 from prep_ops.corpus.ledger import LedgerLine, commit_pack, fetch_policy
-from prep_ops.corpus.records import ChunkFacts, PackFacts
+from prep_ops.corpus.records import ChunkFacts, PackFacts, chunk_key
 from prep_ops.corpus.run import Run, parts_of
 from prep_ops.formats.pack import PackWriter
 from prep_ops.formats.tables import read_table, to_lines

@@ -12,12 +12,12 @@ from prep_ops.checksums import quick_checksum
 from prep_ops.columns.kinds import value_type
 from prep_ops.corpus.catalog import stored_records
 from prep_ops.corpus.record_table import Records
-from prep_ops.corpus.records import ChunkFacts, ChunkRecord
+from prep_ops.corpus.records import ChunkFacts, ChunkRecord, identity_in
 from prep_ops.corpus.shapes import Shape, common_shape
 from prep_ops.formats.tables import CHUNK, read_table, to_lines, write_table
 from prep_ops.formats.writeback import HashedFile
 from prep_ops.imaging.settings import Value
-from prep_ops.store.documents import Blob, digest
+from prep_ops.store.documents import Blob
 from prep_ops.store.pieces import Piece, stream_pieces
 from prep_ops.store.repository import Repository
 from prep_ops.store.scratch import scratch_folder
@@ -28,16 +28,11 @@ if TYPE_CHECKING:
 Line = dict[str, Any]
 
 
-def chunk_key(identity: str, *made_from: Any) -> str:
-    """It starts with the identity, so that a column's chunks are found without opening any other."""
-    return f"{identity}-{digest(*made_from)}"
-
-
 def load_chunks(corpus: Repository, identities: Collection[str] | None = None) -> Records[ChunkRecord]:
     """In order of precedence. By default, those of every column."""
     if identities is not None and not identities:
         return Records.of(ChunkRecord)
-    is_ours = None if identities is None else lambda key: key.partition("-")[0] in identities
+    is_ours = None if identities is None else lambda key: identity_in(key) in identities
     return by_precedence(stored_records(corpus, ChunkRecord, is_ours))
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from prep_ops.columns.chunks import ChunkWriter, chunk_key, load_chunks, packs_by_number
+from prep_ops.columns.chunks import ChunkWriter, load_chunks, packs_by_number
 from prep_ops.columns.decoding import Wanted, decoded, stored_jobs, wanted_of
 from prep_ops.columns.estimates import resized_bytes
 from prep_ops.columns.kinds import columns_of, recipe_for
 from prep_ops.corpus.columns import Column
 from prep_ops.corpus.ledger import read_ledger
 from prep_ops.corpus.manifest import BuildInputs
-from prep_ops.corpus.records import ChunkFacts, ChunkRecord, PackRecord
+from prep_ops.corpus.records import ChunkFacts, ChunkRecord, PackRecord, chunk_key
 from prep_ops.imaging.pool import ImagePool
 from prep_ops.imaging.settings import NOT_NEEDED, Value
 from prep_ops.progress import Advance

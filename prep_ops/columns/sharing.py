@@ -2,11 +2,11 @@
 
 import logging
 
-from prep_ops.columns.chunks import attach_chunks, chunk_key, copied_chunk, load_chunks
+from prep_ops.columns.chunks import attach_chunks, copied_chunk, load_chunks
 from prep_ops.columns.stored import StoredValues
 from prep_ops.corpus.columns import Column
 from prep_ops.corpus.history import corpus_names
-from prep_ops.corpus.records import ChunkRecord
+from prep_ops.corpus.records import ChunkRecord, chunk_key
 from prep_ops.errors import CheckError, InputError
 from prep_ops.formats.sql import Database, Relation, literal
 from prep_ops.store.documents import new_id

@@ -78,15 +78,14 @@ def records_in(
             listed = Records(kind, load_table(corpus, state.catalog.lists[step], RECORDS))
         if listed is None:
             corpus.forget_catalog()
-    to_open = {path[len(folder) + 1 : -5] for path in notes if path and path.startswith(f"{folder}/")}
     known = listed or Records.of(kind)
-    passed_over = to_open
+    to_open = {path[len(folder) + 1 : -5] for path in notes if path and path.startswith(f"{folder}/")}
+    up_to_date = set(known.keys) - to_open
     if listed is None or lists_the_folder or None in notes:
         there = set(corpus.names(folder))
-        passed_over = to_open | (set(known.keys) - there)
-        to_open = there - (set(known.keys) - to_open)
+        to_open, up_to_date = there - up_to_date, there & up_to_date
     opened = thread_map(lambda key: corpus.record(kind, key), filter(is_wanted, sorted(to_open)), threads=16)
-    ours = (at for at, key in enumerate(known.keys) if key not in passed_over and (not is_wanted or is_wanted(key)))
+    ours = (at for at, key in enumerate(known.keys) if key in up_to_date and (not is_wanted or is_wanted(key)))
     return known.take(ours).plus(sorted(filter(None, opened), key=lambda record: record.created))
 
 

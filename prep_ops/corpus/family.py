@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prep_ops.corpus.files import files_of
 from prep_ops.corpus.history import corpus_names
 from prep_ops.corpus.manifest import BuildInputs, Manifest
-from prep_ops.corpus.records import ChunkRecord, Loan, PackFacts, PackRecord
+from prep_ops.corpus.records import ChunkRecord, Loan, PackFacts, PackRecord, chunk_key
 from prep_ops.errors import CheckError
 from prep_ops.store.base import Store
 from prep_ops.store.documents import Blob, Record, digest, lender_of, own_path
@@ -88,6 +88,6 @@ def borrowed_pack(parent: str, theirs: PackRecord, stands_for: Iterable[str] = (
 
 
 def borrowed_chunk(parent: str, theirs: ChunkRecord) -> ChunkRecord:
-    key = f"{theirs.facts.identity}-{digest('borrowed', parent, theirs.key)}"
+    key = chunk_key(theirs.facts.identity, "borrowed", parent, theirs.key)
     facts = theirs.facts.but(loan=Loan(parent=parent, key=theirs.key))
     return theirs.but(key=key, files=_lent(theirs, parent), facts=facts)

@@ -5,7 +5,7 @@ from typing import Any
 from prep_ops.corpus.manifest import Manifest, RowCounts, Segment, SplitCounts, Traits
 from prep_ops.corpus.shapes import Shape
 from prep_ops.imaging.settings import DecodeSettings
-from prep_ops.store.documents import Blob, Data, Record
+from prep_ops.store.documents import Blob, Data, Record, digest
 
 
 class ListingColumns(Data):
@@ -85,6 +85,16 @@ class ChunkRecord(Record):
 
     step: str = "column"
     facts: ChunkFacts
+
+
+def chunk_key(identity: str, *made_from: Any) -> str:
+    """It starts with the identity, so that a column's chunks are found without opening any other."""
+    return f"{identity}-{digest(*made_from)}"
+
+
+def identity_in(key: str) -> str:
+    """Of the column that a chunk belongs to."""
+    return key.partition("-")[0]
 
 
 class WantedValuesRecord(Record):

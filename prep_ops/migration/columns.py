@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from prep_ops.checksums import quick_checksum
-from prep_ops.columns.chunks import ChunkWriter, chunk_key
+from prep_ops.columns.chunks import ChunkWriter
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.stored import key_sql
 from prep_ops.corpus.columns import IMAGE_COLUMN, Column, size_column
 from prep_ops.corpus.ledger import LedgerLine, attach_packs, read_ledger
 from prep_ops.corpus.manifest import Manifest
-from prep_ops.corpus.records import ChunkFacts, ChunkRecord, PackRecord
+from prep_ops.corpus.records import ChunkFacts, ChunkRecord, PackRecord, chunk_key
 from prep_ops.errors import CheckError
 from prep_ops.formats import lmdb_file
 from prep_ops.formats.sql import database

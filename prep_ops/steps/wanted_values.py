@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from prep_ops.columns.chunks import chunk_key
 from prep_ops.columns.decoding import WANTED_VALUES
 from prep_ops.columns.kinds import all_columns, side_limits
 from prep_ops.columns.missing import (
@@ -23,7 +22,7 @@ from prep_ops.corpus.columns import IMAGE_COLUMN, Column, Signal
 from prep_ops.corpus.lists import put_table
 from prep_ops.corpus.manifest import BuildInputs
 from prep_ops.corpus.record_table import Records
-from prep_ops.corpus.records import ListingRecord, PackRecord, SelectRecord, WantedValuesRecord
+from prep_ops.corpus.records import ListingRecord, PackRecord, SelectRecord, WantedValuesRecord, chunk_key
 from prep_ops.corpus.run import Run
 from prep_ops.curation.decisions import apply_decisions, has_verdict
 from prep_ops.curation.fates import current_pictures, decide_fates, pictures_in_play, screen_rows

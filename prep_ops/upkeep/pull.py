@@ -26,7 +26,7 @@ from prep_ops.corpus.leases import building
 from prep_ops.corpus.ledger import attach_packs, rewrite_packs
 from prep_ops.corpus.lists import save_list
 from prep_ops.corpus.manifest import Manifest, Pointer, Tombstone
-from prep_ops.corpus.records import ChunkRecord, PackRecord
+from prep_ops.corpus.records import ChunkRecord, PackRecord, chunk_key, identity_in
 from prep_ops.corpus.tombstones import (
     adopt_tombstones,
     all_tombstones,
@@ -126,8 +126,7 @@ def _left_out(contents: Contents, target: Repository) -> dict[str, _Share]:
     for line in (line for line in contents.files if line.step == "column"):
         files[line.key][line.role] = line.file
     # A chunk's record may have gone before its files. Its values are then left for the copy to compute.
-    identities = {key.partition("-")[0] for key in files}
-    chunks = [each for each in load_chunks(source, identities) if each.files == files.get(each.key)]
+    chunks = [each for each in load_chunks(source, set(map(identity_in, files))) if each.files == files.get(each.key)]
     with database() as db:
         barred = tombstone_items(db, purged)
         index = db.attach_stored(source, contents.manifest.index_files, INDEX)
@@ -146,8 +145,8 @@ def _left_out(contents: Contents, target: Repository) -> dict[str, _Share]:
 def _copy_of_the_rest(source: Repository, target: Repository, share: _Share, copied: list[Blob]) -> str:
     """Gives the new record's key, and adds any new files to `copied`."""
     theirs, lines, purged = share
-    key = digest(theirs.key, [blob.checksum for blob in theirs.files.values()], lines, purged)
-    key = f"{theirs.facts.identity}-{key}" if isinstance(theirs, ChunkRecord) else key
+    made_from = theirs.key, [blob.checksum for blob in theirs.files.values()], lines, purged
+    key = chunk_key(theirs.facts.identity, *made_from) if isinstance(theirs, ChunkRecord) else digest(*made_from)
     if not target.record(type(theirs), key):
         if isinstance(theirs, ChunkRecord):
             ours: Record = target.commit(copied_chunk(target, key, [(theirs, lines or [])], source))

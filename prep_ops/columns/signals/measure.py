@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import cache, partial
 
-from prep_ops.columns.chunks import ChunkWriter, chunk_key
+from prep_ops.columns.chunks import ChunkWriter
 from prep_ops.columns.decoding import Wanted, read_wanted
 from prep_ops.columns.kinds import released_columns
 from prep_ops.columns.signals import kinds
@@ -25,7 +25,7 @@ from prep_ops.columns.stored import StoredValues
 from prep_ops.concurrency import in_background
 from prep_ops.corpus.columns import Signal, key_in_the_spec
 from prep_ops.corpus.damage import checked_or_refused
-from prep_ops.corpus.records import ChunkFacts
+from prep_ops.corpus.records import ChunkFacts, chunk_key
 from prep_ops.corpus.run import Run
 from prep_ops.corpus.shapes import Shape, common_shape, shape_of
 from prep_ops.errors import InputError

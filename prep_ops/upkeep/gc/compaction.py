@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from prep_ops.columns.chunks import chunk_key, copied_chunk
+from prep_ops.columns.chunks import copied_chunk
 from prep_ops.columns.estimates import PART_BYTES, in_groups, resized_bytes
 from prep_ops.corpus.history import load_manifest
 from prep_ops.corpus.ledger import LedgerLine, rewrite_packs
-from prep_ops.corpus.records import ChunkRecord, PackRecord
+from prep_ops.corpus.records import ChunkRecord, PackRecord, chunk_key
 from prep_ops.errors import CheckError
 from prep_ops.store.documents import digest
 from prep_ops.store.repository import Repository
