@@ -47,15 +47,9 @@ TALLY = schema_of(TallyLine)
 Key = TypeVar("Key")
 
 
-def _bits(uuid: str, first: int, count: int = 64) -> str:
-    """SQL for some of its bits, counted from the lowest. It is quicker than parsing hex digits."""
-    return f"(({uuid}::UHUGEINT >> {first}) & {2**count - 1}::UHUGEINT)::UBIGINT"
-
-
 def tally(db: Database, index: Relation) -> pa.Table:
-    halves = (f"unhex({side}(hash, 32))::UUID" for side in ("left", "right"))
-    lanes = ", ".join(f"sum({_bits(half, first)})" for half in halves for first in (64, 0))
-    pictures = f"""coalesce(sum({_bits("coalesce(edited, item)", 0, 48)}) FILTER ("first"), 0)"""
+    lanes = ", ".join(f"sum(('0x' || substring(hash, {at + 1}, 16))::UBIGINT)" for at in range(0, 64, 16))
+    pictures = """coalesce(sum(('0x' || right(coalesce(edited, item)::VARCHAR, 12))::UBIGINT) FILTER ("first"), 0)"""
     row = f"concat(id, ' ', sha256, ' ', split, {CORRECTIONS})"
     found = db.arrow(
         f"""SELECT file_number, fate, split, if(fate = 'kept', part, NULL) AS its_part, count(*),

@@ -230,8 +230,9 @@ def as_numpy(column: pa.ChunkedArray) -> "np.ndarray":
 
 
 def read_table(path: str | Path, columns: list[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        return file.read(columns, use_threads=False)  # These tables are short, and starting threads takes longer.
+    """A short one, for which waking Arrow's threads would take longer than the reading."""
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        return file.read(columns, use_threads=False)
 
 
 def read_batches(paths: Iterable[str | Path], columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
