@@ -95,6 +95,7 @@ def test_after_any_change_the_selection_is_what_it_would_be_with_no_earlier_one(
 @pytest.mark.parametrize(
     ("settings", "can_spare"),
     [
+        ({"filters": {"min_side": 2}}, True),  # No rule compares rows.
         ({"dedupe": "exact"}, True),
         ({"dedupe": "exact", "splits": {"train": 0.6, "test": 0.4}}, True),
         pytest.param({"filters": {"where": {"wide": "width > 0", "worded": "text != 'junk'"}}}, True, marks=_SLOW),
